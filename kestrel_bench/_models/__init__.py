@@ -1,0 +1,1 @@
+"""Getting a model to answer: files, engines and servers behind one call."""

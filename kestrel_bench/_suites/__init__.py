@@ -1,0 +1,1 @@
+"""Suites: documents, questions and a coding task, read as data."""

@@ -1,0 +1,56 @@
+"""A suite as the patterns and the grader see it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+DEFAULT_BUSINESS = "Kestrel Supply, an online shop"
+
+
+@dataclass(frozen=True)
+class Document:
+    """What one specialist knows: a file, or the files of one subfolder."""
+
+    name: str  # matches [a-z0-9_]{1,50}, so that it can stand in a tool's name and in a route
+    description: str  # one line
+    text: str  # without front matter
+
+
+@dataclass(frozen=True)
+class Question:
+    id: str
+    turns: tuple[str, ...]
+    answer: Decimal | tuple[str, ...]  # a number, or the accepted forms of a short text
+    docs: tuple[str, ...] = ()  # the documents that the answer needs, where the suite says
+    template: str = ""  # questions that share one are not independent
+    case: Mapping[str, Any] | None = None  # the calculator's input for the last turn
+
+
+@dataclass(frozen=True)
+class Case:
+    """One test of the coding task: `function(**arguments)` must return `expected`."""
+
+    name: str
+    function: str
+    arguments: Mapping[str, Any]
+    expected: int | float
+    rules: tuple[str, ...] = ()  # the calculator's rules that shape the expected value
+
+
+@dataclass(frozen=True)
+class CodingTask:
+    starter: str
+    public: tuple[Case, ...]
+    hidden: tuple[Case, ...]
+
+
+@dataclass(frozen=True)
+class Suite:
+    documents: tuple[Document, ...]
+    questions: tuple[Question, ...] = ()
+    coding: CodingTask | None = None
+    business: str = DEFAULT_BUSINESS  # completes "You work for ..."
+    figures: Mapping[str, Any] | None = None  # shop.json, which only the calculator understands
