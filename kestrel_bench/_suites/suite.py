@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -54,3 +54,4 @@ class Suite:
     coding: CodingTask | None = None
     business: str = DEFAULT_BUSINESS  # completes "You work for ..."
     figures: Mapping[str, Any] | None = None  # shop.json, which only the calculator understands
+    notes: tuple[str, ...] = field(default=(), compare=False)  # choices made in reading the files

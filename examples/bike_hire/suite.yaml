@@ -1,0 +1,1 @@
+business: Larkspur Cycles, a bicycle hire firm
