@@ -199,7 +199,7 @@ class _Sheet:
 
     def use(self, name: str, value: Decimal, form: str, threshold: bool = False) -> Decimal:
         """Note a figure of the rule that was last applied."""
-        text = "1 day" if (value, form) == (1, _DAYS) else form.format(value)
+        text = "1 day" if value == 1 and form == _DAYS else form.format(value)
         self.figures.append(Figure(name, self.rules[-1].doc, value, text, threshold))
         return value
 
