@@ -1,0 +1,131 @@
+"""Intervals and tests. The unit is the task, and tasks of one cluster are not independent.
+
+A sample is a list of clusters, each a list with one value a task. docs/results.md has the method.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from statistics import NormalDist, fmean
+
+Clusters = Sequence[Sequence[float]]
+Interval = tuple[float, float]
+
+ALPHA = 0.05
+_POWER = 0.8
+_Z = NormalDist().inv_cdf(1 - ALPHA / 2)
+_GRID = 720_720_000  # a mean over up to 16 seeds is a whole number of these parts
+_MOST_SUMS = 500_000
+
+
+def wilson(share: float, n: float) -> Interval:
+    """The 95% Wilson interval. Unlike scipy's, it takes counts that aren't whole."""
+    centre = share + _Z**2 / (2 * n)
+    half = _Z * math.sqrt(share * (1 - share) / n + (_Z / (2 * n)) ** 2)
+    low, high = ((centre + side) / (1 + _Z**2 / n) for side in (-half, half))
+    return (0.0 if share == 0 else low, 1.0 if share == 1 else high)
+
+
+def interval(shares: Clusters) -> Interval:
+    """Wilson's interval for the mean, on as many tasks as the clusters are worth."""
+    tasks, (mean, variance) = sum(map(len, shares)), _mean_and_variance(shares)
+    fewest = tasks**2 / sum(len(cluster) ** 2 for cluster in shares)  # if each moved as one
+    if len(shares) in (1, tasks) or mean in (0, 1):
+        return wilson(mean, fewest)
+    from scipy.stats import t
+
+    # Korn and Graubard: a variance that was estimated from few clusters counts for less.
+    freedom = len(shares) - 1
+    worth = mean * (1 - mean) / variance * freedom / len(shares) if variance else tasks
+    worth = min(worth, tasks) * (_Z / float(t.ppf(1 - ALPHA / 2, freedom))) ** 2
+    return wilson(mean, max(worth, fewest))
+
+
+def difference_interval(differences: Clusters) -> Interval:
+    """Bonett and Price's 95% interval for a paired difference, by cluster.
+
+    One made-up win and one loss keep it from shrinking to a point when all tasks agree.
+    """
+    size = round(fmean(map(len, differences)))
+    mean, variance = _mean_and_variance([*differences, [1.0] * size, [-1.0] * size])
+    half = _Z * math.sqrt(variance)
+    return max(mean - half, -1.0), min(mean + half, 1.0)
+
+
+def mcnemar(only_a: int, only_b: int) -> float:
+    """Exact and two-sided, from the tasks that one side alone got right."""
+    from scipy.stats import binom
+
+    return min(1.0, 2 * float(binom.cdf(min(only_a, only_b), only_a + only_b, 0.5)))
+
+
+def paired(differences: Clusters) -> float:
+    """The two-sided permutation test that swaps the sides of whole clusters.
+
+    Where every cluster that differs does so by the same amount, that is McNemar's test.
+    """
+    sums = [total for cluster in differences if (total := round(math.fsum(cluster) * _GRID))]
+    sizes = Counter(map(abs, sums))
+    if len(sizes) <= 1:
+        return mcnemar(sum(total > 0 for total in sums), sum(total < 0 for total in sums))
+    import numpy as np
+    from scipy.stats import binom, norm
+
+    # Clusters of one size add a binomial, so the swaps can be counted without listing them.
+    totals, chances = np.zeros(1), np.ones(1)
+    for size, n in sorted(sizes.items()):
+        if len(totals) * (n + 1) > _MOST_SUMS:  # by now the sum is close to normal
+            return 2 * float(norm.sf(abs(sum(sums)) / math.hypot(*sums)))
+        wins = np.arange(n + 1)
+        reached = np.add.outer(totals, size * (2.0 * wins - n)).ravel()
+        totals, places = np.unique(reached, return_inverse=True)
+        chances = np.bincount(places, np.outer(chances, binom.pmf(wins, n, 0.5)).ravel())
+    rounding = len(sums)
+    return min(1.0, float(chances[np.abs(totals) >= abs(sum(sums)) - rounding].sum()))
+
+
+def fisher(a: int, n_a: int, b: int, n_b: int) -> float:
+    """Fisher's exact two-sided test of `a` of `n_a` against `b` of `n_b`."""
+    from scipy.stats import fisher_exact
+
+    return float(fisher_exact([[a, n_a - a], [b, n_b - b]])[1])
+
+
+def holm(ps: Sequence[float]) -> list[float]:
+    """Holm's adjusted p-values, in the order given."""
+    adjusted, highest = [1.0] * len(ps), 0.0
+    for rank, index in enumerate(sorted(range(len(ps)), key=ps.__getitem__)):
+        highest = max(highest, (len(ps) - rank) * ps[index])
+        adjusted[index] = min(highest, 1.0)
+    return adjusted
+
+
+def tasks_needed(differences: Clusters, pairs: int) -> int | None:
+    """About how many tasks would establish a gap like this one, four times in five (Connor)."""
+    sums = [math.fsum(cluster) for cluster in differences]
+    gap, square = fmean(sums), fmean(total**2 for total in sums)
+    if abs(gap) < 1e-9:
+        return None
+    level, z = ALPHA / pairs / 2, NormalDist().inv_cdf
+    spread = z(1 - level) * math.sqrt(square) + z(_POWER) * math.sqrt(max(square - gap**2, 0))
+    # An exact test can't reach the level at all until enough clusters differ.
+    least = math.ceil(-math.log2(level)) / fmean(abs(total) > 1e-9 for total in sums)
+    clusters = max((spread / gap) ** 2, least, len(sums) + 1)
+    tasks = math.ceil(clusters * fmean(map(len, differences)))
+    step: int = 10 ** max(len(str(tasks)) - 2, 0)
+    return math.ceil(tasks / step) * step
+
+
+def pass_k(trials: Sequence[tuple[int, int]], k: int) -> float:
+    """The chance that k repeats of a task all succeed, from each task's (successes, repeats)."""
+    return fmean(math.comb(successes, k) / math.comb(repeats, k) for successes, repeats in trials)
+
+
+def _mean_and_variance(clusters: Clusters) -> tuple[float, float]:
+    """The mean over tasks, and its cluster-robust variance."""
+    tasks = sum(map(len, clusters))
+    mean = math.fsum(map(math.fsum, clusters)) / tasks
+    residuals = (math.fsum(cluster) - mean * len(cluster) for cluster in clusters)
+    return mean, math.fsum(residual**2 for residual in residuals) / tasks**2
