@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import json
 import re
+import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
+
+WIDTH = 100  # of a terminal
 
 _UNSEEN = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, bidi marks, surrogates, line separators
 _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # ordinary in emoji and in Persian
@@ -19,7 +22,7 @@ _MARKUP = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_FIGURE = re.compile(r"[-+]?\d.*|-|unknown|")
+_FIGURE = re.compile(r"(?:[-+]|< )?\d.*|-|unknown|")
 
 
 def plain(text: str) -> str:
@@ -31,6 +34,14 @@ def block(text: str) -> str:
     """Like `plain`, but lines and tabs are kept."""
     lines = text.replace("\r\n", "\n").split("\n")
     return "\n".join("\t".join(map(plain, line.split("\t"))) for line in lines)
+
+
+def wrapped(text: str, label: str = "") -> str:
+    """A `plain` paragraph for a terminal, hanging from its label."""
+    indent = " " * len(label)
+    return textwrap.fill(
+        plain(text), WIDTH, initial_indent=label, subsequent_indent=indent, break_on_hyphens=False
+    )
 
 
 def markdown(text: str) -> str:
