@@ -40,5 +40,6 @@ def refund(
 
     price is the price paid, in dollars. category is "clothing", "electronics" or "furniture".
     by_post is True if the item is sent back by post, and False if it is handed in at a store.
+    zone and weight_kg describe the return parcel.
     """
     raise NotImplementedError
