@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
@@ -187,15 +187,15 @@ class _Sheet:
     """The working for one case: notes each rule and figure as it is used."""
 
     shop: Shop
-    without: str | None
+    without: Collection[str]
     rules: list[Rule] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
 
     def applies(self, rule: str) -> bool:
         """Ask last in a condition, so that a rule is noted only when it takes effect."""
-        if rule != self.without:
+        if rule not in self.without:
             self.rules.append(_RULES[rule])
-        return rule != self.without
+        return rule not in self.without
 
     def use(self, name: str, value: Decimal, form: str, threshold: bool = False) -> Decimal:
         """Note a figure of the rule that was last applied."""
@@ -365,18 +365,21 @@ def _argument(name: str, value: Any) -> Any:
 
 
 def work(
-    case: Mapping[str, Any], figures: Mapping[str, Any] | None = None, without: str | None = None
+    case: Mapping[str, Any],
+    figures: Mapping[str, Any] | None = None,
+    without: str | Collection[str] = (),
 ) -> Worked:
     """Work out `{"function": ..., "arguments": {...}}`, with the starter's names and values.
 
-    `figures` is a shop's JSON, by default Kestrel's. `without` names one rule to leave out.
+    `figures` is a shop's JSON, by default Kestrel's. `without` names rules to leave out.
     Raises ValueError if any of the three is bad.
     """
     function = case.get("function") if isinstance(case, Mapping) else None
     if not isinstance(function, str) or function not in _FUNCTIONS:
         raise ValueError(f"a case's function must be one of {', '.join(_FUNCTIONS)}")
-    if without is not None and without not in _RULES:
-        raise ValueError(f"unknown rule {without!r}; the rules are {', '.join(_RULES)}")
+    without = [without] if isinstance(without, str) else without
+    if unknown := [rule for rule in without if rule not in _RULES]:
+        raise ValueError(f"unknown rule {unknown[0]!r}; the rules are {', '.join(_RULES)}")
     compute, noun = _FUNCTIONS[function]
     names = [name for name in compute.__annotations__ if name not in ("sheet", "return")]
     _check_names(f"the arguments of {function}", case.get("arguments"), names)
