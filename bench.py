@@ -1,0 +1,436 @@
+"""Should a job be split across agents? Five patterns do the same work on one local model.
+
+    single      one agent holds every document
+    skills      one agent loads documents as it needs them
+    subagents   a supervisor with no documents asks specialists who have one each
+    handoffs    specialists pass one conversation between them
+    router      one call picks specialists, they work in parallel, one step combines
+
+The work is policy questions, marked against calculator.py, and a coding task, marked by hidden
+tests. Every word that the model is sent stands in this file or in the suite.
+
+    python bench.py --pattern skills --seed 42
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import calculator
+from kestrel_bench import Document, Episode, Experiment, Grade, Reply, Task, ToolCall, main
+from kestrel_bench._coding import report
+from kestrel_bench._diagnosis.coding import diagnose_coding
+from kestrel_bench._diagnosis.questions import diagnose_question
+from kestrel_bench._replies import without_reasoning
+from kestrel_bench._suites.answers import same_text
+
+# The rest of this file is for reading and forking, and may change between releases.
+__all__ = ["EXPERIMENT", "PATTERNS", "Agent", "Tool", "ask", "converse", "run"]
+__all__ += ["handoffs", "router", "single", "skills", "subagents"]
+
+Message = dict[str, Any]
+
+# ---- The prompts -------------------------------------------------------------------------------
+
+# Every system prompt starts with SHARED and goes on with one of the roles below.
+SHARED = (
+    "You work for {business}. Go by the company's written policies and the facts that you are "
+    "given, and never guess a number."
+)
+POLICY = "The {name} policy:\n\n{text}"
+
+SINGLE = "You have all of the policies.\n\n{policies}"
+SKILLS = (
+    "Each policy is a skill. Before you answer, call load_skill for every policy that the task "
+    "needs and that you have not loaded yet.\n\nThe skills:\n{menu}"
+)
+SUPERVISOR = (
+    "Each policy is held by a specialist. Before you answer, ask the specialist for every policy "
+    "that the task needs, then combine what they tell you. A specialist sees only its own policy "
+    "and your request, so put every relevant fact in the request.\n\nThe specialists:\n{menu}"
+)
+SPECIALIST = (
+    "You are the {name} specialist. Work out the part of the request that your policy covers, "
+    "give the rules and figures that apply, and say what depends on another policy. If the "
+    "request is for code, put your part of the code in your reply.\n\n{policy}"
+)
+FRONT_DESK = (
+    "You are the front desk, and hold no policy. Call transfer_to for a specialist whose policy "
+    "the task needs.\n\nThe specialists:\n{menu}"
+)
+HANDOFF_SPECIALIST = (
+    "You are the {name} specialist. Work out the part of the task that your policy covers. If the "
+    "task needs a policy that you lack, call transfer_to for the specialist who holds it; "
+    "otherwise finish the task.\n\nThe specialists:\n{menu}\n\n{policy}"
+)
+ROUTER = (
+    "Each policy is held by a specialist. You do not do the task: you choose the specialist for "
+    "every policy that it needs.\n\nThe specialists:\n{menu}"
+)
+COMBINER = (
+    "Each policy is held by a specialist, and their reports come with the task. Combine what they "
+    "tell you."
+)
+
+# These close the user's turn, because small models overlook them in a system prompt.
+ASK_FOR_ANSWER = (
+    "When you have what you need, show your working briefly, and end your reply with a last line "
+    "in this form:\nANSWER: <{form}>"
+)
+ASK_FOR_FILE = (
+    "Read the file with read_file, save the whole new file with write_file, and check it with "
+    "run_tests. Only the saved file counts."
+)
+ASK_FOR_ROUTE = (
+    "Which specialists does this need? End your reply with a last line in this form:\n"
+    "ROUTE: <names, separated by commas>"
+)
+
+CODING_TASK = (
+    "Complete the functions in kestrel.py so that they follow the company's policies exactly. "
+    "Hidden tests will check every rule."
+)
+STARTER = "kestrel.py is now:\n\n```python\n{starter}```"
+REPORT = "Report from the {name} specialist:\n{text}"
+UNFINISHED = "[This reply is incomplete: {ending}]"
+UNKNOWN = "Error: unknown {what}. The known names are: {known}."
+
+# ---- Agents, and the one loop that runs them ---------------------------------------------------
+
+
+@dataclass(frozen=True)
+class Tool:
+    """`run` returns the result, or the agent who takes over. Every parameter is required text."""
+
+    name: str
+    description: str
+    run: Callable[..., str | Agent]
+    parameters: Mapping[str, str] = field(default_factory=dict)  # name: description
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    system: str
+    tools: tuple[Tool, ...] = ()
+    model: str = "main"  # a study may give an agent the "second" model
+
+
+def run(episode: Episode, agent: Agent, history: list[Message]) -> tuple[Agent, Reply]:
+    """Call the model and its tools until it replies without one. `history` grows in place.
+
+    Returns the agent who spoke last, and its reply.
+    """
+    while episode.calls_left:
+        response = episode.client.chat.completions.create(
+            model=agent.model,
+            messages=[{"role": "system", "content": agent.system}, *history],
+            tools=[schema(tool) for tool in agent.tools],
+            metadata={"agent": agent.name},
+            **episode.sampling,
+        )
+        reply = response.choices[0].message
+        history.append(reply.as_message())
+        if not reply.tool_calls:  # a reply that was cut off has none, so it runs nothing
+            return agent, reply
+        successor = None
+        for call in reply.tool_calls:
+            result = use_tool(agent, call)
+            if isinstance(result, Agent) and successor:
+                result = f"Error: {successor.name} has already taken over."
+            elif isinstance(result, Agent):
+                successor, result = result, f"{result.name} has taken over."
+            history.append({"role": "tool", "tool_call_id": call.id, "content": result})
+        agent = successor or agent
+    history.append({"role": "assistant", "content": ""})  # a next turn needs the roles to alternate
+    return agent, Reply(ending="step_limit")
+
+
+def schema(tool: Tool) -> Message:
+    fields = {key: {"type": "string", "description": text} for key, text in tool.parameters.items()}
+    parameters = {"type": "object", "properties": fields, "required": list(fields)}
+    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+def use_tool(agent: Agent, call: ToolCall) -> str | Agent:
+    tools = {tool.name: tool for tool in agent.tools}
+    if not (tool := tools.get(call.function.name)):
+        return unknown("tool", tools)
+    if (given := call.arguments) is None:
+        return "Error: the arguments must be a JSON object."
+    if lacking := [key for key in tool.parameters if not isinstance(given.get(key), str)]:
+        return f"Error: {tool.name} needs a string for: {', '.join(lacking)}."
+    return tool.run(**{key: given[key] for key in tool.parameters})
+
+
+def converse(episode: Episode, agent: Agent) -> Reply:
+    """Put the task's turns to an agent in one conversation. The last reply is the one marked."""
+    history: list[Message] = []
+    for turn in episode.turns():
+        history.append(user(turn, closing(episode)))
+        agent, reply = run(episode, agent, history)
+    return reply
+
+
+def ask(episode: Episode, agent: Agent, request: str, earlier: Iterable[Message] = ()) -> str:
+    """An agent's reply to one request, for another agent to read."""
+    _, reply = run(episode, agent, [*earlier, user(request)])
+    if reply.ending == "answered":
+        return reply.content
+    return f"{reply.content}\n\n{UNFINISHED.format(ending=reply.ending.replace('_', ' '))}".strip()
+
+
+# ---- What the patterns share -------------------------------------------------------------------
+
+
+def user(*paragraphs: str) -> Message:
+    return {"role": "user", "content": "\n\n".join(paragraphs)}
+
+
+def system(episode: Episode, role: str, **parts: str) -> str:
+    menu = "\n".join(f"- {doc.name}: {doc.description}" for doc in episode.suite.documents)
+    return f"{SHARED.format(business=episode.suite.business)} {role.format(menu=menu, **parts)}"
+
+
+def policy(doc: Document) -> str:
+    return POLICY.format(name=doc.name, text=doc.text.strip())
+
+
+def specialist(episode: Episode, doc: Document) -> Agent:
+    return Agent(doc.name, system(episode, SPECIALIST, name=doc.name, policy=policy(doc)))
+
+
+def closing(episode: Episode) -> str:
+    if episode.workspace:
+        return ASK_FOR_FILE
+    is_number = isinstance(episode.task.data.answer, Decimal)
+    return ASK_FOR_ANSWER.format(form="number" if is_number else "short answer")
+
+
+def unknown(what: str, known: Iterable[str]) -> str:
+    return UNKNOWN.format(what=what, known=", ".join(known) or "none")
+
+
+def file_tools(episode: Episode) -> tuple[Tool, ...]:
+    if not (file := episode.workspace):
+        return ()
+
+    def write_file(content: str) -> str:
+        file.write(content)
+        return "Saved kestrel.py."
+
+    content = {"content": "The whole file."}
+    return (
+        Tool("read_file", "Read kestrel.py.", file.read),
+        Tool("write_file", "Replace kestrel.py.", write_file, content),
+        Tool("run_tests", "Run the public tests on kestrel.py.", lambda: report(file.run_public())),
+    )
+
+
+# ---- The five patterns -------------------------------------------------------------------------
+
+
+def single(episode: Episode) -> Reply:
+    """Every document is in the one system prompt."""
+    policies = "\n\n".join(policy(doc) for doc in episode.suite.documents)
+    prompt = system(episode, SINGLE, policies=policies)
+    return converse(episode, Agent("agent", prompt, file_tools(episode)))
+
+
+def skills(episode: Episode) -> Reply:
+    """A document is a tool result, so it stays in the conversation."""
+    policies = {doc.name: policy(doc) for doc in episode.suite.documents}
+
+    def load_skill(name: str) -> str:
+        return policies.get(name.strip().lower()) or unknown("skill", policies)
+
+    load = Tool("load_skill", "Load a policy's text.", load_skill, {"name": "The skill's name."})
+    return converse(episode, Agent("agent", system(episode, SKILLS), (load, *file_tools(episode))))
+
+
+def subagents(episode: Episode) -> Reply:
+    """A document is in a specialist's own conversation, and only the specialist's reply returns."""
+    return converse(episode, supervisor(episode))
+
+
+def supervisor(episode: Episode) -> Agent:
+    def consult(doc: Document) -> Tool:
+        return Tool(
+            f"ask_{doc.name}",
+            f"Ask the {doc.name} specialist.",
+            lambda request: ask(episode, specialist(episode, doc), request),
+            {"request": "What you need, with every relevant fact."},
+        )
+
+    tools = (*map(consult, episode.suite.documents), *file_tools(episode))
+    return Agent("supervisor", system(episode, SUPERVISOR), tools)
+
+
+def handoffs(episode: Episode) -> Reply:
+    """A document is in a system prompt, so it leaves the conversation when its agent does."""
+    return converse(episode, front_desk(episode))
+
+
+def front_desk(episode: Episode) -> Agent:
+    documents = {doc.name: doc for doc in episode.suite.documents}
+
+    def transfer_to(agent: str) -> str | Agent:
+        if not (doc := documents.get(agent.strip().lower())):
+            return unknown("agent", documents)
+        prompt = system(episode, HANDOFF_SPECIALIST, name=doc.name, policy=policy(doc))
+        return Agent(doc.name, prompt, tools)
+
+    transfer = Tool(
+        "transfer_to",
+        "Hand the task to a specialist, who will see this whole conversation and the same file.",
+        transfer_to,
+        {"agent": "The specialist's name."},
+    )
+    tools = (transfer, *file_tools(episode))
+    return Agent("front_desk", system(episode, FRONT_DESK), tools)
+
+
+def router(episode: Episode) -> Reply:
+    """Each chosen specialist sees the user's words, and none sees another's reply."""
+    combiner = Agent("combiner", system(episode, COMBINER), file_tools(episode))
+    history: list[Message] = []
+
+    def consult(branch: Episode, doc: Document) -> str:
+        text = ask(branch, specialist(episode, doc), request, history)
+        return REPORT.format(name=doc.name, text=text)
+
+    for turn in episode.turns():
+        request = turn
+        if episode.workspace:  # neither the router nor a specialist has the file tools
+            request += "\n\n" + STARTER.format(starter=episode.workspace.read())
+        chosen, reply = route(episode, [*history, user(request, ASK_FOR_ROUTE)])
+        if chosen:
+            reports = episode.in_parallel(consult, chosen)
+            _, reply = run(episode, combiner, [*history, user(turn, *reports, closing(episode))])
+        history += [user(turn), reply.as_message()]
+    return reply
+
+
+def route(episode: Episode, history: list[Message]) -> tuple[list[Document], Reply]:
+    documents = {doc.name: doc for doc in episode.suite.documents}
+    while True:
+        _, reply = run(episode, Agent("router", system(episode, ROUTER)), history)
+        if reply.ending != "answered":
+            return [], reply
+        names = re.findall(r"\w+", (last_line(reply.content, "ROUTE") or "").lower())
+        if chosen := [documents[name] for name in dict.fromkeys(names) if name in documents]:
+            return chosen, reply
+        history.append(user(unknown("specialist", documents), ASK_FOR_ROUTE))
+
+
+# To try a pattern of your own, write one more function and add it here.
+PATTERNS: dict[str, Callable[[Episode], Reply]] = {
+    "single": single,
+    "skills": skills,
+    "subagents": subagents,
+    "handoffs": handoffs,
+    "router": router,
+}
+
+# ---- The tasks, and how they are marked --------------------------------------------------------
+
+TOLERANCE = Decimal("0.005")
+
+NUMBER = re.compile(
+    r"""(?P<sign>-?) [$€£¥]? \s?
+    (?P<digits> -? (?: [1-9]\d{0,2}(?:,\d{3})+ | \d+ | (?=\.\d) ) (?:\.\d+)? ) \s? [%$€£]?
+    # A unit may follow, but no word that would change the number.
+    (?: \s? \(? (?!(?:or|to|and|not|plus|minus|k|hundred|thousand|[mb]illion)\b) [a-z]+\b \)? ){0,3}
+    \.?""",
+    re.ASCII | re.IGNORECASE | re.VERBOSE,
+)
+
+
+def last_line(text: str, label: str) -> str | None:
+    """What follows `label:` on the last line, if that is how it starts. Markdown is ignored."""
+    plain = re.sub(r"`|(?<![\d*])\*+|\*+(?![\d*])", "", without_reasoning(text))  # keeps 2*8
+    last = next((line.strip() for line in reversed(plain.splitlines()) if line.strip()), "")
+    found = re.fullmatch(rf"[#\s]*{label}\s*:\s*(.+)", last, re.IGNORECASE)
+    return found[1] if found else None
+
+
+def read_number(text: str) -> Decimal | None:
+    found = NUMBER.fullmatch((last_line(text, "ANSWER") or "").replace("\N{MINUS SIGN}", "-"))
+    digits = found["sign"] + found["digits"].replace(",", "") if found else "--"
+    return None if digits.startswith("--") else Decimal(digits)
+
+
+def grade(episode: Episode, reply: Reply) -> Grade:
+    if file := episode.workspace:  # the file as last saved counts, whatever the ending
+        checked = file.run_hidden() if file.source is not None else []
+        passed = sum(case.passed for case in checked)
+        total = len(episode.task.data.hidden)
+        marks = Grade(ending=reply.ending, score=passed / total, passed=passed, expected=total)
+        return diagnose_coding(episode, marks, checked)
+
+    expected = episode.task.data.answer
+    text = reply.content if reply.ending == "answered" else ""  # cut off is wrong, whatever it says
+    answer: Decimal | str | None
+    if isinstance(expected, Decimal):
+        answer = read_number(text)
+        correct = answer is not None and abs(answer - expected) <= TOLERANCE
+    else:
+        answer = last_line(text, "ANSWER")
+        correct = answer is not None and same_text(answer, expected)
+    marks = Grade(
+        ending="no_answer" if text and answer is None else reply.ending,
+        score=float(correct),
+        answer=answer,
+        expected=expected,
+    )
+    return diagnose_question(episode, marks, calculator.work)
+
+
+def tasks(options: Namespace) -> Iterator[Task]:
+    suite = options.suite
+    for question in suite.questions[:2] if options.quick else suite.questions:
+        turns, docs = len(question.turns), len(question.docs)
+        kind = f"{turns} turns" if turns > 1 else {0: "", 1: "1 doc"}.get(docs, f"{docs} docs")
+        yield Task(
+            id=question.id,
+            round="questions",
+            turns=question.turns,
+            data=question,
+            suite=suite,
+            cluster=question.template,
+            kind=kind,
+            max_calls=12 + len(suite.documents),
+            max_tokens=2048,
+        )
+    if suite.coding and not options.quick:
+        yield Task(
+            id="kestrel",
+            round="coding",
+            turns=(CODING_TASK,),
+            data=suite.coding,
+            suite=suite,
+            max_calls=30,
+            max_tokens=4096,
+            needs_sandbox=True,
+        )
+
+
+EXPERIMENT = Experiment(
+    name="bench",
+    description="Run five agent patterns on the same work, on your own model.",
+    patterns=PATTERNS,
+    tasks=tasks,
+    grade=grade,
+    suite=Path(__file__).resolve().parent,
+)
+
+if __name__ == "__main__":
+    sys.exit(main(EXPERIMENT))
