@@ -1,0 +1,1 @@
+"""Further experiments, one file each. Run one with `python -m studies.NAME`."""
