@@ -24,7 +24,7 @@ _HOMEBREW = ("/opt/homebrew/Cellar", "/usr/local/Cellar")
 def python(folder: Path, worker: Path) -> list[str]:
     """A command that starts Python, able to read itself and `worker` and to write in `folder`."""
     prefix = Path(sys.base_prefix).resolve()
-    own = [prefix / part for part in ("bin", "lib", "Python", "Python3", "Resources")]
+    own = [str(prefix / part) for part in ("bin", "lib", "Python", "Python3", "Resources")]
     profile = _PROFILE.format(
         readable=" ".join(f"(subpath {_quoted(path)})" for path in (*_SYSTEM, *_HOMEBREW, *own)),
         worker=_quoted(worker.parent),

@@ -97,7 +97,7 @@ def fork(call: list[Any], folder: Path, null: int, seccomp: bool) -> Outcome:
         try:
             confine(writer, null, seccomp)
             os.write(PIPE, READY)
-            report = json.dumps(perform(*call, folder=folder)).encode()
+            report = json.dumps(perform(folder, *call)).encode()
             while report:
                 report = report[os.write(PIPE, report) :]
         finally:
@@ -176,7 +176,7 @@ def check_memory(*_: object) -> None:
         raise MemoryError
 
 
-def perform(module: str, function: str, arguments: Any, folder: Path) -> tuple[Any, str | None]:
+def perform(folder: Path, module: str, function: str, arguments: Any) -> tuple[Any, str | None]:
     try:
         imported = importlib.import_module(module)
         os.write(PIPE, LOADED)

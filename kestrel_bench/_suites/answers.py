@@ -37,7 +37,7 @@ def readings(text: str) -> dict[str, Decimal]:
 
     Digits with a leading zero, or too many to be an amount, are a code and so a text.
     """
-    if re.search("[²³¹\u2070-\u209f]", text):  # NFKC would make 10² into 102
+    if len(text) > 200 or re.search("[²³¹\u2070-\u209f]", text):  # NFKC would make 10² into 102
         return {}
     text = " ".join(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).split())
     text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)

@@ -20,10 +20,8 @@ TOTAL_MEGABYTES = 50
 SUFFIXES = (".md", ".markdown", ".txt")
 
 _UNREADABLE = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".pages", ".html", ".htm")
-_FRONT_MATTER = re.compile(
-    r"(\s*---[ \t]*\n(?:(?:[ \t]*(?:#.*)?\n)*?[ \t]*[\"']?[\w-]+[\"']? *:(?:.*\n)+?)??)"
-    r"[ \t]*(?:---|\.\.\.)[ \t]*(?:\n|\Z)"
-)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*(.*?\n)[ \t]*(?:---|\.\.\.)[ \t]*\n", re.DOTALL)
+_YAML_LINE = re.compile(r"[ \t#-]|$|[\"']?[\w-]+[\"']? *:")
 _HEADING = re.compile(r"^ {0,3}#{1,6}[ \t]+(\S.*)|^(\w.*)\n(?:={3,}|-{3,})[ \t]*$", re.MULTILINE)
 
 
@@ -98,16 +96,22 @@ def _document(name: str, paths: list[Path], notes: list[str]) -> Document:
 
 def _read(path: Path, notes: list[str]) -> tuple[str, str]:
     text, description = read_text(path, FILE_MEGABYTES, notes), ""
-    if front := _FRONT_MATTER.match(text):
-        description = settings(path, front[1].replace("---", "", 1), "description").get(
-            "description", ""
-        )
+    front = _FRONT_MATTER.match(text[:20_000] + "\n")
+    if front and _is_yaml(front[1]):
+        description = settings(path, front[1], "description").get("description", "")
         text = text[front.end() :]
-    elif re.match(r"\s*---[ \t]*\n\s*description *:", text, re.IGNORECASE):
-        raise fault(path, 1, "the front matter never ends. Close it with a line of ---.")
+    elif re.match(r"\s*---\s*description *:", text, re.IGNORECASE):
+        raise fault(path, 1, "the front matter never ends. Follow its keys with a --- line.")
     if not text.strip():
         raise fault(path, None, "this document is empty. Write it or remove it.")
-    return description, text.strip()
+    return description, "\n".join(line.rstrip() for line in text.strip().split("\n"))
+
+
+def _is_yaml(block: str) -> bool:
+    """Prose between two horizontal rules looks like front matter, and must not be dropped."""
+    lines = block.split("\n")
+    keyed = not block.strip() or re.search(r"^ *[\"']?[\w-]+[\"']? *:", block, re.MULTILINE)
+    return bool(keyed) and not lines[0] and all(map(_YAML_LINE.match, lines))
 
 
 def _heading(text: str) -> str:

@@ -105,7 +105,7 @@ def _find(folder: Path, *names: str) -> Path | None:
 def _business(folder: Path, notes: list[str]) -> str:
     path = _find(folder, "suite.yaml", "suite.yml")
     given = settings(path, read_text(path, 1, notes), "business") if path else {}
-    if path and given and not given.get("business"):
+    if path and not given.get("business"):
         raise fault(path, None, "it names no business. Write a line like business: a law firm.")
     if unused := sorted(given.keys() - {"business"}):
         notes.append(f"suite.yaml has keys that are not used: {', '.join(unused)}.")

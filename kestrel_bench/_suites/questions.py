@@ -25,7 +25,10 @@ LONGEST_ANSWER = 200
 LONGEST_ID = 200
 
 _KNOWN = re.compile(r"id|question|turns|turn\d{1,2}|answer|docs|template|case")
-_NO_VALUE = re.compile(r"#(N/A|[A-Z/0]+[!?]|#+)|=[A-Z]+[(\d].*|NaN|nan|NULL|null|\\N")
+_NO_VALUE = re.compile(r"#([A-Z/0]+[!?]|#+)|=[A-Z]+[(\d].*|(?i:#?n/a|nan|null|-?inf(inity)?)|\\N")
+_WORDY_NUMBER = re.compile(r"[^\d\[|]*\d[\d.,]*[^\d|]*")  # 5 days, about 66.5
+_TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|average):?")
+_SPACES = str.maketrans("\xa0\u202f", "  ", "\u200b\0")
 
 
 def read_questions(path: Path, names: Collection[str], notes: list[str]) -> tuple[Question, ...]:
@@ -33,8 +36,10 @@ def read_questions(path: Path, names: Collection[str], notes: list[str]) -> tupl
     is_csv = path.suffix.lower() == ".csv"
     found = (csv_rows if is_csv else json_rows)(path, text)
     rows = list(itertools.islice(found, MOST_QUESTIONS + 1))
-    if not 0 < len(rows) <= MOST_QUESTIONS:
-        raise fault(path, None, f"the file must hold from 1 to {MOST_QUESTIONS:,} questions.")
+    if not rows:
+        raise fault(path, None, "there is no question in this file. Add one.")
+    if len(rows) > MOST_QUESTIONS:
+        raise fault(path, None, f"the limit is {MOST_QUESTIONS:,} questions. Split the suite.")
     if unused := {field for _, row in rows for field in row if not _KNOWN.fullmatch(field)}:
         notes.append(f"{path.name} has fields that are not used: {', '.join(sorted(unused))}.")
     typed = (readings(row["answer"]) for _, row in rows if isinstance(row.get("answer"), str))
@@ -52,6 +57,9 @@ def read_questions(path: Path, names: Collection[str], notes: list[str]) -> tupl
             what = f'id "{question.id}"' if row.get("id") not in (None, "") else "question"
             cause = f"the {what} is also on line {lines[question.id]}. Remove one or change its id."
             raise fault(path, line, cause)
+        answer = row["answer"]
+        if isinstance(question.answer, tuple) and _WORDY_NUMBER.fullmatch(str(answer)):
+            notes.append(f'{path.name}, line {line}: "{answer}" is matched as text, not by value.')
         lines[question.id] = line
         questions.append(question)
     return tuple(questions)
@@ -81,7 +89,7 @@ def _text(value: Any, what: str) -> str:
         raise ValueError(f"the {what} must be text. Put it in quotes.")
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    text = "" if value is None else str(value).strip()
+    text = "" if value is None else str(value).translate(_SPACES).strip()
     if re.search("[\ud800-\udfff]", text):
         raise ValueError(f"the {what} has a broken \\u escape. Type the character itself.")
     return text
@@ -111,6 +119,8 @@ def _turns(row: dict[str, Any]) -> tuple[str, ...]:
     turns = tuple(_text(item, "question") for item in items)
     if not turns or not all(turns):
         raise ValueError("the question, or one of its turns, is missing. Add it or remove the row.")
+    if len(turns) == 1 and _TOTAL.fullmatch(turns[0]):
+        raise ValueError("this is a spreadsheet's total, not a question. Remove the row.")
     if len(turns) > MOST_TURNS:
         raise ValueError(f"the limit is {MOST_TURNS} turns. Split the question.")
     return turns
@@ -133,8 +143,9 @@ def _answer(value: Any, marks: set[str], is_csv: bool) -> Decimal | tuple[str, .
     text = _text(value, "answer")
     if _NO_VALUE.fullmatch(text):
         raise ValueError(f'the answer {text} is no value. Fill it in, or write ["{text}"].')
-    if kept := re.fullmatch(r"=\"(.*)\"|'([-+\d][^']*)", text):  # a spreadsheet's marks for text
-        text = kept[1] or kept[2] or ""
+    if kept := re.fullmatch(r'="(.*)"', text):  # how an export keeps a code from being a number
+        return _forms([kept[1]])
+    text = re.sub(r"^'(?=[-+\d][^']*$)", "", text)  # a spreadsheet's guard against formulas
     if re.fullmatch(r"\(\d+\)", text):
         raise ValueError(f'the answer {text} is ambiguous. Write -{text[1:-1]} or ["{text}"].')
     options = readings(text)

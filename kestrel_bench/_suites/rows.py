@@ -26,7 +26,8 @@ _ALIASES = {
     "documents": "docs",
     "followup": "turn2",
 }
-_GAP = re.compile(r"(?:[\s,\[\]\u200b]+|(?:#|//).*)*")  # also lets the rows be one JSON list
+_ASIDE = ("#", "```")  # a comment, or the fence around text copied from a chat
+_GAP = re.compile(r"(?:[\s,\[\]\u200b]+|(?:#|//|```).*)*")  # also lets the rows be one JSON list
 
 
 def json_rows(path: Path, text: str) -> Iterator[Row]:
@@ -60,13 +61,12 @@ def csv_rows(path: Path, text: str) -> Iterator[Row]:
             cause = f'the quotes are broken ({error}). Quote whole cells, and write "" for a quote.'
             raise fault(path, line, cause) from error
         filled = [cell for cell in cells if cell]
-        if not filled or cells == header or (len(filled) == 1 and cells[0].startswith("#")):
+        if not filled or cells == header or (len(filled) == 1 and cells[0].startswith(_ASIDE)):
             continue
-        # An unquoted 28,40 pushes cells to the right. Only a delimiter ending every row is benign.
+        # An unquoted 28,40 pushes cells to the right, perhaps only an empty one over the edge.
         width = width or len(cells)
-        if any(cells[named[-1] + 1 :]) or len(header) < max(width, len(cells)) > min(
-            width, len(cells)
-        ):
+        longer = len(cells) != width and max(len(cells), width) > len(header)
+        if any(cells[named[-1] + 1 :]) or (longer and fields[named[-1]] != "answer"):
             cause = "the cells don't line up with the header. Put quotes around a cell that holds"
             raise fault(path, line, f"{cause} {delimiter!r}, and name every column.")
         yield line, {fields[index]: cells[index] for index in named if index < len(cells)}
