@@ -81,8 +81,7 @@ def preflight(
         read = _tokens_read(plain)
         if read is None:
             problem = "The server reports no token usage, so costs and cut prompts can't be seen."
-            fix = "Update it or the proxy before it, or do without them with --no-preflight."
-            findings.append(Finding(True, f"{problem} {fix}"))
+            findings.append(Finding(True, f"{problem} Update it, or the proxy in front of it."))
         if needs_tools:
             findings += _tools(model, read, 1024 if thinking else 64)
         if model.context is None and prompts and read is not None:

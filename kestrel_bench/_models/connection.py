@@ -30,9 +30,16 @@ _MODEL_FAULTS = {
     ),
     "refused": re.compile(r"content_filter|content_policy_violation"),
 }
-_PASSING = (408, 409, 429)
-_KEY_REFUSED = (401, 402, 403)
 _CONNECT_SECONDS = 10
+
+
+class BadAnswer(ServerError):
+    """The server answered, but not with what was asked for."""
+
+    def __init__(self, message: str, status: int = 200) -> None:
+        retry = status in (200, 408, 409, 429) or status >= 500
+        super().__init__(message, retry, gone=300 <= status < 400 or 401 <= status <= 405)
+        self.status = status
 
 
 class Connection:
@@ -40,13 +47,12 @@ class Connection:
 
     def __init__(self, url: str, key: str) -> None:
         host = urlsplit(url).hostname or ""
-        headers = {"Accept": "application/json", "Content-Type": "application/json"}
 
         class Client(openai.OpenAI):
             # The SDK's own headers hold OPENAI_* variables, which are meant for another server.
             @property
             def default_headers(self) -> dict[str, Any]:
-                return {**headers, "User-Agent": "kestrel-bench"}
+                return {"Content-Type": "application/json", "User-Agent": "kestrel-bench"}
 
         self._options: Any = {} if key else {"headers": {"Authorization": openai.Omit()}}
         self._client = Client(
@@ -65,7 +71,8 @@ class Connection:
 
     def send(self, url: str, body: Json | None = None, seconds: float = 30) -> Json:
         """GET, or POST if there is a body. Bytes go both ways: the SDK's types cost CPU."""
-        options = {**self._options, "timeout": openai.Timeout(seconds, connect=_CONNECT_SECONDS)}
+        timeout = openai.Timeout(seconds, connect=_CONNECT_SECONDS)
+        options: Any = {**self._options, "timeout": timeout}
         try:
             if body is None:
                 data = self._client.get(url, cast_to=bytes, options=options)
@@ -89,7 +96,7 @@ class Connection:
             reply = None
         if not isinstance(reply, dict):
             start = self._clean(data.decode("utf-8", "replace"))
-            raise ServerError(f"the reply is not a JSON object: {start}", retry=True)
+            raise BadAnswer(f"the reply is not a JSON object: {start}")
         if reply.get("error") and not reply.get("choices"):
             raise self._fault(200, json.dumps(reply))
         return reply
@@ -106,17 +113,16 @@ class Connection:
             error = error.get("message") or error
         message = f"HTTP {status}: {self._clean(error)}"
         if 300 <= status < 400:
-            return ServerError(f"HTTP {status}: a redirect, which is not followed", gone=True)
-        if status in _KEY_REFUSED:
-            return ServerError(f"{message} (set KESTREL_API_KEY to the server's key)", gone=True)
+            return BadAnswer(f"HTTP {status}: a redirect, which is not followed", status)
+        if status in (401, 403):
+            return BadAnswer(f"{message} (set KESTREL_API_KEY to the server's key)", status)
         if status in (200, 400, 413, 422, 500):
             # Only the start is searched: the rest may quote the request.
             start = f"{labels} {error}"[:400]
             for ending, sign in _MODEL_FAULTS.items():
                 if sign.search(start):
                     return ModelFault(ending, message)
-        retry = status == 200 or status in _PASSING or status >= 500
-        return ServerError(message, retry=retry, gone=status in (404, 405))
+        return BadAnswer(message, status)
 
     def _clean(self, text: object) -> str:
         """One short line, fit for a log that may be shared."""

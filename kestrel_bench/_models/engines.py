@@ -19,6 +19,7 @@ _SMALLEST_CONTEXT = 256
 def open_model(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Model]:
     """Whatever is started or loaded for the model ends with the context."""
     _check(choice)
+    opening: AbstractContextManager[Model]
     if choice.base_url is not None:
         from kestrel_bench._models.remote import open_remote
 
@@ -59,7 +60,8 @@ def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> AbstractCont
             "The embedded engine is not installed: run `pip install llama-cpp-python`, "
             "or use llama-server from PATH, or a running server with --base-url."
         )
-    file = files.resolve(choice.model, say, _usable_gpu_memory(binary))
+    gpu_memory = _usable_gpu_memory(binary)
+    file = files.resolve(choice.model, say, gpu_memory)
     context = choice.ctx or min(DEFAULT_CONTEXT, file.info.context)
     if context > file.info.context:
         raise UsageError(f"{file.name} takes {file.info.context:,} tokens at most: lower --ctx.")
@@ -68,7 +70,7 @@ def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> AbstractCont
     if binary:
         from kestrel_bench._models.llama_server import open_llama_server
 
-        return open_llama_server(binary, file, context, choice, say)
+        return open_llama_server(binary, file, context, choice, say, gpu_memory)
     from kestrel_bench._models.embedded import open_embedded
 
     return open_embedded(file.path, file.name, file.sha256, choice)
@@ -99,7 +101,7 @@ def _warnings(model: Model) -> Iterator[str]:
     on_gpu, layers = model.details.get("gpu_layers"), model.details.get("layers")
     embedded = model.server == "embedded"
     if on_gpu == 0 and (gpus := hardware.gpus()):
-        build = "llama-cpp-python for it (see docs/models.md)" if embedded else "llama.cpp for it"
+        build = "llama-cpp-python for it with `make`" if embedded else "llama.cpp for it"
         yield f"the {gpus[0].name} GPU sits idle. Free its memory, or build {build}."
     elif on_gpu and layers and on_gpu < layers:
         yield "the model is partly on the CPU, which is slow. A smaller --model or --ctx may fit."

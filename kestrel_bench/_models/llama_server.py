@@ -43,10 +43,14 @@ class _OutOfMemory(UsageError):
 
 @contextmanager
 def open_llama_server(
-    binary: str, file: ModelFile, context: int, choice: ModelChoice, say: Callable[[str], None]
+    binary: str,
+    file: ModelFile,
+    context: int,
+    choice: ModelChoice,
+    say: Callable[[str], None],
+    gpu_memory: int = 0,
 ) -> Iterator[Model]:
     """Serve `file` with `context` tokens a slot, and as many slots as were asked for and fit."""
-    gpu_memory = sum(gpu.memory for gpu in hardware.gpus())
     slots = plan_slots(file, context, choice, gpu_memory)
     key = secrets.token_hex(16)  # other users and web pages can reach a loopback port too
     with ExitStack() as stack:
@@ -131,7 +135,9 @@ def _environment(key: str, cache: int) -> dict[str, str]:
         # A partly recurrent model can go back only to a checkpoint, and our prompts are short.
         "LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT": "256",
         "LLAMA_ARG_CTX_CHECKPOINTS": "8",
-        "LLAMA_ARG_LOG_VERBOSITY": "4",  # the level that names GPU layers and CPU features
+        # The level that names the GPU layers, under its new name and its old one.
+        "LLAMA_ARG_LOG_VERBOSITY": "4",
+        "LLAMA_LOG_VERBOSITY": "4",
     }
 
 

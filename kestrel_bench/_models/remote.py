@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from kestrel_bench._errors import ModelFault, ServerError, UsageError
-from kestrel_bench._models.connection import Connection
+from kestrel_bench._models.connection import BadAnswer, Connection
 from kestrel_bench._models.model import Json, Model, ModelChoice
 
 ADAPTER = 1  # raise it when a change here can change a reply
@@ -51,9 +51,10 @@ def open_remote(
     with closing(Connection(url, key)) as connection:
         try:
             model = _open(connection, url, choice, say)
-        except ServerError as error:
+        except (ServerError, ModelFault) as error:
             raise UsageError(
-                f"No usable server at {url}: {error}. Start it, or correct --base-url."
+                f"No usable server at {url}: {error.args[-1]}. "
+                "See that it is running and has loaded its model, or correct --base-url."
             ) from None
         yield model
 
@@ -83,9 +84,9 @@ def _open(
     def page(path: str) -> Json:
         try:
             return connection.send(root + path)
-        except ServerError as error:
+        except BadAnswer as error:
             # Passing over a hiccup would take the server for another and start a second run.
-            if error.retry and not str(error).startswith(("HTTP 200", "the reply is not")):
+            if error.status in (429, 503):
                 raise
         return {}
 
@@ -142,14 +143,14 @@ def _listing(connection: Connection, url: str, typed: str) -> tuple[str, list[Js
     for base in bases:
         try:
             listing = connection.send(f"{base}/models")
-        except ServerError as error:
-            if not str(error).startswith(("HTTP 404", "HTTP 405", "HTTP 200", "the reply is not")):
+        except BadAnswer as error:
+            if error.status not in (200, 404, 405):
                 raise
         else:
             if "data" in listing:
                 return base, [e for e in _rows(listing, "data") if isinstance(e.get("id"), str)]
     if typed == "auto":
-        raise ServerError("it has no list of models, so --model must name one")
+        raise UsageError(f"{url} lists no models: correct --base-url, or name one with --model.")
     return bases[0], []
 
 
@@ -245,10 +246,10 @@ def _completer(
     def send(request: Json, seconds: float) -> Json:
         try:
             return connection.send(url, request, seconds)
-        except ServerError as error:
+        except BadAnswer as error:
             # Older servers know no effort below "low", and think only if the template says so.
-            named = re.match(r"HTTP 4(00|22).*(reasoning.effort|think value)", str(error))
-            if not named or "reasoning_effort" not in request:
+            named = re.search("reasoning.effort|think value", str(error))
+            if error.retry or not named or "reasoning_effort" not in request:
                 raise
             reply = send(_without(request, "reasoning_effort"), seconds)
             fields.pop("reasoning_effort", None)
