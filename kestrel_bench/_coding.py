@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from kestrel_bench._sandbox import Call, Result, run_calls, tidy
 from kestrel_bench._suites.suite import Case, CodingTask
 
-# Just short of half a cent: an unrounded 2.675 must not pass for 2.68 by the luck of a float.
-TOLERANCE = 0.005 - 1e-7
+HALF_CENT = 0.005
+NOISE = 1e-6  # what float arithmetic may add to a rounded amount
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,16 @@ class Workspace:
 def _mark(case: Case, result: Result) -> Checked:
     if result.error is not None:
         return Checked(case, False, result.loaded, result.error)
-    if type(result.value) in (int, float) and abs(result.value - case.expected) < TOLERANCE:
+    if type(result.value) in (int, float) and _close(result.value, case.expected):
         return Checked(case, True, True, "")
     detail = f"expected {case.expected}, got {tidy(repr(result.value), 80)}"
     return Checked(case, False, True, detail)
+
+
+def _close(value: float, expected: float) -> bool:
+    # Every unrounded amount is within half a cent of its rounding, so nearness alone can't test it.
+    rounded = abs(expected - round(expected, 2)) < NOISE
+    return abs(value - expected) < (NOISE if rounded else HALF_CENT)
 
 
 def _call(case: Case) -> str:

@@ -8,6 +8,7 @@ import pytest
 from kestrel_bench import _coding
 from kestrel_bench._coding import Workspace, check, report
 from kestrel_bench._sandbox import mechanism
+from kestrel_bench._suites.load import load_suite
 from kestrel_bench._suites.suite import Case, CodingTask
 
 pytestmark = pytest.mark.skipif(
@@ -23,13 +24,15 @@ def passes(checked):
     return [item.passed for item in checked]
 
 
-def test_only_a_number_closer_than_half_a_cent_passes():
+def test_only_the_right_number_passes():
     table = [
         ("28.4", 28.4, True),
         ("0.1 + 0.2", 0.3, True),
         ("Decimal('28.40')", 28.4, True),
         ("3.0", 3, True),
-        ("28.404", 28.4, True),
+        ("33.536", 33.54, False),
+        ("1 / 3", 0.333, True),
+        ("0.34", 0.333, False),
         ("28.41", 28.4, False),
         ("True", 1, False),
         ("'28.4'", 28.4, False),
@@ -46,10 +49,12 @@ def test_only_a_number_closer_than_half_a_cent_passes():
     assert passes(checked) == [passed for *_, passed in table]
 
 
-def test_an_unrounded_half_cent_never_passes():
-    for cents in range(0, 200_000, 7):
-        case = Case("half", "f", {}, (cents + 1) / 100)
-        assert not _coding._mark(case, _coding.Result((cents + 0.5) / 100, None, True)).passed
+def test_a_file_that_is_right_but_for_rounding_loses_cases():
+    hidden = load_suite(ROOT).coding.hidden
+    source = (ROOT / "tests" / "blind_kestrel.py").read_text(encoding="utf-8")
+    unrounded = source.replace('.quantize(Decimal("0.01"), ROUND_HALF_UP)', "")
+    assert all(passes(check(source, hidden)))
+    assert 0 < sum(passes(check(unrounded, hidden))) < len(hidden)
 
 
 @pytest.mark.parametrize(
