@@ -13,6 +13,7 @@ from kestrel_bench._replies import Usage, read_reply
 from kestrel_bench._reports.entries import Entry
 
 _Path = list[tuple[int, int]]  # for each message: the prefix that it ends, and its characters
+_COUNTED, _WRITTEN = 1, 2  # flags: a request ended at the node; the model wrote its last message
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,6 @@ class PrefixCache:
         self._nodes = array("q")  # node, parent, tokens up to its end, flags
         self.episodes = 0
 
-    _COUNTED, _WRITTEN = 1, 2  # a request ended at the node; the model wrote its last message
-
     def add(self, record: Json) -> None:
         """Take in a scored episode whose prompt tokens are known."""
         paths: list[_Path] = []
@@ -65,7 +64,7 @@ class PrefixCache:
         for path in paths:
             parent = 0
             for (node, _), size in zip(path, _sizes(path, known), strict=True):
-                flags = self._COUNTED * (node in counted) + self._WRITTEN * (node in written)
+                flags = _COUNTED * (node in counted) + _WRITTEN * (node in written)
                 nodes.setdefault(node, (node, parent, size, flags))
                 parent = node
         self._nodes.extend(number for node in nodes.values() for number in node)
@@ -82,18 +81,20 @@ class PrefixCache:
             return np.bincount(place, flags & flag, len(nodes)) > 0
 
         # Episodes may size a prefix differently. A mean doesn't depend on which came first.
-        trusted = (flags & self._COUNTED > 0) | ~anywhere(self._COUNTED)[place]
+        trusted = (flags & _COUNTED > 0) | ~anywhere(_COUNTED)[place]
         size = np.rint(np.bincount(place, sizes * trusted) / np.bincount(place, trusted))
         parent = parents[first]
         before = np.where(parent == 0, 0, size[np.searchsorted(nodes, parent) % len(nodes)])
-        return int(np.maximum(size - before, 0)[~anywhere(self._WRITTEN)].sum())
+        return int(np.maximum(size - before, 0)[~anywhere(_WRITTEN)].sum())
 
 
 def cost_of(scored: Sequence[Entry], cache: PrefixCache) -> Cost:
     written = mean(entry.completion_tokens for entry in scored)
     tokens = mean(entry.tokens for entry in scored)
     correct = sum(entry.correct for entry in scored)
-    known = cache.episodes and written is not None
+    new = None
+    if cache.episodes and written is not None:
+        new = cache.tokens_read() / cache.episodes + written
     return Cost(
         sent=mean(entry.prompt_tokens for entry in scored),
         cached=mean(entry.cached_tokens for entry in scored),
@@ -103,7 +104,7 @@ def cost_of(scored: Sequence[Entry], cache: PrefixCache) -> Cost:
             if entry.prompt_tokens is not None and entry.cached_tokens is not None
         ),
         written=written,
-        new=cache.tokens_read() / cache.episodes + (written or 0) if known else None,
+        new=new,
         seconds=mean(entry.seconds for entry in scored),
         tokens_per_correct=tokens * len(scored) / correct if tokens and correct else None,
     )

@@ -71,15 +71,15 @@ def entry_of(record: Json) -> Entry:
         score=None if record["score"] is None else float(record["score"]),
         answer=_shown(record.get("answer"), 80),
         expected=_shown(record.get("expected"), 80),
-        passed=record.get("passed"),
+        passed=_count(record.get("passed")),
         writer=_shown((record.get("measures") or {}).get("writer"), 80),
         cause=_shown(record.get("cause"), 80),
         explanation=_shown(record.get("explanation"), 600),
-        cut_offs=record["cut_offs"],
+        cut_offs=int(record["cut_offs"]),
         calls=len(record["calls"]),
-        prompt_tokens=record["prompt_tokens"],
-        completion_tokens=record["completion_tokens"],
-        cached_tokens=record["cached_tokens"],
+        prompt_tokens=_count(record["prompt_tokens"]),
+        completion_tokens=_count(record["completion_tokens"]),
+        cached_tokens=_count(record["cached_tokens"]),
         seconds=float(record["seconds"]),
     )
 
@@ -94,6 +94,10 @@ def grouped(items: Iterable[_Item], by: Callable[[_Item], _Name]) -> dict[_Name,
 def natural(name: str) -> tuple[str, str]:
     """A sort key that puts size=500 before size=2000."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
+
+
+def _count(value: int | None) -> int | None:
+    return None if value is None else int(value)  # a line of the wrong type fails here, and alone
 
 
 def _shown(value: object, limit: int) -> str | None:
