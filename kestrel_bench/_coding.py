@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from kestrel_bench._sandbox import Call, Result, run_calls, tidy
 from kestrel_bench._suites.suite import Case, CodingTask
 
-HALF_CENT = 0.005
+TOLERANCE = 0.005  # half a cent
 NOISE = 1e-6  # what float arithmetic may add to a rounded amount
 
 
@@ -80,7 +80,7 @@ def _mark(case: Case, result: Result) -> Checked:
 def _close(value: float, expected: float) -> bool:
     # Every unrounded amount is within half a cent of its rounding, so nearness alone can't test it.
     rounded = abs(expected - round(expected, 2)) < NOISE
-    return abs(value - expected) < (NOISE if rounded else HALF_CENT)
+    return abs(value - expected) < (NOISE if rounded else TOLERANCE)
 
 
 def _call(case: Case) -> str:
