@@ -83,7 +83,7 @@ def _panel(rows: list[Row], colours: dict[str, str]) -> Panel:
     bars = [(x - 1, s[0], x + 1, s[1]) for (x, _), s in zip(spots, spans, strict=True) if s]
     points = []
     for (row, _, _), (x, y), span in zip(known, spots, spans, strict=True):
-        label = shortened(row.pattern, 19)
+        label = shortened(row.pattern, 25)
         taken.append(box := _place(label, x, y, taken, bars))
         left = box[0] < x
         at = (box[2] if left else box[0], box[1] + _LINE / 2)

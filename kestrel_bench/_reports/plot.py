@@ -170,7 +170,8 @@ def _scatter(axes: Axes, panel: Panel) -> None:
         axes.plot(point.x, point.y, "o", color=colour, mec="white", ms=8, clip_on=False, zorder=4)
         side = "right" if point.label_left else "left"
         # A unit of the layout is about 0.85 of a point here.
-        axes.text(x, y, point.label, color=colour, ha=side, va="center", fontsize=FONT * 0.78)
+        text = axes.text(x, y, point.label, color=colour, ha=side, va="center", size=FONT * 0.78)
+        text.set_bbox({"color": "white", "pad": 0, "alpha": 0.8})
 
 
 def _filled(path: Path, panels: Panels) -> Panels:

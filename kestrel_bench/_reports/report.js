@@ -10,6 +10,7 @@ const LANE_HUES = [212, 32, 165, 280, 335, 75];
 const byId = (id) => document.getElementById(id);
 const read = (id) => JSON.parse(byId(id).textContent);
 const spaced = (name) => name.replaceAll("_", " ");
+const order = new Intl.Collator("en", { numeric: true }).compare;
 const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 
 function el(tag, properties, ...children) {
@@ -39,7 +40,7 @@ const episodes = index.episodes.map(
     ({ condition, pattern, round, task, seed, kind, outcome, explanation, number }));
 const sections = groupBy(episodes, (episode) => episode.condition);
 const marks = marksFor(episodes);
-const view = { condition: episodes[0]?.condition, outcome: null, page: 0 };
+const view = { condition: "", outcome: null, page: 0 };
 
 // ---- The grid ----
 
@@ -87,7 +88,6 @@ function drawGrid(change) {
   const wanted = byId("find").value.trim().toLowerCase();
   const rows = [...groupBy(section, (e) => JSON.stringify([e.round, e.task])).values()].filter((row) =>
     row[0].task.toLowerCase().includes(wanted) && (!view.outcome || row.some((e) => e.outcome === view.outcome)));
-  const order = new Intl.Collator("en", { numeric: true }).compare;
   const rounds = [...new Set([...index.rounds, ...section.map((e) => e.round)])];
   rows.sort(([a], [b]) => rounds.indexOf(a.round) - rounds.indexOf(b.round) || order(a.task, b.task));
   const first = view.page * PAGE_ROWS;
@@ -153,7 +153,7 @@ function episodeView(episode) {
   const node = el("article", { className: "episode" },
     el("h3", {}, `${episode.pattern} `, el("span", { className: "soft" }, `seed ${episode.seed}`),
       mark("span", episode.outcome, spaced(episode.outcome))));
-  const why = el("p", { className: "why", hidden: !episode.explanation }, `${episode.explanation} `);
+  const why = el("p", { className: "why" }, `${episode.explanation} `);
   node.append(why);
   if (!byId(`e${episode.number}`)) {
     node.append(el("p", { className: "soft" }, "This transcript is left out to keep the file small. To read it:"),
@@ -176,16 +176,17 @@ function showCommand({ pattern, task, seed, condition }) {
 
 function lanes(steps, failed) {
   const agents = [...new Set(steps.map((step) => step.agent))];
-  const inLane = (node, agent, row) => {
+  const inLane = (node, agent) => {
     const lane = agents.indexOf(agent);
-    styled(node, { "grid-column-start": lane + 1, "--hue": LANE_HUES[lane % LANE_HUES.length] });
-    return row ? styled(node, { "grid-row": row }) : node;
+    return styled(node, { "--lane": lane, "--hue": LANE_HUES[lane % LANE_HUES.length] });
   };
+  const rows = [
+    el("div", { className: "agents" }, agents.map((agent) => inLane(el("div", { className: "agent" }, agent), agent))),
+    ...steps.map((step, n) => inLane(callView(step, n, n === failed), step.agent))];
   const node = el("div", { className: "lanes" },
     agents.map((agent) => inLane(el("div", { className: "lane" }), agent)),
-    agents.map((agent, n) => inLane(el("div", { className: "agent" }, agent), agent, n + 1)),
-    steps.map((step, n) => inLane(callView(step, n, n === failed), step.agent, agents.length + n + 1)));
-  return styled(node, { "--lanes": agents.length, "--rows": agents.length + steps.length });
+    rows.map((row, n) => styled(row, { "grid-row": n + 1 })));
+  return styled(node, { "--lanes": agents.length, "--rows": rows.length });
 }
 
 function callView(step, number, failed) {
@@ -198,7 +199,7 @@ function callView(step, number, failed) {
       step.ending !== "answered" && flag(spaced(step.ending)), failed && flag("✗ went wrong here")),
     el("p", { className: "soft" }, "Documents in view:", docs.length ? docs : " none"),
     context.filter(Boolean).map((text) => el("p", { className: "soft" }, text)),
-    step.new.map((part) => partView(part, number === 0 && part[0] === "user")),
+    step.new.map((part) => partView(part, part[0] === "user" && (number === 0 || step.earlier > 1))),
     step.reply.map((part) => partView(part, part[0] !== "reasoning")));
 }
 
@@ -213,7 +214,7 @@ function partView([label, stored], open) {
 Object.assign(byId("left-out"), { textContent: index.leftOut, hidden: !index.leftOut });
 byId("tasks").hidden = !episodes.length;
 if (episodes.length) {
-  const conditions = [...sections.keys()];
+  const conditions = [...sections.keys()].sort(order);
   const choice = byId("condition");
   for (const condition of conditions) choice.append(el("option", {}, condition || "(none)"));
   choice.parentNode.hidden = conditions.length === 1 && !conditions[0];

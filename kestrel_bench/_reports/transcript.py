@@ -72,8 +72,8 @@ def facts_of(record: Json) -> list[tuple[str, str]]:
     if record.get("passed") is not None:
         facts["Hidden tests"] = f"{record['passed']} of {record.get('expected')}"
     elif record.get("expected") is not None:
-        facts["Answer"] = "none" if record.get("answer") is None else _text(record["answer"])
-        facts["Expected"] = _text(record["expected"])
+        facts["Answer"] = "none" if record.get("answer") is None else _value(record["answer"])
+        facts["Expected"] = _value(record["expected"])
     if isinstance(record["score"], float) and 0 < record["score"] < 1:
         facts["Score"] = str(round(record["score"], 4))
     facts["Calls"] = str(len(_list(record["calls"])))
@@ -145,6 +145,10 @@ def _message_in(response: object) -> Json:
 
 def _function(value: object) -> Json:
     return _object(_object(value).get("function"))
+
+
+def _value(value: object) -> str:
+    return _text(value).removesuffix(".0") if isinstance(value, float) else _text(value)
 
 
 def _count(value: object) -> str:
