@@ -37,6 +37,33 @@ _BENEFITS = {
 }
 _PATTERNS = _POLICY | _BENEFITS
 
+# An easy shop has other words and fewer rules.
+_EASY = {
+    **{f"zone {z}": rf"to Zone {z} costs \${_N} and takes {_N} day" for z in range(1, 6)},
+    "oversize": rf"over {_N} cm long costs \${_N} more",
+    "remote prefixes": rf"remote postcode starts with {_N} or {_N}",
+    "remote fee": rf"It costs \${_N} more",
+    "remote delay": rf"more and takes {_N} more day",
+    "cut-off": rf"order placed at {_N}:00 or later takes {_N} more day",
+    "window": rf"An item can be returned for {_N} days",
+    "restocking": rf"restocking fee of {_N}%",
+    "defective": rf"A defective item can be returned for {_N} days",
+    "gold cut-off": rf"Gold order placed before {_N}:00",
+    "gold oversize waiver": r"Gold members pay nothing more for a long parcel",
+}
+# What goes without saying in an easy question.
+_UNSAID = {
+    "weight_kg": 1,
+    "service": "standard",
+    "postcode": "",
+    "longest_side_cm": 0,
+    "order_hour": 0,
+    "category": "clothing",
+    "opened": False,
+    "defective": False,
+    "tier": "none",
+}
+
 # What `write_code` saves is also what `solve` runs, so there is one reading of the rules.
 _CODE = """
 
@@ -109,7 +136,7 @@ def refund(price, category, days_since_delivery, opened, defective, by_post, zon
 
 # Each fact: the customer's wording, and how to read what it captures.
 _FACTS = {
-    "zone": (r"(?:in|from) Zone (\d)", int),
+    "zone": (r"(?:in|from|(?<!Shipping )to) Zone (\d)", int),
     "weight_kg": (rf"{_N} kg", Decimal),
     "service": (r"(?:by|is|with) (Standard|Express)\b", str.lower),
     "postcode": (r"postcode (\d{5})", str),
@@ -140,13 +167,31 @@ def _request(conversation_text):
         for name, (pattern, read) in _FACTS.items()
         if (found := re.findall(pattern, conversation_text))
     }
+    if "zone" in facts and "How many days" in conversation_text:
+        return "delivery_days", facts
+    if "zone" in facts and "cost to ship" in conversation_text:
+        return "shipping_fee", facts
     signs = {"price": "refund", "order_hour": "delivery_days", "postcode": "shipping_fee"}
     return next((function for fact, function in signs.items() if fact in facts), None), facts
 
 
-def _figures(text):
-    found = {name: re.search(pattern, text) for name, pattern in _PATTERNS.items()}
+def _found(patterns, text):
+    found = {name: re.search(pattern, text) for name, pattern in patterns.items()}
     return {name: match.groups() for name, match in found.items() if match}
+
+
+def _figures(text):
+    """An easy shop's figures are given the shape of the others, with its missing rules off."""
+    figures = _found(_EASY, text) | _found(_PATTERNS, text)
+    for zone in range(1, 6):
+        if stated := figures.get(f"zone {zone}"):
+            figures |= {f"fees {zone}": stated[:1] * 3, f"transit {zone}": stated[1:] * 2}
+            figures |= {"bands": ("0", "0"), "express": ("1",), "heavy": ("0", "0"), "easy": ()}
+    if "window" in figures and "restocking" in figures:
+        terms = figures["window"] + figures["restocking"]
+        figures |= dict.fromkeys(("clothing", "electronics", "furniture"), terms)
+        figures |= {"cap": ("Infinity",), "easy": ()}
+    return figures
 
 
 def _source(figures):
@@ -185,9 +230,11 @@ def solve(conversation_text: str, context_text: str) -> Decimal | None:
         return None
     if function == "refund" and facts.get("by_post") is False:
         facts = {"zone": None, "weight_kg": None} | facts
-    module = {}
+    figures, module = _figures(context_text), {}
+    if "easy" in figures:
+        facts = _UNSAID | facts
     # Safe to run here: all that it takes from the text is digits.
-    exec(_source(_figures(context_text)), module)
+    exec(_source(figures), module)
     try:
         value = module[function](**{name: facts[name] for name in _ARGUMENTS[function].split()})
     except KeyError:
