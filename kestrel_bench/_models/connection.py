@@ -47,12 +47,15 @@ class Connection:
 
     def __init__(self, url: str, key: str) -> None:
         host = urlsplit(url).hostname or ""
+        headers = {"Content-Type": "application/json", "User-Agent": "kestrel-bench"}
+        if key:
+            headers["Authorization"] = f"Bearer {key}"
 
         class Client(openai.OpenAI):
             # The SDK's own headers hold OPENAI_* variables, which are meant for another server.
             @property
             def default_headers(self) -> dict[str, Any]:
-                return {"Content-Type": "application/json", "User-Agent": "kestrel-bench"}
+                return headers
 
         self._options: Any = {} if key else {"headers": {"Authorization": openai.Omit()}}
         self._client = Client(
