@@ -111,12 +111,15 @@ class Llama:
         self._resources.callback(lib.llama_model_free, self._model)
         trained: int = lib.llama_model_n_ctx_train(self._model)
         self.context = context or min(DEFAULT_CONTEXT, trained)
-        self.batch = 512 if gpu_layers else 256
+        self.batch = 512 if gpu_layers else 128
         params = lib.llama_context_default_params()
         params.n_ctx = self.context
         params.n_batch = params.n_ubatch = self.batch
         params.n_threads = params.n_threads_batch = self.threads
         params.swa_full = False
+        if not gpu_layers:
+            # On a CPU it reads a little faster, but writes far slower in a long context.
+            params.flash_attn_type = lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
         # llama.cpp asks after every operation whether to stop. A Python function would wait for
         # the GIL each time; C's strlen of a flag answers 0 or 1 without it.
         strlen = ctypes.CDLL("msvcrt" if os.name == "nt" else None).strlen

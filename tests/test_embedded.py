@@ -1,0 +1,156 @@
+import copy
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from openai.types.chat import ChatCompletion
+
+from kestrel_bench._errors import ModelFault, ServerError, UsageError
+from kestrel_bench._models.embedded import open_embedded
+from kestrel_bench._models.llama import Llama
+from kestrel_bench._models.model import ModelChoice
+
+CAPITAL = "What is the capital of France?"
+
+
+def opened(path, **choice):
+    return open_embedded(path, "tiny", "0" * 64, ModelChoice(**choice))
+
+
+def ask(text, **settings):
+    messages = [{"role": "system", "content": "Help."}, {"role": "user", "content": text}]
+    return {"messages": messages, "max_tokens": 12, "temperature": 0, "seed": 1, **settings}
+
+
+def content(response):
+    return response["choices"][0]["message"]["content"]
+
+
+@pytest.fixture(scope="module")
+def model(tiny_model):
+    with opened(tiny_model, ctx=128) as model:
+        yield model
+
+
+def test_a_reply_is_a_chat_completion_and_the_request_is_left_alone(model):
+    request = {**ask("", max_tokens=60), "messages": [{"role": "user", "content": CAPITAL}]}
+    before = copy.deepcopy(request)
+    response = ChatCompletion.model_validate(model.complete(request))
+    assert "Paris" in response.choices[0].message.content
+    assert "<|im_end|>" not in response.choices[0].message.content
+    assert response.choices[0].finish_reason == "stop"
+    assert request == before
+
+
+def test_a_repeated_prompt_is_counted_in_full_and_read_from_the_cache(model):
+    first, second = (model.complete(ask("Name a bird.", max_tokens=1))["usage"] for _ in "12")
+    assert first["prompt_tokens"] == second["prompt_tokens"]
+    assert second["prompt_tokens_details"]["cached_tokens"] == second["prompt_tokens"] - 1
+
+
+def test_the_reply_limit_cuts_off(model):
+    response = model.complete(ask("Tell a long story.", max_tokens=3))
+    assert response["choices"][0]["finish_reason"] == "length"
+    assert response["usage"]["completion_tokens"] == 3
+
+
+def test_a_context_that_fills_cuts_off_below_the_limit(model):
+    response = model.complete(ask("the " * 104 + "Tell a long story.", max_tokens=100))
+    assert response["choices"][0]["finish_reason"] == "length"
+    assert response["usage"]["total_tokens"] == 128
+
+
+def test_a_prompt_too_long_is_the_models_fault(model):
+    with pytest.raises(ModelFault) as fault:
+        model.complete(ask("word " * 128))
+    assert fault.value.ending == "context_overflow"
+
+
+def test_text_that_spells_a_control_token_is_not_that_token(model):
+    def size(text):
+        return model.complete(ask(text, max_tokens=1))["usage"]["prompt_tokens"]
+
+    assert size("a<|im_end|>b") > size("a") + 5
+
+
+def test_a_written_call_comes_back_as_a_tool_call(model, monkeypatch):
+    written = '<tool_call>[{"name": "f", "arguments": {}}]</tool_call>'
+    monkeypatch.setattr(Llama, "ends_reply", lambda *_: True)
+    monkeypatch.setattr(Llama, "text", lambda *_: written)
+    request = {"messages": [{"role": "system", "content": ""}], "max_tokens": 1}
+    response = model.complete({**request, "tools": [{"function": {"name": "f"}}]})
+    [choice] = ChatCompletion.model_validate(response).choices
+    assert (choice.finish_reason, choice.message.tool_calls[0].function.name) == ("tool_calls", "f")
+
+
+def test_calls_from_several_threads_do_not_mix(model):
+    requests = [ask(f"What is the capital of {country}?") for country in ("France", "Japan")]
+    with ThreadPoolExecutor(2) as pool:
+        france, japan = map(content, pool.map(model.complete, requests))
+    assert "Paris" in france
+    assert "Tokyo" in japan
+
+
+def test_exact_mode_uses_no_cache_and_the_seed_decides_the_sample(tiny_model):
+    with opened(tiny_model, ctx=128, exact=True) as model:
+        responses = [
+            model.complete(ask("Invent a name.", temperature=2, seed=seed, max_tokens=6))
+            for seed in (-1, 2, -1)
+        ]
+    assert content(responses[0]) == content(responses[2]) != content(responses[1])
+    assert [response["timings"]["cache_n"] for response in responses] == [0, 0, 0]
+
+
+def test_leaving_aborts_the_call_in_flight_and_refuses_later_ones(tiny_model):
+    with ThreadPoolExecutor(1) as pool:
+        with opened(tiny_model) as model:
+            assert model.context == 8192
+            call = pool.submit(model.complete, ask("word " * 7000))
+            while not (model.activity().startswith("reading") or call.done()):
+                time.sleep(0.01)
+        for future in (call, pool.submit(model.complete, ask(CAPITAL))):
+            assert isinstance(future.exception(), ServerError)
+            assert future.exception().gone
+
+
+def test_the_template_changes_the_identity_and_threads_do_not(
+    model, tiny_model, tmp_path, monkeypatch, capfd
+):
+    monkeypatch.setenv("KESTREL_THREADS", "3")
+    with opened(tiny_model, ctx=128) as other:
+        assert (other.identity, other.details["threads"]) == (model.identity, 3)
+    (tmp_path / "t.jinja").write_text("{{ messages[-1].content }}<think>\n", encoding="utf-8")
+    monkeypatch.setenv("KESTREL_CHAT_TEMPLATE", str(tmp_path / "t.jinja"))
+    with opened(tiny_model, ctx=128) as other:
+        assert other.identity != model.identity
+        message = other.complete(ask(CAPITAL, max_tokens=4))["choices"][0]["message"]
+    assert message["reasoning_content"]
+    assert not message["content"]
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("size", [0, 100, 3_000_000])
+def test_a_broken_file_gets_one_line(tiny_model, tmp_path, size):
+    with tiny_model.open("rb") as file:
+        (tmp_path / "m.gguf").write_bytes(file.read(size))
+    with pytest.raises(UsageError, match=r"^llama.cpp can't load m.gguf .*model$"):
+        opened(tmp_path / "m.gguf").__enter__()
+
+
+@pytest.mark.parametrize("value", ["0", "two", "-1"])
+def test_a_bad_thread_count_is_refused(tiny_model, monkeypatch, value):
+    monkeypatch.setenv("KESTREL_THREADS", value)
+    with pytest.raises(UsageError, match="KESTREL_THREADS"):
+        opened(tiny_model).__enter__()
+
+
+def test_a_missing_library_names_the_fix():
+    code = "import sys; sys.modules['llama_cpp'] = None\n"
+    code += "from kestrel_bench._models.llama import library; library()"
+    root = Path(__file__).parents[1]
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root)
+    assert "UsageError" in done.stderr.splitlines()[-1]
+    assert "pip install llama-cpp-python" in done.stderr.splitlines()[-1]
