@@ -1,12 +1,15 @@
-"""What the studies share: the task seed, and reading data out of a model's reply."""
+"""What the studies share: the task seed, reading a model's reply, and summing up measures."""
 
 from __future__ import annotations
 
 import json
 import re
 from argparse import ArgumentParser
+from collections.abc import Iterable
 from decimal import Decimal
+from typing import Any
 
+from kestrel_bench import Episode
 from kestrel_bench._flags import SEED
 
 _OPENING = re.compile(r"[\[{]")
@@ -64,3 +67,33 @@ def read_number(value: object) -> Decimal | None:
     if not found or (found[1] and found[2]):
         return None
     return read_number(float("".join(found.groups("")).replace(",", "")))
+
+
+def renew_budget(episode: Episode) -> None:
+    """Give a stage a turn's full budget, so that no arm pays there for its earlier calls."""
+    next(episode.turns())
+
+
+def tokens_written(episode: Episode, agents: Iterable[str]) -> int | None:
+    """None if the server left any of these agents' replies uncounted."""
+    names = set(agents)
+    counts = [call.usage.completion_tokens for call in episode.calls if call.agent in names]
+    return None if None in counts else sum(filter(None, counts))
+
+
+def measures_by_arm(records: Iterable[dict[str, Any]]) -> dict[tuple[str, str], list[Any]]:
+    """Each episode's measures, by condition and arm. The calls, which are large, are let go."""
+    groups: dict[tuple[str, str], list[Any]] = {}
+    for record in records:
+        groups.setdefault((record["condition"], record["pattern"]), []).append(record["measures"])
+    return groups
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """None if there is no value, or if any is unknown."""
+    given = list(values)
+    return sum(filter(None, given)) / len(given) if given and None not in given else None
+
+
+def shown(value: float | None, form: str = ".0%") -> str | None:
+    return None if value is None else format(value, form)
