@@ -50,7 +50,7 @@ Silver members pay the full shipping cost, with {silver_discount_percent}% off.
 Gold members get {gold_extra_days} extra days to return an item.
 Gold members get {gold_discount_percent}% off the shipping cost for a zone, \
 also on a return by post.
-Gold members pay nothing more for a long parcel. They pay in full for a remote postcode.
+Gold members pay nothing more for a long parcel. A remote postcode's extra cost is not reduced.
 Gold members pay no restocking fee.
 A Gold order placed before {gold_cutoff_hour}:00 is not delayed by its hour."""
 

@@ -87,7 +87,7 @@ _SECTIONS = (
         "Concerns about {it}",
         "Anyone may [raise a concern|report a worry|speak up] about {it}.",
         "It is [looked into|assessed|heard] by [a manager|a colleague] who was not involved.",
-        "We [explain the outcome|reply in writing|say what we found], and what will change.",
+        "We [explain|set out in writing|say plainly] what we found, and what will change.",
         "Nobody is [penalised|treated worse] for questioning {topic} in good faith.",
     ),
     (

@@ -6,6 +6,7 @@ answer right only if the policies reached its request.
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 
 _N = r"(\d+(?:\.\d+)?)"
 _POLICY = {
@@ -200,6 +201,14 @@ def _source(figures):
     return f"{imports}\nFIGURES = {{\n{rows}}}\n{_CODE}"
 
 
+@lru_cache(maxsize=32)
+def _module(text):
+    module = {}
+    # Safe to run here: all that it takes from the text is digits.
+    exec(_source(_figures(text)), module)
+    return module
+
+
 def needed_docs(conversation_text: str) -> list[str]:
     """The documents that the customer's words call for. The coding task needs all three."""
     function, facts = _request(conversation_text)
@@ -230,11 +239,9 @@ def solve(conversation_text: str, context_text: str) -> Decimal | None:
         return None
     if function == "refund" and facts.get("by_post") is False:
         facts = {"zone": None, "weight_kg": None} | facts
-    figures, module = _figures(context_text), {}
-    if "easy" in figures:
+    module = _module(context_text)
+    if "easy" in module["FIGURES"]:
         facts = _UNSAID | facts
-    # Safe to run here: all that it takes from the text is digits.
-    exec(_source(figures), module)
     try:
         value = module[function](**{name: facts[name] for name in _ARGUMENTS[function].split()})
     except KeyError:

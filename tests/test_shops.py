@@ -3,6 +3,7 @@ import json
 import re
 from collections import Counter
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 from random import Random
 
@@ -26,6 +27,13 @@ EASY_LEAVES_OUT = {
     "furniture_not_extended",
     "silver_discount",
 }
+
+
+@pytest.fixture(autouse=True)
+def read_each_shop_once(monkeypatch):
+    """`work` reads its figures afresh at every call, which would be half of this file's time."""
+    read = cache(lambda text, from_json=calculator.Shop.from_json: from_json(json.loads(text)))
+    monkeypatch.setattr(calculator.Shop, "from_json", lambda figures: read(json.dumps(figures)))
 
 
 def texts(suite):

@@ -1,0 +1,223 @@
+"""Do subagents use fewer tokens than skills once the documents are long?
+
+The five patterns answer the same questions on one generated shop, while its documents grow and
+further departments are added. See docs/doc-size.md.
+
+    python -m studies.doc_size --sizes 1000 2000 4000 --distractors 0 3
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import _shops
+import bench
+from _shops.padding import tokens
+from kestrel_bench import Task, main
+from kestrel_bench._errors import UsageError
+from kestrel_bench._reports import stats
+from kestrel_bench._reports.entries import Entry, grouped, natural
+from kestrel_bench._reports.plot import line_panels
+from kestrel_bench._reports.rows import Row, by_cluster
+from kestrel_bench._reports.summary import summarise
+from kestrel_bench._reports.text import listed, p_value, table
+from kestrel_bench._reports.verdict import smoke_conditions
+from studies._shared import add_task_seed, shown
+
+__all__ = ["EXPERIMENT"]
+
+QUICK = Namespace(level="easy", sizes=[150, 400], distractors=[0], questions=2)
+TOKENIZER_MARGIN = 1.05  # a size is an estimate
+PROMPT_TOKENS = 400  # the instructions and the question
+
+
+def flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    many: dict[str, Any] = {"nargs": "+", "metavar": "N"}
+    sizes = "tokens a document; default 1000 2000 4000"
+    add("--sizes", type=_shops.DOC_TOKENS, default=[1000, 2000, 4000], help=sizes, **many)
+    departments = "departments that no question needs; default 0 3"
+    add("--distractors", type=_shops.DISTRACTORS, default=[0, 3], help=departments, **many)
+    add("--level", choices=list(_shops.LEVELS), default="standard", help="default standard")
+    add("--questions", type=_shops.QUESTIONS, default=24, metavar="N", help="default 24")
+    add_task_seed(parser)
+
+
+def tasks(options: Namespace) -> Iterator[Task]:
+    sweep, seed = QUICK if options.quick else options, options.task_seed
+    if min(sweep.sizes) < (least := _shops.LEVELS[sweep.level].doc_tokens):
+        way_out = "" if sweep.level == "easy" else ", or use --level easy"
+        raise UsageError(
+            f"at level {sweep.level} the rules alone take about {least} tokens a document; "
+            f"give --sizes of {least} or more{way_out}"
+        )
+    shop = replace(_shops.generate(seed, sweep.questions, sweep.level), coding=None)
+    for distractors, size in product(sorted(set(sweep.distractors)), sorted(set(sweep.sizes))):
+        suite = replace(shop, documents=_shops.documents(seed, sweep.level, size, distractors))
+        # What single needs. Under it no pattern runs, so that a condition is whole or absent.
+        held = round(TOKENIZER_MARGIN * sum(tokens(doc.text) for doc in suite.documents))
+        for task in bench.tasks(Namespace(suite=suite, quick=False)):
+            yield replace(
+                task,
+                id=f"s{seed}-{task.id}",
+                condition=f"level={sweep.level} distractors={distractors} size={size}",
+                needs_context=held + PROMPT_TOKENS + task.max_tokens,
+            )
+
+
+# ---- The report --------------------------------------------------------------------------------
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Mean tokens an episode, sent and written, over the episodes that both patterns have."""
+
+    size: int
+    skills: float
+    subagents: float
+    p: float
+
+    @property
+    def cheaper(self) -> str:
+        if self.skills == self.subagents:
+            return "neither"
+        return "skills" if self.skills < self.subagents else "subagents"
+
+
+def report(folder: Path, records: Iterable[dict[str, Any]]) -> str:
+    summary = summarise(folder)
+    entries = grouped(summary.entries, lambda entry: entry.condition)
+    smoke = smoke_conditions(summary.entries)
+    skipped = {item["condition"] for item in summary.run.get("not_run") or []} - entries.keys()
+    sections = []
+    for sweep, conditions in grouped(sorted({*entries, *skipped}, key=natural), _sweep).items():
+        rows = [row for row in summary.rows if row.condition in conditions]
+        gaps = [gap for c in conditions if c in entries.keys() - smoke if (gap := _gap(entries[c]))]
+        not_run = [f"{_size(c):,}" for c in conditions if c in skipped]
+        sections.append(f"## Document size, {sweep}")
+        if smoke.issuperset(conditions):
+            sections.append("A smoke run: it shows that the study runs, and nothing about order.")
+        elif rows:
+            sections.append(order(gaps))
+        if not_run:
+            sections.append(f"Not run, for want of context: {listed(not_run)} tokens a document.")
+        if gaps:
+            sections.append(_gaps_table(gaps))
+        if rows:
+            sections += [*_pictures(folder, sweep, rows), _rows_table(rows)]
+    return "\n\n".join(sections) + "\n"
+
+
+def order(gaps: Sequence[Gap]) -> str:
+    """Where the order of skills and subagents flips, for gaps in order of size."""
+    if len(gaps) < 2:
+        return "A flip cannot be seen yet: it takes skills and subagents at two sizes or more."
+    ordered = [gap for gap in gaps if gap.cheaper != "neither"]
+    flips = [
+        f"between {a.size:,} and {b.size:,} tokens a document, from {a.cheaper} to {b.cheaper}"
+        for a, b in pairwise(ordered)
+        if a.cheaper != b.cheaper
+    ]
+    span = f"from {gaps[0].size:,} to {gaps[-1].size:,} tokens a document"
+    if flips:
+        text = f"The order flips: the pattern with fewer tokens changes {'; and '.join(flips)}."
+    elif ordered:
+        text = f"The order does not flip {span}: {ordered[0].cheaper} never used more tokens."
+    else:
+        text = f"Skills and subagents used the same number of tokens {span}."
+    ps = stats.holm([gap.p for gap in gaps])
+    if close := [f"{gap.size:,}" for gap, p in zip(gaps, ps, strict=True) if p > stats.ALPHA]:
+        text += f" At {listed(close)} the gap is too close to call, so that is not established."
+    return f"{text} Read it beside accuracy: a pattern that skips its documents is cheap."
+
+
+def _gap(entries: Sequence[Entry]) -> Gap | None:
+    # An episode that overflowed the context was stopped short, and would pass for a cheap one.
+    whole = (e for e in entries if e.score is not None and e.ending != "context_overflow")
+    spent = {(e.pattern, e.task, e.seed): e.tokens for e in whole if e.tokens is not None}
+    pairs = [
+        (e, spent["skills", e.task, e.seed], spent["subagents", e.task, e.seed])
+        for e in entries
+        if e.pattern == "skills"
+        and all((pattern, e.task, e.seed) in spent for pattern in ("skills", "subagents"))
+    ]
+    if not pairs:
+        return None
+    paired, skills, subagents = zip(*pairs, strict=True)
+    p = stats.paired(by_cluster((entry, a - b) for entry, a, b in pairs))
+    return Gap(_size(paired[0].condition), fmean(skills), fmean(subagents), p)
+
+
+def _gaps_table(gaps: Sequence[Gap]) -> str:
+    ps = stats.holm([gap.p for gap in gaps])
+    cells = [
+        (f"{gap.size:,}", f"{gap.skills:,.0f}", f"{gap.subagents:,.0f}", gap.cheaper, p_value(p))
+        for gap, p in zip(gaps, ps, strict=True)
+    ]
+    return table(cells, ["Size", "Tokens, skills", "Tokens, subagents", "Fewer", "p (Holm)"])
+
+
+def _rows_table(rows: Sequence[Row]) -> str:
+    cells = [
+        (
+            row.pattern,
+            f"{_size(row.condition):,}",
+            f"{row.correct}/{row.scored}",
+            *(shown(mean, ",.0f") for mean in (row.cost.sent, row.cost.written, row.cost.new)),
+            shown(row.avg_calls, ".1f"),
+        )
+        for of_pattern in grouped(rows, lambda row: row.pattern).values()
+        for row in of_pattern
+    ]
+    return table(cells, ["Pattern", "Size", "Correct", "Sent", "Written", "New", "Calls"])
+
+
+def _pictures(folder: Path, sweep: str, rows: Sequence[Row]) -> Iterator[str]:
+    def lines(values: Iterable[float | None]) -> dict[str, dict[int, float | None]]:
+        series: dict[str, dict[int, float | None]] = {}
+        for row, value in zip(rows, values, strict=True):
+            series.setdefault(row.pattern, {})[_size(row.condition)] = value
+        return series
+
+    pictures = {
+        "tokens": {
+            "Tokens sent, an episode": lines(row.cost.sent for row in rows),
+            "New tokens, an episode": lines(row.cost.new for row in rows),
+        },
+        "accuracy": {"Accuracy": lines(row.accuracy for row in rows)},
+    }
+    for what, panels in pictures.items():
+        path = folder / (re.sub(r"\W+", "-", f"{what} {sweep}") + ".png")
+        if line_panels(path, panels, x_label="Tokens a document", percent=what == "accuracy"):
+            yield f"![{what.capitalize()} against document size]({path.name})"
+
+
+def _sweep(condition: str) -> str:
+    return condition.rpartition(" size=")[0]
+
+
+def _size(condition: str) -> int:
+    return int(condition.rpartition("=")[2])
+
+
+EXPERIMENT = replace(
+    bench.EXPERIMENT,
+    name="doc_size",
+    description="Sweep the size and number of documents under the five patterns.",
+    tasks=tasks,
+    suite=None,
+    flags=flags,
+    report=report,
+    commands={},
+)
+
+if __name__ == "__main__":
+    sys.exit(main(EXPERIMENT))
