@@ -74,7 +74,8 @@ def paired(differences: Clusters) -> float:
     from scipy.stats import binom, norm
 
     # Clusters of one size add a binomial, so the swaps can be counted without listing them.
-    totals, chances = np.zeros(1), np.ones(1)
+    totals = np.zeros(1)
+    chances: np.typing.NDArray[np.number] = np.ones(1)  # bincount's stub ignores its weights
     for size, n in sorted(sizes.items()):
         if len(totals) * (n + 1) > _MOST_SUMS:  # by now the sum is close to normal
             return 2 * float(norm.sf(abs(sum(sums)) / math.hypot(*sums)))
