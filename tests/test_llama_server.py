@@ -15,7 +15,7 @@ from kestrel_bench._models.files import ModelFile
 from kestrel_bench._models.gguf_info import GgufInfo
 from kestrel_bench._models.llama_server import _details, open_llama_server, plan_slots
 from kestrel_bench._models.model import ModelChoice
-from kestrel_bench._preflight import preflight
+from kestrel_bench._preflight import _QUESTION, _TOOL, preflight
 
 FILE = ModelFile(Path("m.gguf"), "m", "0", GgufInfo(10**9, 32768, "", 1000))
 
@@ -60,7 +60,12 @@ def test_a_real_server_answers_from_its_cache_and_stops_after_an_exception(choic
 
 def test_a_real_server_parses_smollm2s_tool_calls_and_passes_the_preflight(choice):
     with open_model(choice(), print) as model:
-        assert preflight(model, thinking=False, needs_tools=True, prompts={}, max_tokens=8) == []
+        findings = preflight(model, thinking=False, needs_tools=True, prompts={}, max_tokens=8)
+        # So small a model may not call a tool unless it must.
+        body = {"messages": [_QUESTION], "tools": [_TOOL], "tool_choice": "required"}
+        reply = model.complete({**body, "max_tokens": 96, "temperature": 0})
+    assert not [finding for finding in findings if finding.fatal]
+    assert reply["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "get_weather"
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
