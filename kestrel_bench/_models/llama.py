@@ -40,9 +40,11 @@ def library() -> Any:
     return lib
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
-def _log_callback(level: int, text: bytes, _: Any) -> None:
+def _record(level: int, text: bytes, _: Any) -> None:
     _log.append((level, text.decode("utf-8", "replace")))
+
+
+_log_callback = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)(_record)
 
 
 def _one_line(text: str) -> str:
