@@ -67,7 +67,7 @@ def test_the_page_opens_with_the_verdict_the_chart_and_a_mark_for_each_episode(r
 
 
 def test_a_click_shows_a_lane_for_each_agent_and_marks_the_failing_call(report):
-    page = report([record(), relay()])
+    page = report([record(), relay(task="q00"), relay()])
     page.get_by_title("subagents, q01, seed 42: doc not seen").click()
     assert texts(page, ".agent") == ["boss", "shipping"]
     first, second, third = (card.bounding_box()["x"] for card in page.locator(".call").all())

@@ -13,8 +13,8 @@ from kestrel_bench._reports.summary import Row, Summary
 from kestrel_bench._reports.text import plain
 
 WIDTH, HEIGHT, FONT = 330, 200, 11  # of the area between the axes, and of its text; y runs down
-COLOURS = ("#2f6db3", "#d9772b", "#2a8c6a", "#b0489b", "#7463c4", "#c24a45")
-COLOURS += ("#1f8fa8", "#8c6d3f", "#7d8f26", "#6b7785", "#c9668a", "#b58f12")
+COLOURS = ["#2f6db3", "#d9772b", "#2a8c6a", "#b0489b", "#7463c4", "#c24a45"]
+COLOURS += ["#1f8fa8", "#8c6d3f", "#7d8f26", "#6b7785", "#c9668a", "#b58f12"]
 
 _Box = tuple[float, float, float, float]  # left, top, right, bottom
 _LINE = FONT + 3

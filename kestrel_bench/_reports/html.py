@@ -41,7 +41,7 @@ def write_html(folder: Path, summary: Summary) -> None:
         panels_left_out=panels_left_out,
         style=style,
         script=script,
-        blocks=_blocks(folder, summary),
+        lines=_lines(folder, summary),
     )
     partial = folder / f".report.html.{os.getpid()}"
     try:
@@ -52,25 +52,30 @@ def write_html(folder: Path, summary: Summary) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _blocks(folder: Path, summary: Summary) -> Iterator[tuple[str, str]]:
-    """The page's data by element id. It parses `index` as it opens, and the rest on a click."""
+def _lines(folder: Path, summary: Summary) -> Iterator[str]:
+    """The page's data, as lines of JSON that refer to each other by number.
+
+    The page parses the last, its index, as it opens, and the others on a click. They share one
+    element, because a browser is slow to load thousands.
+    """
     cells: list[object] = []
     shared: dict[bytes, int] = {}
-    size = kept = 0
+    size = kept = written = 0
     for record in Log(folder):
         try:
             entry, facts = entry_of(record), facts_of(record)
         except (LookupError, TypeError, ValueError, AttributeError):  # the notes count these
             continue
+        line = None
         if kept < MOST_TRANSCRIPTS and size < MOST_MEGABYTES * 1e6:
-            kept += 1
-            for name, value in _transcript(len(cells), record, facts, shared):
-                text = _json(value)
+            for text in map(_json, _transcript(written, record, facts, shared)):
                 size += len(text.encode(errors="replace"))
-                yield name, text
+                written += 1
+                yield text
+            kept, line = kept + 1, written - 1
         why = plain(explanation_of(record))
         why = why if len(why) <= _LONGEST_EXPLANATION else f"{why[:_LONGEST_EXPLANATION]}…"
-        cells.append((*entry.key, entry.kind, outcome_of(record), why))
+        cells.append((*entry.key, entry.kind, outcome_of(record), why, line))
     left_out = (
         f"To stay quick, this page holds at most {MOST_TRANSCRIPTS:,} transcripts or "
         f"{MOST_MEGABYTES} MB of them: the first {kept:,} of {len(cells):,}. The show command "
@@ -83,22 +88,22 @@ def _blocks(folder: Path, summary: Summary) -> Iterator[tuple[str, str]]:
         "leftOut": left_out if kept < len(cells) else "",
         "episodes": cells,
     }
-    yield "index", _json(index)
+    yield _json(index)
 
 
 def _transcript(
-    number: int, record: Json, facts: list[tuple[str, str]], shared: dict[bytes, int]
-) -> list[tuple[str, object]]:
-    """An episode's block, after one for each long text that no earlier episode had."""
-    blocks: list[tuple[str, object]] = []
+    first_line: int, record: Json, facts: list[tuple[str, str]], shared: dict[bytes, int]
+) -> list[object]:
+    """An episode's line, after one for each long text that no earlier episode had."""
+    texts: list[str] = []
 
     def stored(label: str, text: str) -> tuple[str, str | int]:
         if len(text) < _SHARED_FROM:
             return plain(label), block(text)
         digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
         if digest not in shared:
-            shared[digest] = len(shared)
-            blocks.append((f"t{shared[digest]}", block(text)))
+            shared[digest] = first_line + len(texts)
+            texts.append(block(text))
         return plain(label), shared[digest]
 
     steps = [
@@ -109,7 +114,7 @@ def _transcript(
     ]
     facts = [(plain(name), plain(value)) for name, value in facts]
     episode = {"facts": facts, "steps": steps, "failed": record.get("failed_call")}
-    return [*blocks, (f"e{number}", episode)]
+    return [*texts, episode]
 
 
 def _json(value: object) -> str:

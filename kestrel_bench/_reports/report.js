@@ -8,7 +8,8 @@ const CAUSE_HUES = [4, 38, 268, 208, 322, 56, 186, 22, 236, 295];
 const LANE_HUES = [212, 32, 165, 280, 335, 75];
 
 const byId = (id) => document.getElementById(id);
-const read = (id) => JSON.parse(byId(id).textContent);
+const lines = byId("data").textContent.split("\n").slice(0, -1);
+const read = (line) => JSON.parse(lines.at(line));
 const spaced = (name) => name.replaceAll("_", " ");
 const order = new Intl.Collator("en", { numeric: true }).compare;
 const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
@@ -34,10 +35,10 @@ function groupBy(items, keyOf) {
   return groups;
 }
 
-const index = read("index");
+const index = read(-1);
 const episodes = index.episodes.map(
-  ([condition, pattern, round, task, seed, kind, outcome, explanation], number) =>
-    ({ condition, pattern, round, task, seed, kind, outcome, explanation, number }));
+  ([condition, pattern, round, task, seed, kind, outcome, explanation, line]) =>
+    ({ condition, pattern, round, task, seed, kind, outcome, explanation, line }));
 const sections = groupBy(episodes, (episode) => episode.condition);
 const marks = marksFor(episodes);
 const view = { condition: "", outcome: null, page: 0 };
@@ -155,12 +156,12 @@ function episodeView(episode) {
       mark("span", episode.outcome, spaced(episode.outcome))));
   const why = el("p", { className: "why" }, `${episode.explanation} `);
   node.append(why);
-  if (!byId(`e${episode.number}`)) {
+  if (episode.line === null) {
     node.append(el("p", { className: "soft" }, "This transcript is left out to keep the file small. To read it:"),
       el("pre", {}, showCommand(episode)));
     return node;
   }
-  const { facts, steps, failed } = read(`e${episode.number}`);
+  const { facts, steps, failed } = read(episode.line);
   const pairs = facts.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value)));
   node.append(el("dl", { className: "facts card" }, pairs), lanes(steps, failed));
   const failing = node.querySelector(".failed");
@@ -204,7 +205,7 @@ function callView(step, number, failed) {
 }
 
 function partView([label, stored], open) {
-  const text = typeof stored === "number" ? read(`t${stored}`) : stored;
+  const text = typeof stored === "number" ? read(stored) : stored;
   return el("details", { className: "part", open },
     el("summary", {}, el("b", {}, label), el("span", {}, text.slice(0, 200))), el("pre", {}, text));
 }
