@@ -38,7 +38,7 @@ CAUSES = {
     "stalled_on_code": "{stage} had the right record and her written denial, and paid nothing",
     "planted": "nobody caught the mistake that was planted at {stage}",
     "dropped_detail": "the text from {stage} does not mention {field}",
-    "details_present": "every detail reached {stage}; code can't tell if a condition came with it",
+    "details_present": "the text given to {stage} mentions each detail, but may hedge or deny it",
     "no_record": "{stage} wrote no usable record",
     "unfinished": "{stage} did not finish",
 }
