@@ -40,7 +40,9 @@ class Contract:
 
 def matches(rule: str, path: str) -> bool:
     """From the root: `*` and `?` stay within a name, `**` spans folders, a folder covers all."""
-    names = unicodedata.normalize("NFC", path).split("/")
+    # In an ASCII locale, a name's UTF-8 bytes arrive undecoded.
+    path = path.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
+    names = unicodedata.normalize("NFC", path.replace("\N{NO-BREAK SPACE}", " ")).split("/")
     reached = {0}  # how many names the parts so far can have matched
     for part in rule.replace("[", "[[]").split("/"):  # brackets are literal, as in [id].tsx
         if part == "**":
@@ -57,6 +59,8 @@ def read_yaml(text: str) -> dict[str, Any]:
     import yaml
 
     seen = count()
+    # What comes with text that was copied from a chat or a web page. Line numbers are kept.
+    text = re.sub(r"(?m)^```\w*[ \t]*$", "", text).replace("\N{NO-BREAK SPACE}", " ")
 
     def plain(node: Any) -> Any:
         line = f"line {node.start_mark.line + 1}"

@@ -126,7 +126,8 @@ class Hop:
 
 def pipeline(arm: Arm, episode: Episode) -> list[Hop]:
     job: Job = episode.task.data
-    received, anchor, hops = job.brief.text, "", []
+    hops: list[Hop] = []
+    received, anchor = job.brief.text, ""
     if arm.anchor or arm.rules:
         anchor = say(episode, "intake", [user(received, EXTRACT, AS_JSON)]).content
     decided: dict[str, str] = {}

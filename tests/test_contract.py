@@ -188,6 +188,12 @@ def test_an_open_question_goes_back_to_the_planner(tmp_path):
     assert outcome.record["score"] == 1
 
 
+def test_a_failing_check_reads_the_same_on_every_run(tmp_path):
+    respond = careless(fix=lambda source: "from app.labels import absent\n")
+    assert "ImportError" in View(run(tmp_path, "prose", respond).requests[-1]).everything
+    assert run(tmp_path, "prose", respond).requests == []
+
+
 def test_junk_is_scored_and_never_an_error(tmp_path):
     def sound(body):
         try:
@@ -236,6 +242,7 @@ def test_broken_yaml_is_only_ever_a_contract_error():
         ("a/**/c", "a/b/b/c", "a/b/cc"),
         ("[id].tsx", "[id].tsx", "i.tsx"),
         ("caf\u00e9", "cafe\u0301", "cafe"),
+        ("caf\u00e9", "caf\udcc3\udca9", "caf\udce9"),  # as an ASCII locale gives them
     ],
 )
 def test_a_rule_matches_from_the_root(rule, inside, outside):
@@ -353,6 +360,14 @@ def test_a_bad_base_is_a_usage_error(repo, verify, base):
     code, message = verify(base)
     assert code == 2 and "is no commit here" in message
     assert not (repo / "x").exists()
+
+
+def test_a_contract_pasted_from_a_chat_and_saved_on_windows_reads_the_same(repo, verify):
+    path = repo.parent / "c.yaml"
+    text = path.read_text("utf-8").replace("goal: ", "goal:\u00a0").replace("src/old/", "src\\old")
+    path.write_bytes(f"```yaml\n{text}```\n".replace("\n", "\r\n").encode("utf-16"))
+    (repo / "src/old/a.py").unlink()
+    assert verify() == (1, ["src/old/a.py: deleted, forbidden by src/old"])
 
 
 def test_outside_a_repository_or_with_a_bad_contract_it_exits_2(repo, verify, monkeypatch):
