@@ -115,10 +115,12 @@ def test_cases_fit_the_starters_signatures():
         assert list(case["arguments"]) == signatures[case["function"]]
 
 
-def test_no_expected_value_hangs_on_a_half_cent_tie(monkeypatch):
+def test_the_only_value_near_half_a_cent_is_a_tie_that_floats_hold_exactly(monkeypatch):
     monkeypatch.setattr(calculator, "_cents", lambda amount: amount)
-    for case in [question["case"] for question in QUESTIONS] + PUBLIC + HIDDEN:
-        assert abs(work(case).value * 100 % 1 - Decimal("0.5")) >= Decimal("0.1")
+    cases = [question["case"] for question in QUESTIONS] + PUBLIC + HIDDEN
+    values = [work(case).value for case in cases]
+    near = [value for value in values if abs(value * 100 % 1 - Decimal("0.5")) < Decimal("0.1")]
+    assert near == [18.75 * 0.94] == [18.75 - 18.75 * 0.06] == [18.75 * (1 - 0.06)]
 
 
 @pytest.mark.parametrize("rule", calculator._RULES)
