@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import cycle, islice
 from pathlib import Path
 
 from kestrel_bench._errors import ModelFault, UsageError
@@ -18,6 +19,7 @@ from kestrel_bench._models.template import SEAM, chat_template, render
 from kestrel_bench._models.tool_calls import parse_reply
 
 ADAPTER = 1  # raise it when a change to rendering, sampling or parsing can change a reply
+_GUESSES = ((96, 31), (32, 7), (10, 3))  # tokens matched, tokens guessed; CPU kernels work in fours
 
 
 @contextmanager
@@ -151,12 +153,31 @@ class _Engine:
     def _write(self, request: Json, limit: int) -> list[int]:
         llama = self._llama
         with llama.sampler(request.get("temperature") or 0, request.get("seed") or 0) as sample:
-            reply = [sample()]
+            reply = [sample(-1)]
             while len(reply) < limit and not llama.ends_reply(reply[-1]):
                 self.activity = f"wrote {len(reply)}"
-                llama.read(reply[-1:])
-                reply.append(sample())
+                # Reading tokens together is faster than writing them one by one. So where the
+                # reply repeats earlier text, a guess at its next tokens is read along, and kept
+                # only as far as the model itself picks the same.
+                room = limit - len(reply) - 1 if self._cache and llama.rewinds else 0
+                guess = _guess([*llama.tokens, reply[-1]], room)
+                known = len(llama.tokens)
+                llama.read([reply[-1], *guess], sample_each=True)
+                for index, guessed in enumerate([*guess, None]):
+                    reply.append(sample(index))
+                    if reply[-1] != guessed or llama.ends_reply(reply[-1]):
+                        break
+                llama.rewind(known + index + 1)
         return reply
+
+
+def _guess(tokens: list[int], room: int) -> list[int]:
+    """What followed the last time that the text ended as it does now. A longer match dares more."""
+    text = "".join(map(chr, tokens)) if room else ""
+    for matched, size in _GUESSES:
+        if len(text) > matched and (at := text.rfind(text[-matched:], 0, -1)) >= 0:
+            return list(islice(cycle(tokens[at + matched :]), min(size, room)))
+    return []
 
 
 def _timing(phase: str, tokens: int, seconds: float) -> Json:

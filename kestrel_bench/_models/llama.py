@@ -159,20 +159,23 @@ class Llama:
     def ends_reply(self, token: int) -> bool:
         return bool(self._lib.llama_vocab_is_eog(self._vocab, token))
 
-    def read(self, tokens: Sequence[int]) -> None:
-        """Append at most `batch` tokens to the sequence."""
+    def read(self, tokens: Sequence[int], sample_each: bool = False) -> None:
+        """Append at most `batch` tokens. One can then sample after the last, or after each."""
         self.check_open()
         _log.clear()
         array = (ctypes.c_int32 * len(tokens))(*tokens)
-        if self._lib.llama_decode(self._context, self._lib.llama_batch_get_one(array, len(array))):
+        batch = self._lib.llama_batch_get_one(array, len(array))
+        if sample_each:
+            batch.logits = (ctypes.c_int8 * len(tokens))(*[1] * len(tokens))
+        if self._lib.llama_decode(self._context, batch):
             self.check_open()
             self.rewind(0)
             raise ServerError(f"llama.cpp failed to read the prompt ({_complaint()})")
         self.tokens += tokens
 
     @contextmanager
-    def sampler(self, temperature: float, seed: int) -> Iterator[Callable[[], int]]:
-        """A function that picks the token to follow the last one read."""
+    def sampler(self, temperature: float, seed: int) -> Iterator[Callable[[int], int]]:
+        """A function that picks the token to follow the one at an index of the last read."""
         lib = self._lib
         chain = lib.llama_sampler_chain_init(lib.llama_sampler_chain_default_params())
         try:
@@ -182,7 +185,7 @@ class Llama:
                 lib.llama_sampler_chain_add(chain, lib.llama_sampler_init_dist(seed % 0xFFFFFFFF))
             else:
                 lib.llama_sampler_chain_add(chain, lib.llama_sampler_init_greedy())
-            yield lambda: lib.llama_sampler_sample(chain, self._context, -1)
+            yield lambda index: lib.llama_sampler_sample(chain, self._context, index)
         finally:
             lib.llama_sampler_free(chain)
 
