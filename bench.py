@@ -23,6 +23,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import _shops
 import calculator
 from kestrel_bench import Document, Episode, Experiment, Grade, Reply, Task, ToolCall, main
 from kestrel_bench._coding import report
@@ -32,7 +33,7 @@ from kestrel_bench._replies import without_reasoning
 from kestrel_bench._suites.answers import same_text
 
 # The rest of this file is for reading and forking, and may change between releases.
-__all__ = ["EXPERIMENT", "PATTERNS", "Agent", "Tool", "ask", "converse", "run"]
+__all__ = ["EXPERIMENT", "PATTERNS", "Agent", "Tool", "ask", "converse", "file_tools", "run"]
 __all__ += ["handoffs", "router", "single", "skills", "subagents"]
 
 Message = dict[str, Any]
@@ -430,6 +431,7 @@ EXPERIMENT = Experiment(
     tasks=tasks,
     grade=grade,
     suite=Path(__file__).resolve().parent,
+    commands={"shop": _shops.command},
 )
 
 if __name__ == "__main__":

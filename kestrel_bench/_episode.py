@@ -75,5 +75,5 @@ class Episode:
     def _branch(self, budget: int) -> Episode:
         client = replace(self.client, calls=[])
         branch = Episode(self.task, client, self.sampling, self._unsafe, self._serial)
-        branch.workspace, branch._call_limit = self.workspace, budget
+        branch.suite, branch.workspace, branch._call_limit = self.suite, self.workspace, budget
         return branch

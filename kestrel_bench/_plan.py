@@ -36,11 +36,11 @@ class Plan:
         tasks = self._tasks if options == self._options else self._logged_tasks(json.dumps(options))
         place = (key.condition, key.round, key.task)
         # The task that is asked for now decides, should other flags have made one of the same name.
-        task = self._tasks.get(place) or tasks.get(place)
-        if task is None or not _applies(key.pattern, task, self._experiment):
-            return None
-        same = task is tasks.get(place) or task == tasks.get(place)
-        return Planned(key.pattern, task, key.seed, options if same else self._options)
+        for task in (self._tasks.get(place), tasks.get(place)):
+            if task and _applies(key.pattern, task, self._experiment):
+                same = task is tasks.get(place) or task == tasks.get(place)
+                return Planned(key.pattern, task, key.seed, options if same else self._options)
+        return None
 
     def _make_tasks(self, options: Json) -> _Tasks:
         values = Namespace(**{**self._defaults, **options}, suite=self._suite)

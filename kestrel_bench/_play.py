@@ -71,7 +71,7 @@ class Stage:
             "stale": False,
             **marks,
             "options": planned.options,
-            **encode_calls(episode.calls, task.suite.documents),
+            **encode_calls(episode.calls, episode.suite.documents),
         }
         return Played(record, cause)
 

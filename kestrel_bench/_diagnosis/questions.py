@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from decimal import ROUND_HALF_UP, Decimal
+from decimal import Decimal
 from itertools import combinations
 from typing import Any
 
@@ -131,7 +131,9 @@ def _lost_figure(
     for figure in without(()).figures:
         holders = [index for index, names in enumerate(in_view) if figure.doc in names]
         # A limit travels as a judgment ("in time"), so its absence shows nothing.
-        if figure.threshold or figure.name in used or not holders or figure.doc in in_view[-1]:
+        if figure.threshold or not figure.value or figure.name in used:
+            continue
+        if not holders or figure.doc in in_view[-1]:
             continue
         if not arrived.isdisjoint(_forms(figure, without)):
             continue
@@ -151,8 +153,7 @@ def _forms(figure: Any, without: _Without) -> Iterator[Decimal]:
     subsets = (left for size in range(len(names) + 1) for left in combinations(names, size))
     partial = {frozenset(left): without(left) for left in subsets}
     for left, worked in partial.items():
-        if figure in worked.figures:
-            yield worked.value
-            for name in names:
-                if figure not in (less := partial[left | {name}]).figures:
-                    yield abs(worked.value - less.value).quantize(_CENT, ROUND_HALF_UP)
+        lesser = (partial[left | {name}] for name in names)
+        terms = {abs(worked.value - less.value) for less in lesser if figure not in less.figures}
+        if figure in worked.figures and any(terms):
+            yield from (worked.value, *filter(None, terms))
