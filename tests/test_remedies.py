@@ -1,0 +1,101 @@
+"""Each remedy changes the one thing that it names."""
+
+import json
+
+import pytest
+from scripted import View, as_published, faithful, finish, notes, play
+
+from studies.remedies import EXPERIMENT
+
+
+def careful(body):
+    """`faithful`, but it fills in a checklist, and reports to an owner when told to."""
+    view = View(body)
+    response = faithful(body)
+    calls = response["choices"][0]["message"].get("tool_calls", [])
+    if "In place of finishing" in view.system and not (
+        calls and calls[0]["function"]["name"] == "transfer_to"
+    ):
+        return view.say(notes(view))
+    if calls and calls[0]["function"]["name"] == "transfer_to" and "facts_found" in str(body):
+        arguments = json.loads(calls[0]["function"]["arguments"])
+        fields = {"facts_found": "see above", "still_needed": "the rest"}
+        return view.say(notes(view), [("transfer_to", arguments | fields)])
+    return response
+
+
+def run(tmp_path, pattern, task="q05", respond=careful):
+    flags = ("--pattern", pattern, "--only", task)
+    return play(tmp_path / pattern, *flags, respond=respond, experiment=EXPERIMENT)
+
+
+def test_a_careful_model_gets_full_marks_and_each_variant_is_paired_with_its_plain_pattern(tmp_path):
+    flags = ("--only", "q01,q05,q09,q16,kestrel")
+    outcome = play(tmp_path, *flags, respond=careful, experiment=EXPERIMENT, slots=4)
+    assert [record["score"] for record in outcome.records] == [1] * 40
+    summary = json.loads((outcome.folder / "summary.json").read_text("utf-8"))
+    pairs = {frozenset((each["a"], each["b"])) for each in summary["comparisons"]}
+    assert pairs == set(map(frozenset, EXPERIMENT.baselines.items()))
+
+
+@pytest.mark.parametrize(
+    ("variant", "changed"),
+    [
+        ("warned", {"tools"}),
+        ("no_ownership", {"system"}),
+        ("carried", {"system"}),
+        ("checklist", {"tools", "history"}),
+    ],
+)
+def test_only_the_named_part_of_the_requests_changes(tmp_path, variant, changed):
+    def parts(pattern):
+        bodies = run(tmp_path, pattern).requests
+        return {
+            "system": [body["messages"][0] for body in bodies],
+            "history": [body["messages"][1:] for body in bodies],
+            "tools": [body["tools"] for body in bodies],
+        }
+
+    plain, varied = parts("handoffs"), parts(variant)
+    assert {part for part in plain if plain[part] != varied[part]} == changed
+
+
+def test_a_document_without_its_ownership_sentence_still_counts_as_seen(tmp_path):
+    outcome = run(tmp_path, "no_ownership")
+    assert "Membership team" not in View(outcome.requests[1]).system
+    assert [call["docs"] for call in outcome.record["calls"]] == [[], ["shipping"], ["membership"]]
+
+
+def test_carried_documents_are_enough_for_a_relay_that_passes_no_figure_on(tmp_path):
+    def silent(body):
+        view = View(body)
+        return finish(view) if view.role == "membership" else as_published(body)
+
+    assert run(tmp_path, "handoffs", "kestrel", silent).record["score"] == 0
+    assert run(tmp_path, "carried", "kestrel", silent).record["score"] == 1
+
+
+def test_a_transfer_without_its_checklist_is_refused(tmp_path):
+    outcome = run(tmp_path, "checklist", respond=faithful)
+    assert "facts_found, still_needed" in outcome.requests[1]["messages"][-1]["content"]
+    assert View(outcome.requests[1]).role == "front_desk"
+
+
+def test_the_owner_speaks_last_and_saves_the_file(tmp_path):
+    outcome = run(tmp_path, "one_owner", "kestrel")
+    assert outcome.record["measures"]["writer"] == "front_desk"
+    views = map(View, outcome.requests)
+    assert {view.role for view in views if "write_file" in view.tools} == {"front_desk"}
+
+
+def test_a_subagent_gets_the_turns_so_far_and_no_later_one(tmp_path):
+    def terse(body):
+        view = View(body)
+        if view.role == "supervisor" and body["messages"][-1]["role"] == "user":
+            return view.say(calls=[("ask_shipping", {"request": "Fee?"})])
+        return view.say("ANSWER: 1")
+
+    views = [View(body) for body in run(tmp_path, "verbatim", "q13", terse).requests]
+    first, second = [view.words for view in views if view.role == "shipping"]
+    assert "87215" in first and "Express" not in first
+    assert "87215" in second and "Express instead" in second
