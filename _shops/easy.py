@@ -28,16 +28,19 @@ A parcel over {oversize_over_cm} cm long costs ${oversize_fee} more.
 A remote postcode starts with {remote_prefixes[0]} or {remote_prefixes[1]}. \
 It costs ${remote_fee} more and takes {remote_days} more days.
 An order placed at {cutoff_hour}:00 or later takes {cutoff_days} more days.
-Service and weight change nothing, up to {heavy_over_kg} kg."""
+Service and weight change nothing, up to {heavy_over_kg} kg.
+Add an extra cost or day only if the customer mentions its reason."""
 
 RETURNS = """\
 # Returns
 
-An item can be returned for {window_days[0]} days after delivery. After that, there is no refund.
+An item can be returned for {window_days[0]} days after delivery, the last day included. \
+After that, there is no refund.
 At a store, the refund is the price paid.
-By post, the refund is the price paid minus the shipping cost for the customer's zone.
+By post, the refund is the price paid minus the shipping cost for the customer's zone, \
+with no extra costs.
 An opened item has a restocking fee of {restocking_percent[0]}% of its price. \
-The fee comes off the refund.
+The fee comes off the refund, at a store or by post.
 A defective item can be returned for {defective_window_days} days. \
 Its refund is the full price paid, with nothing taken off."""
 
@@ -52,7 +55,9 @@ Gold members get {gold_discount_percent}% off the shipping cost for a zone, \
 also on a return by post.
 Gold members pay nothing more for a long parcel. A remote postcode's extra cost is not reduced.
 Gold members pay no restocking fee.
-A Gold order placed before {gold_cutoff_hour}:00 is not delayed by its hour."""
+A Gold order placed before {gold_cutoff_hour}:00 gets no extra day for a late order.
+
+A defective item gets no extra days."""
 
 DOCUMENTS = (
     Document("shipping", "Shipping costs and delivery days.", SHIPPING),
