@@ -50,8 +50,12 @@ class Episode:
     def turns(self) -> Iterator[str]:
         """The user's turns. Each starts with a full budget of calls."""
         for turn in self.task.turns:
-            self._call_limit = len(self.calls) + self.task.max_calls
+            self.allow(self.task.max_calls)
             yield turn
+
+    def allow(self, calls: int) -> None:
+        """From now on the budget is this many more calls."""
+        self._call_limit = len(self.calls) + calls
 
     def in_parallel(self, work: Callable[[Episode, T], R], items: Sequence[T]) -> list[R]:
         """`work(branch, item)` for each item at once.

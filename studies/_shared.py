@@ -71,7 +71,7 @@ def read_number(value: object) -> Decimal | None:
 
 def renew_budget(episode: Episode) -> None:
     """Give a stage a turn's full budget, so that no arm pays there for its earlier calls."""
-    next(episode.turns())
+    episode.allow(episode.task.max_calls)
 
 
 def tokens_written(episode: Episode, agents: Iterable[str]) -> int | None:

@@ -222,7 +222,7 @@ def work(
 def allow(episode: Episode, calls: int) -> Episode:
     """The same episode and log, with only so many more calls."""
     share = copy(episode)
-    share._call_limit = len(episode.calls) + calls
+    share.allow(calls)
     return share
 
 
