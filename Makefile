@@ -44,7 +44,7 @@ speed: $(ENGINE) .venv/.dev .tools/peers/.done
 
 # pip's cache knows nothing of CMAKE_ARGS, and would hand a GPU machine an earlier CPU build.
 $(ENGINE): .venv/.base
-	@echo "Installing llama-cpp-python $(GPU). The first time it compiles, for ten minutes or so."
+	@echo "Installing llama-cpp-python for the $(if $(GPU),GPU,CPU). The first time it compiles, for ten minutes or so."
 	$(if $(GPU),test -e $@ || $(BIN)/pip uninstall -q -y llama-cpp-python)
 	CMAKE_ARGS="-DLLAVA_BUILD=OFF $(GPU) $(CMAKE_ARGS)" $(BIN)/pip install -q $(if $(GPU),--no-cache-dir) -e ".[embedded]"
 	touch $@

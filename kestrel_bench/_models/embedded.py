@@ -59,6 +59,14 @@ def open_embedded(path: Path, name: str, sha256: str, choice: ModelChoice) -> It
             engine.stop()
 
 
+def prompt_for(llama: Llama, template: str, request: Json, thinking: bool) -> tuple[str, list[int]]:
+    """What the model reads for a request, as text and as tokens."""
+    text = render(template, request, thinking, llama.bos, llama.eos, llama.controls.values())
+    if llama.adds_bos and not text.startswith(llama.bos):
+        text = llama.bos + text
+    return text, [token for part in text.split(SEAM) for token in llama.tokenize(part)]
+
+
 class _Engine:
     def __init__(
         self, name: str, llama: Llama, template: str, cache: PrefixCache | None, thinking: bool
@@ -92,12 +100,7 @@ class _Engine:
 
     def _complete(self, request: Json) -> Json:
         llama = self._llama
-        text = render(
-            self._template, request, self._thinking, llama.bos, llama.eos, llama.controls.values()
-        )
-        if llama.adds_bos and not text.startswith(llama.bos):
-            text = llama.bos + text
-        prompt = [token for part in text.split(SEAM) for token in llama.tokenize(part)]
+        text, prompt = prompt_for(llama, self._template, request, self._thinking)
         if not prompt:
             raise UsageError("The chat template gave an empty prompt; check KESTREL_CHAT_TEMPLATE")
         room = llama.context - len(prompt)

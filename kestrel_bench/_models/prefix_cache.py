@@ -50,7 +50,7 @@ class PrefixCache:
         # Control tokens mark the messages' boundaries in any template. Where this prompt parts
         # from an earlier one inside a message, a third is likely to part too.
         ends = [at for at, token in enumerate(prompt[:-1], 1) if token in self._llama.controls]
-        fork = max((_shared(tokens, prompt[:-1]) for tokens in self._states), default=0)
+        fork = max((shared_length(tokens, prompt[:-1]) for tokens in self._states), default=0)
         points = [len(self._llama.tokens)]
         for point in sorted([*ends, fork]):
             if point >= points[-1] + _NEAR:
@@ -75,10 +75,10 @@ class PrefixCache:
 
     def _usable(self, tokens: Sequence[int], prompt: Sequence[int]) -> int:
         """How much of `prompt` the state after `tokens` spares us."""
-        shared = _shared(tokens, prompt)
+        shared = shared_length(tokens, prompt)
         return shared if self._llama.rewinds or shared == len(tokens) else 0
 
 
-def _shared(a: Sequence[int], b: Sequence[int]) -> int:
+def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
     differences = (at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
     return next(differences, min(len(a), len(b)))
