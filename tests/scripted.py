@@ -6,6 +6,7 @@ It is a fixture: its scores test the wiring, and are never a result.
 import json
 import re
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import reader
 from fake_server import completion, serve
@@ -13,6 +14,7 @@ from fake_server import completion, serve
 import bench
 from kestrel_bench import main
 from kestrel_bench._log import Log
+from kestrel_bench._reports import plot
 
 
 @dataclass
@@ -152,7 +154,8 @@ class Outcome:
 
 def play(results, *flags, respond=faithful, experiment=bench.EXPERIMENT, **server):
     """Run an experiment from its command line, against `respond` served over HTTP."""
-    with serve(respond, **server) as served:
+    # Drawing the plot takes longer than the run, and has tests of its own.
+    with serve(respond, **server) as served, patch.object(plot, "write_plot", return_value=None):
         common = ["--base-url", served.url, "--results", str(results), "--no-preflight"]
         code = main(experiment, [*common, *map(str, flags)])
     return Outcome(

@@ -51,12 +51,17 @@ def test_wrong_format_needs_the_right_conclusion(tmp_path, reply, cause):
     assert diagnose(tmp_path, "single", "q05", {"agent": reply})[0] == cause
 
 
-@pytest.mark.parametrize(("pattern", "answerer"), [("subagents", "supervisor"), ("router", "combiner")])
+@pytest.mark.parametrize(
+    ("pattern", "answerer"), [("subagents", "supervisor"), ("router", "combiner")]
+)
 def test_a_figure_that_a_specialist_kept_to_itself_is_lost_at_that_hop(tmp_path, pattern, answerer):
     replies = {"membership": "There is a discount.", answerer: "ANSWER: 32"}
     cause, explanation, agent = diagnose(tmp_path, pattern, "q05", replies)
     assert (cause, agent) == ("fact_lost", "membership")
-    assert f"20% (silver discount, in membership) was lost between membership and {answerer}" in explanation
+    assert (
+        f"20% (silver discount, in membership) was lost between membership and {answerer}"
+        in explanation
+    )
     assert "$32.00 is the fee without the Silver discount" in explanation
 
 

@@ -9,6 +9,7 @@ import pytest
 from openai.types.chat import ChatCompletion
 
 from kestrel_bench._errors import ModelFault, ServerError, UsageError
+from kestrel_bench._models import embedded
 from kestrel_bench._models.embedded import open_embedded
 from kestrel_bench._models.llama import Llama
 from kestrel_bench._models.model import ModelChoice
@@ -154,3 +155,35 @@ def test_a_missing_library_names_the_fix():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root)
     assert "UsageError" in done.stderr.splitlines()[-1]
     assert "pip install llama-cpp-python" in done.stderr.splitlines()[-1]
+
+
+def test_a_guess_carries_a_repeat_on_and_stays_within_the_limit():
+    assert embedded._guess([1, 2] * 6, 100) == [1, 2, 1]
+    assert embedded._guess([7] * 200, 5) == [7] * 5
+    assert embedded._guess(list(range(200)), 100) == []
+
+
+def test_guesses_right_or_wrong_change_no_reply(model, monkeypatch):
+    request, read = ask(CAPITAL, max_tokens=8), []
+    original = Llama.read
+
+    def noting(self, tokens, **how):
+        read.append(list(tokens))
+        original(self, tokens, **how)
+
+    monkeypatch.setattr(Llama, "read", noting)
+    plain = model.complete(request)
+    size = plain["usage"]["prompt_tokens"]
+    written = [token for tokens in read for token in tokens][
+        1 - plain["usage"]["completion_tokens"] :
+    ]
+
+    def two_right_then_wrong(tokens, room):
+        return [*written[len(tokens) - size :][:2], 5][:room]
+
+    monkeypatch.setattr(embedded, "_guess", two_right_then_wrong)
+    read.clear()
+    guessed = model.complete(request)
+    assert guessed["choices"] == plain["choices"]
+    assert guessed["usage"]["completion_tokens"] == plain["usage"]["completion_tokens"]
+    assert len(read) < len(written)

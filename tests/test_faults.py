@@ -170,7 +170,11 @@ def test_missing_usage_is_unknown_and_not_free(tmp_path, usage):
     load = {"calls": [("load_skill", {"name": "shipping"})]}
     outcome = episode(tmp_path, load, message(usage, **RIGHT))
     record = outcome.record
-    assert (record["score"], record["prompt_tokens"], record["completion_tokens"]) == (1, None, None)
+    assert (record["score"], record["prompt_tokens"], record["completion_tokens"]) == (
+        1,
+        None,
+        None,
+    )
     (row,) = json.loads((outcome.folder / "summary.json").read_text("utf-8"))["rows"]
     assert row["avg_tokens"] is None
 

@@ -29,7 +29,9 @@ def run(tmp_path, pattern, task="q05", respond=careful):
     return play(tmp_path / pattern, *flags, respond=respond, experiment=EXPERIMENT)
 
 
-def test_a_careful_model_gets_full_marks_and_each_variant_is_paired_with_its_plain_pattern(tmp_path):
+def test_a_careful_model_gets_full_marks_and_each_variant_is_paired_with_its_plain_pattern(
+    tmp_path,
+):
     flags = ("--only", "q01,q05,q09,q16,kestrel")
     outcome = play(tmp_path, *flags, respond=careful, experiment=EXPERIMENT, slots=4)
     assert [record["score"] for record in outcome.records] == [1] * 40

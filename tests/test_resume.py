@@ -58,7 +58,8 @@ def test_patterns_and_seeds_accumulate_in_one_folder(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [("--name", "x"), ("--exact",), ("--temperature", 1), ("--max-tokens", 99), ("--thinking",)]
+    "flags",
+    [("--name", "x"), ("--exact",), ("--temperature", 1), ("--max-tokens", 99), ("--thinking",)],
 )
 def test_what_can_change_a_reply_starts_another_folder(tmp_path, flags):
     play(tmp_path, "--quick", "--pattern", "single")
@@ -132,7 +133,9 @@ def test_tasks_made_by_other_flags_are_replayed_with_those_flags(tmp_path):
         return [Task(id="t", round="questions", condition=f"index={options.index}", **made)]
 
     study = replace(
-        bench.EXPERIMENT, tasks=tasks, flags=lambda p: p.add_argument("--index", type=int, default=0)
+        bench.EXPERIMENT,
+        tasks=tasks,
+        flags=lambda p: p.add_argument("--index", type=int, default=0),
     )
     play(tmp_path, "--pattern", "single", "--index", 3, experiment=study)
     outcome = play(tmp_path, "--pattern", "single", experiment=study)

@@ -93,3 +93,17 @@ def test_templates_get_what_transformers_gives_them():
 def test_a_template_that_refuses_or_leaves_its_sandbox_is_not_the_models_fault(source):
     with pytest.raises(ServerError, match="chat template"):
         render(source, HELLO)
+
+
+def test_smollm2_is_led_into_prose_only_after_repeating_a_call_and_reads_a_result_once(own):
+    source, document = chat_template(own), "policy " * 50
+    _, *again = (once := conversation(document))["messages"]
+    _, *other = conversation("elsewhere")["messages"]
+
+    def after(*messages):
+        return render(source, {**once, "messages": [*once["messages"], *messages]})
+
+    assert after().endswith("assistant\n") and after(*other).endswith("assistant\n")
+    assert after(*again).endswith("assistant\nBased on")
+    assert after(*again).count(f"returned:\n{document}") == 1
+    assert after(*again, {"role": "assistant", "content": "So."}).endswith("assistant\n")
