@@ -47,7 +47,8 @@ def test_a_reply_is_a_chat_completion_and_the_request_is_left_alone(model):
 
 
 def test_a_repeated_prompt_is_counted_in_full_and_read_from_the_cache(model):
-    first, second = (model.complete(ask("Name a bird.", max_tokens=1))["usage"] for _ in "12")
+    requests = (ask("Name a bird.", max_tokens=1, seed=seed) for seed in (1, 2))
+    first, second = (model.complete(request)["usage"] for request in requests)
     assert first["prompt_tokens"] == second["prompt_tokens"]
     assert second["prompt_tokens_details"]["cached_tokens"] == second["prompt_tokens"] - 1
 
@@ -183,7 +184,18 @@ def test_guesses_right_or_wrong_change_no_reply(model, monkeypatch):
 
     monkeypatch.setattr(embedded, "_guess", two_right_then_wrong)
     read.clear()
-    guessed = model.complete(request)
+    guessed = model.complete({**request, "seed": 2})
     assert guessed["choices"] == plain["choices"]
     assert guessed["usage"]["completion_tokens"] == plain["usage"]["completion_tokens"]
-    assert len(read) < len(written)
+    assert 0 < len(read) < len(written)
+
+
+def test_the_very_same_request_is_answered_again_without_the_model(model, monkeypatch):
+    request = ask("Name a fish.", max_tokens=3)
+    first = model.complete(request)
+    monkeypatch.setattr(Llama, "read", None)
+    again = model.complete(request)
+    assert (again["choices"], again["timings"]["prompt_n"]) == (first["choices"], 0)
+    assert again["usage"]["total_tokens"] == first["usage"]["total_tokens"]
+    monkeypatch.undo()
+    assert model.complete({**request, "max_tokens": 1})["usage"]["completion_tokens"] == 1

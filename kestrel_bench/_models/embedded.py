@@ -6,6 +6,7 @@ import hashlib
 import os
 import threading
 import time
+from array import array
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import cycle, islice
@@ -19,6 +20,7 @@ from kestrel_bench._models.template import SEAM, chat_template, render
 from kestrel_bench._models.tool_calls import parse_reply
 
 ADAPTER = 1  # raise it when a change to rendering, sampling or parsing can change a reply
+_REPLIES = 256
 _GUESSES = ((96, 31), (32, 7), (10, 3))  # tokens matched, tokens guessed; CPU kernels work in fours
 
 
@@ -76,6 +78,8 @@ class _Engine:
         self._template = template
         self._cache = cache
         self._thinking = thinking
+        # The very same request, seed included, would only get the same reply again.
+        self._replies: dict[object, list[int]] = {}  # the least recently used comes first
         self._lock = threading.Lock()
         self.activity = ""
 
@@ -110,9 +114,21 @@ class _Engine:
                 f"the prompt has {len(prompt)} tokens and the context holds {llama.context}",
             )
         started = time.perf_counter()
-        cached = self._read(prompt)
+        limit = min(room, request.get("max_tokens") or room)
+        asked = (
+            array("i", prompt).tobytes(),
+            limit,
+            request.get("temperature"),
+            request.get("seed"),
+        )
+        reply = self._replies.pop(asked, None)
+        cached = len(prompt) if reply else self._read(prompt)
         read = time.perf_counter()
-        reply = self._write(request, min(room, request.get("max_tokens") or room))
+        reply = reply or self._write(request, limit)
+        if self._cache:
+            self._replies[asked] = reply
+            if len(self._replies) > _REPLIES:
+                del self._replies[next(iter(self._replies))]
         ended = llama.ends_reply(reply[-1])
         message = parse_reply(
             llama.text(reply[:-1] if ended else reply),
