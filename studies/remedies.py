@@ -34,7 +34,7 @@ _CHECKLIST = {
     "still_needed": "What is still needed.",
 }
 _OWNER = "The front desk alone gives the final answer and saves any file."
-_HELPER = (
+_REPORTER = (
     f"{_OWNER} In place of finishing the task, reply with the rules and figures that it needs."
 )
 _BACK_TO_OWNER = "The front desk has taken over again."
@@ -106,7 +106,7 @@ def _one_owner(episode: Episode) -> Reply:
         if not before:
             return replace(agent, system=f"{agent.system}\n\n{_OWNER}")
         tools = tuple(tool for tool in agent.tools if tool.name != "write_file")
-        return replace(agent, system=f"{agent.system}\n\n{_HELPER}", tools=tools)
+        return replace(agent, system=f"{agent.system}\n\n{_REPORTER}", tools=tools)
 
     owner = _throughout(change, bench.front_desk(episode))
     history: list[bench.Message] = []

@@ -108,3 +108,17 @@ def test_a_made_up_figure_is_named_beside_the_rule_that_it_fails(tmp_path):
     assert record["cause"] == "rules_failed" and 0 < record["passed"] < 60
     assert "in the rules oversize_surcharge (" in record["explanation"]
     assert "the code has 9.75, which no document has" in record["explanation"]
+
+
+def test_giving_up_after_a_tool_error_points_at_the_call_that_failed(tmp_path):
+    respond = in_order({"calls": [("membership", {})]}, {"content": "Error: unknown tool."})
+    record = play(tmp_path, "--pattern", "skills", "--only", "q01", respond=respond).record
+    assert (record["cause"], record["failed_call"]) == ("no_answer", 0)
+    assert "after its tool call failed (unknown tool); shipping was" in record["explanation"]
+
+
+def test_a_loop_points_at_the_call_where_it_began(tmp_path):
+    respond = in_order({"content": "membership, returns"}, {"content": "returns"})
+    record = play(tmp_path, "--pattern", "router", "--only", "q04", respond=respond).record
+    assert (record["cause"], record["failed_call"]) == ("step_limit", 1)
+    assert "the same reply 14 times" in record["explanation"]

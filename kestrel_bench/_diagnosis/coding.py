@@ -32,7 +32,7 @@ def diagnose_coding(episode: Episode, grade: Grade, checked: Sequence[Checked]) 
         ended = explained(grade, episode.calls)
         why = None if grade.ending == "answered" else ended.explanation
         call = len(episode.calls) - 1 if ended.failed_call is None else ended.failed_call
-        explanation = sentence("No file was saved", why, unseen)
+        explanation = sentence(why, f"{'no' if why else 'No'} file was saved", unseen)
         return replace(grade, cause="never_saved", explanation=explanation, failed_call=call)
     if not any(case.loaded for case in checked):
         detail = " ".join(checked[0].detail.split())
