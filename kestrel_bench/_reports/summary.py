@@ -134,7 +134,7 @@ def _warnings(run: Json, entries: list[Entry], thinking: int, unparsed: int) -> 
     if unparsed:
         yield (
             f"In {count(unparsed, 'episode')} a tool call could not be parsed (bad_output). If the "
-            "calls look well formed in `show`, the fault is in the server's tool parser: "
+            "calls look well formed in the transcript, the fault is in the server's tool parser: "
             "llama-server needs --jinja, and vLLM the --tool-call-parser for this model."
         )
     if unknown := [entry.pattern for entry in scored if entry.tokens is None]:
