@@ -71,6 +71,8 @@ def test_a_real_server_parses_smollm2s_tool_calls_and_passes_the_preflight(choic
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_the_server_stops_when_we_are_killed(choice, number):
     program = f"""
+import signal
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup it is inherited as ignored
 from kestrel_bench._models.engines import ModelChoice, open_model
 with open_model({choice()!r}, len):
     print("ready", flush=True)
