@@ -20,10 +20,10 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import _shops
 import calculator
 from kestrel_bench import Document, Episode, Experiment, Grade, Reply, Task, ToolCall, main
 from kestrel_bench._coding import report
@@ -431,7 +431,7 @@ EXPERIMENT = Experiment(
     tasks=tasks,
     grade=grade,
     suite=Path(__file__).resolve().parent,
-    commands={"shop": _shops.command},
+    commands={"shop": lambda argv: import_module("_shops").command(argv)},
 )
 
 if __name__ == "__main__":
