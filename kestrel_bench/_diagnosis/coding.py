@@ -12,9 +12,10 @@ from decimal import Decimal
 
 from kestrel_bench._coding import Checked
 from kestrel_bench._diagnosis.endings import explained
-from kestrel_bench._diagnosis.trace import listed, never_seen, numbers, sentence, unseen_clause
+from kestrel_bench._diagnosis.trace import never_seen, numbers, sentence, unseen_clause
 from kestrel_bench._episode import Episode
 from kestrel_bench._experiment import Grade
+from kestrel_bench._reports.text import listed
 
 # What code needs for indexing, rounding and percentages, whatever the policy.
 _NEUTRAL = {Decimal(text) for text in ("0", "1", "2", "0.5", "0.01", "0.005", "100", "1000")}
@@ -66,7 +67,7 @@ def _failures(checked: Sequence[Checked]) -> str:
     fails = Counter(rule for item in failed for rule in item.case.rules)
     worst = sorted(fails, key=lambda rule: (-fails[rule] / cases[rule], -fails[rule], rule))
     named = [f"{rule} ({fails[rule]} of {cases[rule]})" for rule in worst]
-    return f"{count}, in the rules {listed(named)}" if named else count
+    return f"{count}, in the rules {listed(named, most=4)}" if named else count
 
 
 def _invented(episode: Episode, source: str) -> list[Decimal]:

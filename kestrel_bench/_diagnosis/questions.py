@@ -11,7 +11,6 @@ from typing import Any
 
 from kestrel_bench._diagnosis.endings import explained
 from kestrel_bench._diagnosis.trace import (
-    listed,
     never_seen,
     numbers,
     request_text,
@@ -21,6 +20,7 @@ from kestrel_bench._diagnosis.trace import (
 from kestrel_bench._episode import Episode
 from kestrel_bench._experiment import Grade
 from kestrel_bench._records import documents_in_view
+from kestrel_bench._reports.text import listed
 from kestrel_bench._suites.answers import same_text
 from kestrel_bench._suites.suite import Question
 
@@ -83,7 +83,7 @@ def _skipped_rules(answer: object, without: _Without) -> list[Any]:
 def _skip_clause(answer: Decimal, without: _Without, skipped: Sequence[Any]) -> str:
     noun = without(()).noun
     value = f"{answer:.0f} days" if noun == "delivery time" else f"${answer:,.2f}"
-    return f"{value} is the {noun} without {listed((rule.label for rule in skipped), 'or')}"
+    return f"{value} is the {noun} without {listed((rule.label for rule in skipped), 'or', most=4)}"
 
 
 def _concludes_rightly(episode: Episode) -> bool:

@@ -9,6 +9,7 @@ from decimal import Decimal
 from kestrel_bench._client import Call
 from kestrel_bench._episode import Episode
 from kestrel_bench._records import documents_in_view
+from kestrel_bench._reports.text import listed
 
 _NUMBER = re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15})(?:\.\d+)?", re.ASCII)
 
@@ -35,14 +36,8 @@ def never_seen(episode: Episode, needed: Iterable[str]) -> list[str]:
 
 
 def unseen_clause(names: list[str]) -> str:
-    return f"{listed(names)} {'was' if len(names) == 1 else 'were'} never seen" if names else ""
-
-
-def listed(words: Iterable[str], joint: str = "and", most: int = 4) -> str:
-    *rest, last = list(words)
-    if len(rest) >= most:
-        rest, last = rest[:most], f"{len(rest) + 1 - most} more"
-    return f"{', '.join(rest)} {joint} {last}" if rest else last
+    verb = "was" if len(names) == 1 else "were"
+    return f"{listed(names, most=4)} {verb} never seen" if names else ""
 
 
 def sentence(*clauses: str | None) -> str:

@@ -88,9 +88,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], joint: str = "and", most: int | None = None) -> str:
+    """Past `most` names, the rest are only counted."""
     *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
+    if most is not None and len(others) >= most:
+        others, last = others[:most], f"{len(others) + 1 - most} more"
+    return f"{', '.join(others)} {joint} {last}" if others else last
 
 
 def p_value(p: float) -> str:
