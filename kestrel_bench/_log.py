@@ -10,12 +10,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from kestrel_bench._errors import UsageError
+from kestrel_bench._models.model import Json
 from kestrel_bench._records import Key, key_of
-
-Json = dict[str, Any]
 
 FORMAT = 1
 _EPISODES = "episodes.jsonl"

@@ -11,8 +11,9 @@ from functools import lru_cache
 from kestrel_bench._errors import UsageError
 from kestrel_bench._experiment import Experiment, Task
 from kestrel_bench._log import Log
+from kestrel_bench._models.model import Json
 from kestrel_bench._play import Planned, Stage
-from kestrel_bench._records import Json, Key, key_of
+from kestrel_bench._records import Key, key_of
 from kestrel_bench._suites.suite import Suite
 
 _Tasks = dict[tuple[str, str, str], Task]  # by condition, round and id

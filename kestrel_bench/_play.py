@@ -15,7 +15,8 @@ from kestrel_bench._diagnosis.endings import explained
 from kestrel_bench._episode import Episode
 from kestrel_bench._errors import ServerError, UsageError
 from kestrel_bench._experiment import Experiment, Task
-from kestrel_bench._records import Json, Key, encode_calls, exchanges_of
+from kestrel_bench._models.model import Json
+from kestrel_bench._records import Key, encode_calls, exchanges_of
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kestrel_bench._client import Call, Exchange
+from kestrel_bench._models.model import Json
 from kestrel_bench._replies import has_reasoning
 from kestrel_bench._suites.suite import Document
-
-Json = dict[str, Any]
 
 
 class Key(NamedTuple):

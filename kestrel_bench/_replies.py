@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn
 
-Json = dict[str, Any]
+from kestrel_bench._models.model import Json
 
 _THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
 _CALL_AS_TEXT = re.compile(r"<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>")
@@ -71,7 +71,7 @@ def has_reasoning(response: Json) -> bool:
 
 
 def read_usage(response: Json) -> Usage:
-    usage = _object(response.get("usage"))
+    usage = as_object(response.get("usage"))
     message = response["choices"][0]["message"]
     wrote = any(
         message.get(part) for part in ("content", "tool_calls", "reasoning_content", "reasoning")
@@ -80,9 +80,9 @@ def read_usage(response: Json) -> Usage:
     completion = _count(usage.get("completion_tokens"))
     if completion == 0 and (wrote or prompt is None):
         completion = None
-    cached = _count(_object(usage.get("prompt_tokens_details")).get("cached_tokens"))
+    cached = _count(as_object(usage.get("prompt_tokens_details")).get("cached_tokens"))
     if cached is None:
-        cached = _count(_object(response.get("timings")).get("cache_n"))
+        cached = _count(as_object(response.get("timings")).get("cache_n"))
     return Usage(prompt, completion, None if prompt is None else cached)
 
 
@@ -113,7 +113,7 @@ def read_reply(request: Json, response: Json, usage: Usage, context: int | None)
 
 
 def _tool_call(raw: object, number: int) -> ToolCall:
-    function = _object(_object(raw).get("function"))
+    function = as_object(as_object(raw).get("function"))
     arguments = _arguments(function.get("arguments"))
     text = json.dumps(arguments or {}, ensure_ascii=False)
     name = _text(function.get("name")) or "unnamed"
@@ -137,12 +137,12 @@ def _reject(constant: str) -> NoReturn:
 
 def _text(value: object) -> str:
     if isinstance(value, list):
-        value = "".join(_text(_object(part).get("text")) for part in value)
+        value = "".join(_text(as_object(part).get("text")) for part in value)
     # Half a surrogate pair is valid JSON, but can be neither sent back nor printed.
     return value.encode("utf-8", "replace").decode() if isinstance(value, str) else ""
 
 
-def _object(value: object) -> Json:
+def as_object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 

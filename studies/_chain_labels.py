@@ -14,9 +14,8 @@ from kestrel_bench._client import Client, Live
 from kestrel_bench._errors import UsageError
 from kestrel_bench._flags import Parser, whole
 from kestrel_bench._log import Log, find_run, read_run, write_whole, writing
-from kestrel_bench._models.model import Model, ModelChoice
+from kestrel_bench._models.model import Json, Model, ModelChoice
 from kestrel_bench._progress import say
-from kestrel_bench._records import Json
 from kestrel_bench._replies import Usage, read_reply
 from studies._shared import read_json
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kestrel_bench._records import Json
+from kestrel_bench._models.model import Json
 from kestrel_bench._reports.plot import bar_panels
 from kestrel_bench._reports.stats import fisher, holm, mcnemar
 from kestrel_bench._reports.text import markdown, table

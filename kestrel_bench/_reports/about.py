@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kestrel_bench._records import Json
+from kestrel_bench._models.model import Json
 from kestrel_bench._reports.summary import Summary
 from kestrel_bench._reports.text import count
 

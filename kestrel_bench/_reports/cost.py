@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from kestrel_bench._records import Json, request_of
+from kestrel_bench._models.model import Json
+from kestrel_bench._records import request_of
 from kestrel_bench._replies import Usage, read_reply
 from kestrel_bench._reports.entries import Entry
 

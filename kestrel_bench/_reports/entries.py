@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from sys import intern
 from typing import TypeVar
 
-from kestrel_bench._records import Json, Key
+from kestrel_bench._models.model import Json
+from kestrel_bench._records import Key
 
 CODING = "coding"  # the round that is marked in hidden tests
 

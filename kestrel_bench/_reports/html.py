@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kestrel_bench._log import Log
-from kestrel_bench._records import Json
+from kestrel_bench._models.model import Json
 from kestrel_bench._reports import chart
 from kestrel_bench._reports.entries import entry_of
 from kestrel_bench._reports.summary import Summary

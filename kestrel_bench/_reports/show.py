@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kestrel_bench._errors import UsageError
 from kestrel_bench._log import Log
-from kestrel_bench._records import Json
+from kestrel_bench._models.model import Json
 from kestrel_bench._reports.entries import natural
 from kestrel_bench._reports.text import block, count, plain
 from kestrel_bench._reports.transcript import Step, explanation_of, facts_of, outcome_of, steps_of

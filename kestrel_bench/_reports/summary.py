@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kestrel_bench._log import Log, read_run
-from kestrel_bench._records import Json
+from kestrel_bench._models.model import Json
 from kestrel_bench._reports.cost import Cost, PrefixCache
 from kestrel_bench._reports.entries import CODING, Entry, entry_of, grouped, natural
 from kestrel_bench._reports.rows import (

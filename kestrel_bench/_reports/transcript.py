@@ -6,8 +6,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from kestrel_bench._records import Json, request_of
-from kestrel_bench._replies import without_reasoning
+from kestrel_bench._models.model import Json
+from kestrel_bench._records import request_of
+from kestrel_bench._replies import as_object, without_reasoning
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def steps_of(record: Json) -> list[Step]:
     steps = []
     last: dict[str, tuple[list[Json], Json]] = {}  # by agent: what it was sent, and what it said
     for call in _list(record.get("calls")):
-        call = _object(call)
+        call = as_object(call)
         agent, said = _text(call.get("agent")), _message_in(call.get("reply"))
         try:
             request = request_of(record, call)
@@ -41,7 +42,7 @@ def steps_of(record: Json) -> list[Step]:
             agent=agent,
             docs=[_text(doc) for doc in _list(call.get("docs"))],
             tools=[_text(_function(tool).get("name")) for tool in _list(request.get("tools"))],
-            cost=cost_of(_object(call.get("usage")), call.get("seconds")),
+            cost=cost_of(as_object(call.get("usage")), call.get("seconds")),
             ending=_text(call.get("ending")),
             earlier=earlier,
             new=[part for m in messages[earlier:] for part in _parts(m, _text(m.get("role")))],
@@ -78,7 +79,7 @@ def facts_of(record: Json) -> list[tuple[str, str]]:
         facts["Score"] = str(round(record["score"], 4))
     facts["Calls"] = str(len(_list(record["calls"])))
     facts["Tokens"] = cost_of(record, record.get("seconds"))
-    measures = _object(record.get("measures"))
+    measures = as_object(record.get("measures"))
     return [*facts.items(), *((name, _text(value)) for name, value in measures.items())]
 
 
@@ -105,7 +106,7 @@ def _reply(call: Json, said: Json) -> list[tuple[str, str]]:
     parts = [("retried after", _text(error)) for error in _list(call.get("retries"))]
     aside = {"reasoning": said.get("reasoning_content") or said.get("reasoning")}
     aside["refusal"] = said.get("refusal")
-    aside["fault"] = _object(call.get("fault")).get("message")
+    aside["fault"] = as_object(call.get("fault")).get("message")
     parts += [(label, _text(text)) for label, text in aside.items() if text]
     if said:
         parts += _parts(said, "reply")
@@ -139,12 +140,12 @@ def _arguments(raw: object) -> str:
 
 
 def _message_in(response: object) -> Json:
-    choices = _list(_object(response).get("choices"))
-    return _object(_object(choices[0]).get("message")) if choices else {}
+    choices = _list(as_object(response).get("choices"))
+    return as_object(as_object(choices[0]).get("message")) if choices else {}
 
 
 def _function(value: object) -> Json:
-    return _object(_object(value).get("function"))
+    return as_object(as_object(value).get("function"))
 
 
 def _value(value: object) -> str:
@@ -162,10 +163,6 @@ def _text(value: object) -> str:
         return json.dumps(value, ensure_ascii=False)
     except RecursionError:
         return "(nested too deeply to show)"
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
 
 
 def _list(value: object) -> list[Any]:
