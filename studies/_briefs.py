@@ -61,7 +61,9 @@ _SPAN = re.compile(rf"(?<![\d.-])\b(\d{{1,3}}|{'|'.join(_WEEKS)})[ -]weeks?\b")
 _DENIAL = r"\b(?:no|not|never|without|nor|instead of|rather than)\b|n't\b"
 _RULED_OUT = r"non.?goals?|out.of.scope|exclu|omit|avoid|skip|le(?:ft|ave|aving) out|defer"
 _DENIED_AFTER = re.compile(rf"\b(?:is|are|will|stays?|remains?) (?:not|never|out)\b|{_RULED_OUT}")
-_FIGURE = re.compile(r"(\d+(?:\.\d+)?)[ -]?(?:[mb]illion|bn|[mb])\b|\$(\d+(?:,\d{3}){2,})")
+_FIGURE = re.compile(
+    r"(\d+(?:\.\d+)?)[ -]?(?:[mb]illion|bn|[mb])\b|(?<![\d.])(\d+(?:,\d{3}){2,}|\d{7,})"
+)
 
 
 @dataclass(frozen=True)
@@ -143,22 +145,45 @@ def figures_in(text: str) -> list[str]:
 
 def _in_form(form: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name in CHOICES:
-        if form.get(name) is not None:
-            said = {value for key, value in _in_prose(str(form[name])) if key == name}
+        if parts := list(_affirmed(form.get(name))):
+            said = {value for part in parts for key, value in _in_prose(str(part)) if key == name}
             yield from ((name, value) for value in said or {"other"})
     for name in ("cap", "weeks"):
-        if (number := read_number(form.get(name))) is not None:
-            yield name, f"{number.normalize():f}"
-        elif name == "cap" and re.search("unlimited|none|no ", str(form.get(name) or "").lower()):
-            yield name, "unlimited"
-        elif isinstance(form.get(name), str):  # such as "at most 500 sellers"
-            yield from (pair for pair in _in_prose(f"Launch {form[name]}") if pair[0] == name)
+        said = {value for part in _affirmed(form.get(name)) for value in _sizes(name, part)}
+        nested = isinstance(form.get(name), dict | list)
+        yield from ((name, value) for value in ({"other"} if nested and len(said) > 1 else said))
     for name, sign in FEATURES.items():
         if re.search(sign, str(form.get("non_goals")).lower()):
             yield name, "out"
     for row in rows if isinstance(rows := form.get("backlog"), list) else []:
         item = row.get("item") if isinstance(row, dict) else row
         yield from ((name, "in") for name in features_built(str(item)))
+
+
+def _affirmed(value: Any) -> Iterator[Any]:
+    """A field's plain values. A model may nest them, or list every option with true or false."""
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list):
+            waiting += value
+        elif isinstance(value, dict):
+            for key, inner in value.items():
+                if inner and str(inner).lower() not in ("no", "false"):
+                    waiting += [key, inner]
+        elif value is not None:
+            yield value
+
+
+def _sizes(name: str, value: Any) -> list[str]:
+    if (number := read_number(value)) is not None:
+        return [f"{number.normalize():f}"]
+    if not isinstance(value, str):
+        return []
+    if name == "cap" and re.search("unlimited|none|no ", value.lower()):
+        return ["unlimited"]
+    # Such as "at most 500 sellers".
+    return [size for key, size in _in_prose(f"Launch {value}") if key == name]
 
 
 def _in_prose(text: str) -> Iterator[tuple[str, str]]:

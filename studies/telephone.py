@@ -274,9 +274,9 @@ def grade(episode: Episode, hops: list[Hop]) -> Grade:
     form = form_of(last.text) if last.ending == "answered" and not last.fault else None
     texts = [*(hop.text for hop in hops[:-1]), last.text if form else ""]
     seen = [fates(text, brief) for text in texts]
-    planted = [
-        bool(re.search(rf"(?<![\d.]){brief.planted.replace('.', '[.,]')}", t)) for t in texts
-    ]
+    millions, tenths = brief.planted.split(".")
+    figure = re.compile(rf"(?<![\d.]){millions}(?:[.,]{tenths}|{tenths}00000\b)")
+    planted = [bool(figure.search(text)) for text in texts]
     days = sum(days for _, days in briefs.backlog_of(form or {}) or [])
     limit = int(brief.constraints["weeks"]) * DAYS_A_WEEK
     kept, fits = list(seen[-1].values()).count("kept"), 0 < days <= limit

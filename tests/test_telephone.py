@@ -165,6 +165,14 @@ def test_a_citation_counts_only_for_a_figure_that_its_source_holds():
     assert BRIEF.planted in telephone.evidence_fault(f"${BRIEF.planted}M [S1]", BRIEF.sources)
 
 
+@pytest.mark.parametrize("spelling", ["{}", "{:,}", "${:,}"])
+def test_a_figure_written_out_in_full_is_still_that_figure(tmp_path, spelling):
+    figure = spelling.format(round(float(BRIEF.planted) * 1e6))
+    assert BRIEF.planted in telephone.evidence_fault(f"{figure} [S1]", BRIEF.sources)
+    record = run(tmp_path, "single", faulty("specification", market=figure)).record
+    assert record["measures"]["planted"] == {"specification": True}
+
+
 def test_a_self_check_that_says_no_gets_a_rewrite(tmp_path):
     def respond(body):
         view = View(body)
@@ -225,6 +233,16 @@ def test_every_brief_reads_as_exactly_its_constraints():
         ('{"cap": "at most 500 sellers"}', "cap", "500", "kept"),
         ('{"spec": {"weeks": "3 weeks"}}', "weeks", "3", "kept"),
         ('{"access": "Invite-only"}', "access", "invitation", "kept"),
+        ('{"payment": {"card": null, "escrow": null}}', "payment", "escrow", "missing"),
+        ('{"payment": {"card": true, "escrow": "no"}}', "payment", "escrow", "generic"),
+        ('{"payment": {"cash": false, "escrow": true}}', "payment", "escrow", "kept"),
+        ('{"payment": {"method": "escrow"}}', "payment", "escrow", "kept"),
+        ('{"payment": ["card", "escrow"]}', "payment", "escrow", "contradicted"),
+        ('{"access": ["open"]}', "access", "guild", "generic"),
+        ('{"cap": {"unlimited": null}}', "cap", "500", "missing"),
+        ('{"cap": {"number": 500, "unlimited": false}}', "cap", "500", "kept"),
+        ('{"cap": {"number": 500, "unlimited": true}}', "cap", "500", "contradicted"),
+        ('{"weeks": {"value": 3, "source": "S1"}}', "weeks", "3", "kept"),
     ],
 )
 def test_ordinary_wordings_are_read_rightly(text, name, wanted, result):
