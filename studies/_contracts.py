@@ -115,6 +115,8 @@ def read_contract(reply: str) -> Contract:
     whole = whole or [block for block in blocks if "allowed_paths" in block]
     text = (whole[-1] if whole else reply).rstrip()
     fields = read_yaml(text)
+    if left := re.findall(r"(?m)^[ -]*((?:\w+: +)?<[^<>\n]*>) *$", text):
+        raise ContractError(f"replace each placeholder in {shown(', '.join(left), 200)}")
     for name in ("goal", "why", "done_signal"):
         if not _is_text(fields.get(name)):
             raise ContractError(f"{name} must be some text")

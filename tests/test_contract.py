@@ -218,6 +218,13 @@ def test_an_empty_list_is_rejected_by_name(name):
         read_contract(re.sub(rf"{name}:\n.*", f"{name}: []", VALID))
 
 
+def test_a_rejection_names_every_placeholder_that_was_left_in():
+    unfilled = re.sub(r"done_signal:.*", "done_signal: <text>", VALID)
+    unfilled = re.sub(r"max_turns:.*", "max_turns: <number>", unfilled)
+    with pytest.raises(ContractError, match=r"placeholder.*done_signal: <text>, max_turns: <num"):
+        read_contract(unfilled)
+
+
 def test_broken_yaml_is_only_ever_a_contract_error():
     rng = random.Random(1)
     for text in TEXTS:
