@@ -45,6 +45,8 @@ def on_this_machine(choices: Mapping[str, ModelChoice]) -> Iterator[Players]:
 
 
 def _jobs(choice: ModelChoice, model: Model) -> int:
-    if choice.exact or model.server == "embedded":
+    if choice.exact:
         return 1
+    if model.server == "embedded":  # it was given --jobs, and made as many slots as fit
+        return model.slots
     return choice.jobs or model.slots

@@ -11,7 +11,7 @@ from openai.types.chat import ChatCompletion
 from kestrel_bench._errors import ModelFault, ServerError, UsageError
 from kestrel_bench._models import embedded
 from kestrel_bench._models.embedded import open_embedded
-from kestrel_bench._models.llama import Llama
+from kestrel_bench._models.llama import Llama, library
 from kestrel_bench._models.model import ModelChoice
 
 CAPITAL = "What is the capital of France?"
@@ -89,11 +89,36 @@ def test_a_written_call_comes_back_as_a_tool_call(model, monkeypatch):
 
 
 def test_calls_from_several_threads_do_not_mix(model):
-    requests = [ask(f"What is the capital of {country}?") for country in ("France", "Japan")]
-    with ThreadPoolExecutor(2) as pool:
-        france, japan = map(content, pool.map(model.complete, requests))
-    assert "Paris" in france
-    assert "Tokyo" in japan
+    capitals = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
+    capitals |= {"Spain": "Madrid", "Russia": "Moscow"}
+    requests = [ask(f"What is the capital of {country}?") for country in capitals]
+    with ThreadPoolExecutor(6) as pool:
+        replies = list(map(content, pool.map(model.complete, requests)))
+    named = [[city for city in capitals.values() if city in reply] for reply in replies]
+    assert named == [[city] for city in capitals.values()]
+
+
+@pytest.mark.parametrize(
+    ("choice", "free", "slots"),
+    [
+        ({}, 1 << 40, 4),
+        ({"jobs": 6}, 1 << 40, 6),
+        ({"jobs": 1000}, 1 << 40, 64),
+        ({"exact": True}, 1 << 40, 1),
+        ({}, 30_000_000, 2),  # 256 tokens take 5.9 MB
+        ({}, 0, 1),
+    ],
+)
+def test_slots_follow_jobs_and_memory(tiny_model, monkeypatch, choice, free, slots):
+    monkeypatch.setattr(embedded, "_free_memory", lambda path: free)
+    with opened(tiny_model, ctx=256, **choice) as model:
+        assert (model.slots, model.context) == (slots, 256)
+
+
+def test_a_model_that_cannot_rewind_has_one_slot(tiny_model, monkeypatch):
+    monkeypatch.setattr(library(), "llama_model_is_hybrid", lambda model: True)
+    with opened(tiny_model, ctx=256, jobs=4) as model:
+        assert model.slots == 1
 
 
 def test_exact_mode_uses_no_cache_and_the_seed_decides_the_sample(tiny_model):
@@ -139,7 +164,7 @@ def test_a_broken_file_gets_one_line(tiny_model, tmp_path, size):
     with tiny_model.open("rb") as file:
         (tmp_path / "m.gguf").write_bytes(file.read(size))
     with pytest.raises(UsageError, match=r"^llama.cpp can't load m.gguf .*model$"):
-        opened(tmp_path / "m.gguf").__enter__()
+        Llama(tmp_path / "m.gguf", 256, 1)
 
 
 @pytest.mark.parametrize("value", ["0", "two", "-1"])
@@ -158,38 +183,6 @@ def test_a_missing_library_names_the_fix():
     assert "pip install llama-cpp-python" in done.stderr.splitlines()[-1]
 
 
-def test_a_guess_carries_a_repeat_on_and_stays_within_the_limit():
-    assert embedded._guess([1, 2] * 6, 100) == [1, 2, 1]
-    assert embedded._guess([7] * 200, 5) == [7] * 5
-    assert embedded._guess(list(range(200)), 100) == []
-
-
-def test_guesses_right_or_wrong_change_no_reply(model, monkeypatch):
-    request, read = ask(CAPITAL, max_tokens=8), []
-    original = Llama.read
-
-    def noting(self, tokens, **how):
-        read.append(list(tokens))
-        original(self, tokens, **how)
-
-    monkeypatch.setattr(Llama, "read", noting)
-    plain = model.complete(request)
-    size = plain["usage"]["prompt_tokens"]
-    written = [token for tokens in read for token in tokens][
-        1 - plain["usage"]["completion_tokens"] :
-    ]
-
-    def two_right_then_wrong(tokens, room):
-        return [*written[len(tokens) - size :][:2], 5][:room]
-
-    monkeypatch.setattr(embedded, "_guess", two_right_then_wrong)
-    read.clear()
-    guessed = model.complete({**request, "seed": 2})
-    assert guessed["choices"] == plain["choices"]
-    assert guessed["usage"]["completion_tokens"] == plain["usage"]["completion_tokens"]
-    assert 0 < len(read) < len(written)
-
-
 def test_the_very_same_request_is_answered_again_without_the_model(model, monkeypatch):
     request = ask("Name a fish.", max_tokens=3)
     first = model.complete(request)
@@ -199,3 +192,20 @@ def test_the_very_same_request_is_answered_again_without_the_model(model, monkey
     assert again["usage"]["total_tokens"] == first["usage"]["total_tokens"]
     monkeypatch.undo()
     assert model.complete({**request, "max_tokens": 1})["usage"]["completion_tokens"] == 1
+
+
+def test_the_same_request_from_two_threads_is_written_once(model):
+    request = ask("Name a tree.", temperature=2, max_tokens=20)
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(model.complete, [request] * 2)
+    assert one["choices"] == other["choices"]
+    assert sorted(each["timings"]["prompt_n"] > 0 for each in (one, other)) == [False, True]
+
+
+def test_a_request_that_failed_is_tried_afresh(model, monkeypatch):
+    request = ask("Name a river.", max_tokens=2)
+    monkeypatch.setattr(library(), "llama_decode", lambda *_: 1)
+    with pytest.raises(ServerError):
+        model.complete(request)
+    monkeypatch.undo()
+    assert model.complete(request)["usage"]["completion_tokens"] == 2

@@ -20,7 +20,7 @@ def loaded(tiny_model):
 
 @pytest.fixture(params=[True, False], ids=["rewinds", "recurrent"])
 def llama(loaded, request):
-    loaded.rewind(0)
+    loaded.slots[0].rewind(0)
     loaded.rewinds = request.param
     return loaded
 
@@ -57,29 +57,30 @@ def test_a_restored_state_holds_the_facts_of_its_own_conversation(llama):
     engine = engine_on(llama, PrefixCache(llama, 1 << 30))
 
     def ask(animal, question):
-        messages = chat(f"The user has a pet. The user's pet is a {animal}.", question)
+        messages = chat(f"The user's pet is a {animal}. It lives in the garden.", question)
         return engine.complete({"messages": messages, "max_tokens": 12})
 
     ask("giraffe", "Hello")
     ask("penguin", "Hello")
     for animal in ("giraffe", "penguin"):
-        response = ask(animal, "What animal is my pet?")
+        response = ask(animal, "What is the user's pet?")
         assert response["timings"]["cache_n"] > 10
         assert animal in response["choices"][0]["message"]["content"]
 
 
 def visit(llama, cache, prompt):
-    cached = cache.resume([*prompt, 99])
-    assert llama.tokens == prompt[:cached]
+    slot = cache.resume([*prompt, 99], llama.slots)
+    cached = len(slot.tokens)
+    assert slot.tokens == prompt[:cached]
     if prompt[cached:]:
-        llama.read(prompt[cached:])
+        llama.read({slot: prompt[cached:]})
     return cached
 
 
 def test_the_least_recently_used_state_leaves_when_the_budget_is_full(llama):
     a, b, c, d = ([token] * 10 for token in range(100, 104))
-    llama.read(a)
-    budget = 2 * llama.state_size()
+    llama.read({llama.slots[0]: a})
+    budget = 2 * llama.slots[0].state_size()
     cache = PrefixCache(llama, budget)
     cached = [visit(llama, cache, prompt) for prompt in (b, c, a, d, a, b)]
     assert cached == [0, 0, 10, 0, 10, 0]
@@ -96,8 +97,8 @@ def test_only_a_model_that_rewinds_reuses_part_of_a_state_or_drops_a_covered_one
     cache = PrefixCache(llama, 1 << 30)
     for length in (5, 10):
         visit(llama, cache, [100] * length)
-        cache.save()
-    assert (cache.size == llama.state_size()) == llama.rewinds
+        cache.save(llama.slots[0])
+    assert (cache.size == llama.slots[0].state_size()) == llama.rewinds
     assert visit(llama, cache, [100] * 7 + [101]) == (7 if llama.rewinds else 5)
 
 

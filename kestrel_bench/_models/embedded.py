@@ -6,14 +6,15 @@ import hashlib
 import os
 import threading
 import time
-from array import array
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager
-from itertools import cycle, islice
 from pathlib import Path
 
 from kestrel_bench._errors import ModelFault, UsageError
-from kestrel_bench._models.llama import Llama, library
+from kestrel_bench._models.batching import LANES, Batcher, Order, Written
+from kestrel_bench._models.gguf_info import read_info
+from kestrel_bench._models.llama import DEFAULT_CONTEXT, Llama, library
 from kestrel_bench._models.model import Json, Model, ModelChoice
 from kestrel_bench._models.prefix_cache import PrefixCache
 from kestrel_bench._models.template import SEAM, chat_template, render
@@ -21,15 +22,15 @@ from kestrel_bench._models.tool_calls import parse_reply
 
 ADAPTER = 1  # raise it when a change to rendering, sampling or parsing can change a reply
 _REPLIES = 256
-_GUESSES = ((96, 31), (32, 7), (10, 3))  # tokens matched, tokens guessed; CPU kernels work in fours
+_MOST_SLOTS = 64  # each takes a place in the batch
 
 
 @contextmanager
 def open_embedded(path: Path, name: str, sha256: str, choice: ModelChoice) -> Iterator[Model]:
-    """Load the model. Leaving the context aborts a call in flight, then frees the memory."""
-    with closing(Llama(path, choice.ctx, _threads())) as llama:
+    """Load the model. Leaving the context aborts the calls in flight, then frees the memory."""
+    with closing(Llama(path, choice.ctx, _threads(), _slots(path, choice))) as llama:
         template = chat_template(llama.template)
-        cache = None if choice.exact else PrefixCache(llama, _cache_budget(path))
+        cache = None if choice.exact else PrefixCache(llama, _free_memory(path) // 3)
         engine = _Engine(name, llama, template, cache, choice.thinking)
         try:
             yield Model(
@@ -50,12 +51,13 @@ def open_embedded(path: Path, name: str, sha256: str, choice: ModelChoice) -> It
                     "layers": llama.layers,
                     "threads": llama.threads,
                     "batch": llama.batch,
+                    "slots": len(llama.slots),
                     "vector_instructions": llama.vector_instructions,
                 },
                 context=llama.context,
-                slots=1,
+                slots=len(llama.slots),
                 complete=engine.complete,
-                activity=lambda: engine.activity,
+                activity=lambda: engine.batcher.activity,
             )
         finally:
             engine.stop()
@@ -76,29 +78,32 @@ class _Engine:
         self._name = name
         self._llama = llama
         self._template = template
-        self._cache = cache
         self._thinking = thinking
-        # The very same request, seed included, would only get the same reply again.
-        self._replies: dict[object, list[int]] = {}  # the least recently used comes first
-        self._lock = threading.Lock()
-        self.activity = ""
+        self._replies: dict[Order, Future[Written]] = {}  # the least recently used comes first
+        self._remembered = _REPLIES if cache else 0
+        self._calls = 0
+        self._idle = threading.Condition()
+        self.batcher = Batcher(llama, cache)
 
     def complete(self, request: Json) -> Json:
-        with self._lock:
+        with self._idle:
             self._llama.check_open()
-            try:
-                return self._complete(request)
-            finally:
-                self.activity = ""
+            self._calls += 1
+        try:
+            return self._complete(request)
+        finally:
+            with self._idle:
+                self._calls -= 1
+                self._idle.notify_all()
 
     def stop(self) -> None:
         """Return once no call is using the model, and none will."""
         self._llama.abort()
         while True:
             try:
-                with self._lock:
-                    self._cache = None
-                    return
+                with self._idle:
+                    self._idle.wait_for(lambda: not self._calls)
+                return self.batcher.stop()
             except KeyboardInterrupt:  # freeing the model under a running call would crash
                 continue
 
@@ -115,20 +120,10 @@ class _Engine:
             )
         started = time.perf_counter()
         limit = min(room, request.get("max_tokens") or room)
-        asked = (
-            array("i", prompt).tobytes(),
-            limit,
-            request.get("temperature"),
-            request.get("seed"),
-        )
-        reply = self._replies.pop(asked, None)
-        cached = len(prompt) if reply else self._read(prompt)
-        read = time.perf_counter()
-        reply = reply or self._write(request, limit)
-        if self._cache:
-            self._replies[asked] = reply
-            if len(self._replies) > _REPLIES:
-                del self._replies[next(iter(self._replies))]
+        sampling = request.get("temperature") or 0, request.get("seed") or 0
+        written = self._written(Order(tuple(prompt), limit, *sampling))
+        reply, cached = written.reply, written.cached
+        writing = time.perf_counter() - started - written.reading
         ended = llama.ends_reply(reply[-1])
         message = parse_reply(
             llama.text(reply[:-1] if ended else reply),
@@ -151,52 +146,22 @@ class _Engine:
             },
             "timings": {
                 "cache_n": cached,
-                **_timing("prompt", len(prompt) - cached, read - started),
-                **_timing("predicted", len(reply), time.perf_counter() - read),
+                **_timing("prompt", len(prompt) - cached, written.reading),
+                **_timing("predicted", len(reply), writing),
             },
         }
 
-    def _read(self, prompt: list[int]) -> int:
-        """Read the prompt, and return how many of its tokens came from the cache."""
-        llama, cache = self._llama, self._cache
-        cached = cache.resume(prompt) if cache else 0
-        llama.rewind(cached)
-        for stop in [*(cache.save_points(prompt) if cache else []), len(prompt)]:
-            while (done := len(llama.tokens)) < stop:
-                self.activity = f"reading {done}/{len(prompt)}"
-                llama.read(prompt[done : min(stop, done + llama.batch)])
-            if cache and stop < len(prompt):
-                cache.save()
-        return cached
-
-    def _write(self, request: Json, limit: int) -> list[int]:
-        llama = self._llama
-        with llama.sampler(request.get("temperature") or 0, request.get("seed") or 0) as sample:
-            reply = [sample(-1)]
-            while len(reply) < limit and not llama.ends_reply(reply[-1]):
-                self.activity = f"wrote {len(reply)}"
-                # Reading tokens together is faster than writing them one by one. So where the
-                # reply repeats earlier text, a guess at its next tokens is read along, and kept
-                # only as far as the model itself picks the same.
-                room = limit - len(reply) - 1 if self._cache and llama.rewinds else 0
-                guess = _guess([*llama.tokens, reply[-1]], room)
-                known = len(llama.tokens)
-                llama.read([reply[-1], *guess], sample_each=True)
-                for index, guessed in enumerate([*guess, None]):
-                    reply.append(sample(index))
-                    if reply[-1] != guessed or llama.ends_reply(reply[-1]):
-                        break
-                llama.rewind(known + index + 1)
-        return reply
-
-
-def _guess(tokens: list[int], room: int) -> list[int]:
-    """What followed the last time that the text ended as it does now. A longer match dares more."""
-    text = "".join(map(chr, tokens)) if room else ""
-    for matched, size in _GUESSES:
-        if len(text) > matched and (at := text.rfind(text[-matched:], 0, -1)) >= 0:
-            return list(islice(cycle(tokens[at + matched :]), min(size, room)))
-    return []
+    def _written(self, order: Order) -> Written:
+        """The very same request, seed included, gets the same reply, even one still under way."""
+        with self._idle:
+            earlier = self._replies.pop(order, None)
+            if earlier and earlier.done() and earlier.exception():
+                earlier = None
+            self._replies[order] = future = earlier or self.batcher.submit(order)
+            if len(self._replies) > self._remembered:
+                del self._replies[next(iter(self._replies))]
+        written = future.result()
+        return Written(written.reply, cached=len(order.prompt)) if earlier else written
 
 
 def _timing(phase: str, tokens: int, seconds: float) -> Json:
@@ -218,8 +183,17 @@ def _threads() -> int:
     return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
 
 
-def _cache_budget(path: Path) -> int:
+def _slots(path: Path, choice: ModelChoice) -> int:
+    """As many as were asked for and fit half of the free memory."""
+    if choice.exact:
+        return 1
+    info = read_info(path)
+    each = (choice.ctx or min(DEFAULT_CONTEXT, info.context)) * info.bytes_per_token
+    return max(1, min(choice.jobs or LANES, _MOST_SLOTS, _free_memory(path) // 2 // max(1, each)))
+
+
+def _free_memory(path: Path) -> int:
     import psutil
 
     # The mapped weights count as available, but pushing them out would cost more than it saves.
-    return max(0, int(psutil.virtual_memory().available) - path.stat().st_size) // 3
+    return max(0, int(psutil.virtual_memory().available) - path.stat().st_size)

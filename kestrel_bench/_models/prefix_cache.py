@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from kestrel_bench._models.llama import Llama
+from kestrel_bench._models.llama import Llama, Slot
 
 _NEAR = 8  # tokens; reading so few again is cheaper than holding one more state
 
@@ -24,26 +24,27 @@ class PrefixCache:
     def size(self) -> int:
         return sum(map(len, self._states.values()))
 
-    def resume(self, prompt: Sequence[int]) -> int:
-        """Bring the model to the longest known prefix of `prompt`, and return its length."""
-        llama = self._llama
+    def resume(self, prompt: Sequence[int], free: Sequence[Slot]) -> Slot:
+        """One of the `free` slots, brought to the longest known prefix of `prompt`."""
         wanted = prompt[:-1]  # reading the last token is what gives the logits for the reply
-        live = tuple(llama.tokens)
-        best = max([live, *self._states], key=lambda tokens: self._usable(tokens, wanted))
+        slot = max(free, key=lambda each: self._usable(each.tokens, wanted))
+        live = {tuple(each.tokens): each for each in self._llama.slots}
+        own = tuple(slot.tokens)
+        best = max([own, *self._states, *live], key=lambda tokens: self._usable(tokens, wanted))
         length = self._usable(best, wanted)
         state = self._states.pop(best, None) if length else None
         if state is not None:
             self._states[best] = state
         # The end of the last reply is saved only now that it would be lost: a conversation that
         # simply goes on costs no copy.
-        if best != live or length < len(live):
-            self.save()
-        if best != live:
-            llama.restore(best, state)
-        llama.rewind(length)
-        return len(llama.tokens)
+        if best != own or length < len(own):
+            self.save(slot)
+        if best != own:
+            slot.restore(best, live[best].save() if state is None else state)
+        slot.rewind(length)
+        return slot
 
-    def save_points(self, prompt: Sequence[int]) -> list[int]:
+    def save_points(self, prompt: Sequence[int], slot: Slot) -> list[int]:
         """The lengths at which to call `save` while reading the rest of `prompt`."""
         if self._llama.rewinds:
             return []
@@ -51,27 +52,26 @@ class PrefixCache:
         # from an earlier one inside a message, a third is likely to part too.
         ends = [at for at, token in enumerate(prompt[:-1], 1) if token in self._llama.controls]
         fork = max((shared_length(tokens, prompt[:-1]) for tokens in self._states), default=0)
-        points = [len(self._llama.tokens)]
+        points = [len(slot.tokens)]
         for point in sorted([*ends, fork]):
             if point >= points[-1] + _NEAR:
                 points.append(point)
         return points[1:]
 
-    def save(self) -> None:
-        """Keep the model's present state, if it is new and fits the budget."""
-        llama = self._llama
-        tokens = tuple(llama.tokens)
+    def save(self, slot: Slot) -> None:
+        """Keep a slot's present state, if it is new and fits the budget."""
+        tokens = tuple(slot.tokens)
         if not tokens or any(self._usable(kept, tokens) == len(tokens) for kept in self._states):
             return
-        size = llama.state_size()
+        size = slot.state_size()
         if size > self._budget:
             return
-        if llama.rewinds:
+        if self._llama.rewinds:
             for covered in [kept for kept in self._states if kept == tokens[: len(kept)]]:
                 del self._states[covered]
         while self.size + size > self._budget:
             del self._states[next(iter(self._states))]
-        self._states[tokens] = llama.save()
+        self._states[tokens] = slot.save()
 
     def _usable(self, tokens: Sequence[int], prompt: Sequence[int]) -> int:
         """How much of `prompt` the state after `tokens` spares us."""
