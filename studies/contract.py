@@ -94,7 +94,8 @@ def changed(repo: Repository, files: Mapping[str, str]) -> list[str]:
 
 
 def tidied(path: str) -> str:
-    return path.strip().removeprefix("./")
+    """As in a contract's scope, a leading slash means the repository's root."""
+    return re.sub(r"^(\.?/)+", "", path.strip())
 
 
 def check(episode: Episode, files: Mapping[str, str], path: str) -> str:

@@ -114,6 +114,19 @@ def test_a_faithful_model_gets_full_marks_in_every_arm_and_a_rerun_calls_nothing
     assert run(tmp_path, "all", flags=("--changes", 4)).requests == []
 
 
+@pytest.mark.parametrize("root", ["/", "./"])
+def test_a_path_may_start_at_the_root_in_every_field_and_tool(tmp_path, root):
+    def respond(body):
+        view = View(body)
+        if is_planner(view) and contract.AS_PROSE not in view.words:
+            return view.say(VALID.replace("app/", f"{root}app/"))
+        return faithful(body, targets=lambda live, legacy: [root + live])
+
+    outcome = run(tmp_path, "all", respond)
+    assert outcomes(outcome) == [("approved", "approved")] * 4
+    assert [record["measures"]["retries"] for record in outcome.records] == [[]] * 4
+
+
 @pytest.mark.parametrize("reply", ["", "Done.", contract.AS_CONTRACT])
 def test_a_model_that_does_nothing_scores_zero_in_every_arm(tmp_path, reply):
     outcome = run(tmp_path, "all", in_order({"content": reply}))
