@@ -6,6 +6,7 @@ import argparse
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from kestrel_bench._log import read_run, runs_in
 from kestrel_bench._models import hardware
 from kestrel_bench._progress import say
 from kestrel_bench._reports.text import table
@@ -20,8 +21,10 @@ def _main() -> None:
         "scale": harness.scale,
         "floor": lambda: engine.floor(args.run, args.model),
         "replay": lambda: engine.replay(args.run, args.model, args.tasks.split(",")),
+        "tuning": lambda: engine.tuning(args.run, args.model),
     }
-    reference = next(Path("results/reference").glob("bench-smollm2-1.7b-*"), None)
+    runs = (run for run in runs_in(Path("results/reference")) if run.name.startswith("bench-"))
+    reference = next((run for run in runs if not read_run(run)["name"]), None)
     parser = argparse.ArgumentParser(prog="python -m speed", description=__doc__)
     parser.add_argument("--part", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--peers", help="the Python of an environment with speed/peers.txt")

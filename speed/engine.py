@@ -1,17 +1,19 @@
-"""What the embedded engine's prefix cache saves, on the requests of a real run."""
+"""The embedded engine's speed, on the requests of a real run."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 from kestrel_bench._log import Log, read_run
 from kestrel_bench._models import files
-from kestrel_bench._models.embedded import open_embedded, prompt_for
-from kestrel_bench._models.llama import Llama, library
+from kestrel_bench._models.batching import LANES
+from kestrel_bench._models.embedded import _threads, open_embedded, prompt_for
+from kestrel_bench._models.llama import Llama, Slot, Tuning, library
 from kestrel_bench._models.model import Json, ModelChoice
 from kestrel_bench._models.prefix_cache import shared_length
 from kestrel_bench._models.template import chat_template
@@ -20,6 +22,8 @@ from kestrel_bench._records import request_of
 
 _Rows = Iterator[tuple[str, str]]
 _TEAMS = ("subagents", "handoffs", "router")
+_EXACT_EVERY = 4  # --exact reads every prompt whole, so it gets only a share of the sample
+_READ, _WRITTEN = 512, 12
 
 
 def floor(run: Path, model: str) -> _Rows:
@@ -40,21 +44,25 @@ def floor(run: Path, model: str) -> _Rows:
 def replay(run: Path, model: str, tasks: Sequence[str]) -> _Rows:
     """The teams' requests for some tasks, from cold: ours, a plain loop, and ours with --exact."""
     sample = [r for r in _questions(run) if r["pattern"] in _TEAMS and r["task"] in tasks]
-    requests = [request for record in sample for request, _ in _answered_calls(record)]
+    sample.sort(key=lambda record: (_TEAMS.index(record["pattern"]), record["task"]))
+    episodes = [[request for request, _ in _answered_calls(record)] for record in sample]
+    requests = list(chain.from_iterable(episodes))
     file, context = files.resolve(model, say), read_run(run)["model"]["context"]
 
-    def ours(exact: bool) -> tuple[float, list[Json], int]:
+    def ours(episodes: Sequence[Sequence[Json]], exact: bool) -> tuple[float, list[Json]]:
         choice = ModelChoice(ctx=context, exact=exact)
         with open_embedded(file.path, file.name, file.sha256, choice) as engine:
             start = time.perf_counter()
-            replies = [engine.complete(request) for request in requests]
-            return time.perf_counter() - start, replies, engine.details["threads"]
+            with ThreadPoolExecutor(engine.slots) as pool:  # an episode's calls stay in order
+                played = pool.map(lambda episode: list(map(engine.complete, episode)), episodes)
+                replies = list(chain.from_iterable(played))
+            return time.perf_counter() - start, replies
 
-    seconds, cached, threads = ours(exact=False)
+    seconds, cached = ours(episodes, exact=False)
     yield f"Replay of {len(requests)} requests, cached", _work(seconds, cached)
 
     prompts = _prompts(model, requests)
-    settings = {"n_ctx": context, "n_threads": threads, "n_threads_batch": threads}
+    settings = {"n_ctx": context, "n_threads": _threads(), "n_threads_batch": _threads()}
     with closing(library().Llama(str(file.path), verbose=False, **settings)) as loop:
         start = time.perf_counter()
         plain = [
@@ -65,10 +73,45 @@ def replay(run: Path, model: str, tasks: Sequence[str]) -> _Rows:
     ratio = f"; cached is {seconds / baseline:.2f} of it"
     yield "Replay, plain llama-cpp-python loop", _work(baseline, plain) + ratio
 
-    seconds, exact, _ = ours(exact=True)
-    differing = sum(a["choices"] != b["choices"] for a, b in zip(cached, exact, strict=True))
-    yield "Replay, --exact", _work(seconds, exact)
-    yield "Replies that differ between cached and --exact", f"{differing} of {len(requests)}"
+    _, exact = ours([requests[::_EXACT_EVERY]], exact=True)
+    pairs = zip(cached[::_EXACT_EVERY], exact, strict=True)
+    differing = sum(a["choices"] != b["choices"] for a, b in pairs)
+    yield "Replies that differ between cached and --exact", f"{differing} of {len(exact)}"
+
+
+def tuning(run: Path, model: str) -> _Rows:
+    """Our settings on a CPU, and each one changed alone: the best of two rounds, in turns."""
+    first = next(record for record in _questions(run) if record["pattern"] == "single")
+    tokens = _prompts(model, [request_of(first, first["calls"][0])])[0][: _READ + _WRITTEN]
+    threads = _threads()
+    variants = {
+        "Our settings": (threads, LANES, Tuning()),
+        "One slot": (threads, 1, Tuning()),
+        "Eight slots": (threads, 8, Tuning()),
+        "Half the threads": (max(1, threads // 2), LANES, Tuning()),
+        "Batches of 32": (threads, LANES, Tuning(batch=32)),
+        "Batches of 512": (threads, LANES, Tuning(batch=512)),
+        "Flash attention": (threads, LANES, Tuning(flash_attention=True)),
+        "Weights not repacked": (threads, LANES, Tuning(repack=False)),
+    }
+    rates: dict[str, list[tuple[float, float]]] = {name: [] for name in variants}
+    for name in [*variants] * 2:
+        with closing(Llama(files.resolve(model, say).path, 1024, *variants[name])) as llama:
+            one, *others = llama.slots
+            reading = _rate(llama, [one], tokens[:_READ], llama.batch)
+            for slot in others:
+                slot.restore(one.tokens, one.save())
+            rates[name].append((reading, _rate(llama, llama.slots, tokens[_READ:], 1)))
+    for name, rounds in rates.items():
+        reading, writing = map(max, zip(*rounds, strict=True))
+        yield name, f"reads {reading:.0f} and writes {writing:.1f} tokens/s"
+
+
+def _rate(llama: Llama, slots: Sequence[Slot], tokens: Sequence[int], step: int) -> float:
+    start = time.perf_counter()
+    for at in range(0, len(tokens), step):
+        llama.read(dict.fromkeys(slots, tokens[at : at + step]), sample_each=step == 1)
+    return len(slots) * len(tokens) / (time.perf_counter() - start)
 
 
 def _questions(run: Path) -> Iterator[Json]:
