@@ -25,7 +25,7 @@ def llama(tiny_model):
 def batcher(llama):
     for slot in llama.slots:
         slot.rewind(0)
-    batcher = Batcher(llama, PrefixCache(llama, 1 << 30))
+    batcher = Batcher(llama, PrefixCache(llama, 1 << 30), pass_cost=1000)
     yield batcher
     batcher.stop()
 
@@ -65,11 +65,25 @@ def test_replies_share_passes_and_are_what_each_would_be_alone(llama, batcher, p
     limits = (12, 3, 6, 12)  # the middle slots fall idle while the outer ones write on
     orders = [order(llama, text, limit) for text, limit in zip(OPENINGS, limits, strict=True)]
     together = [future.result().reply for future in at_once(batcher, orders, monkeypatch)]
-    assert [len(each) for each in passes] == [1] * 4 + [4] * 11
+    assert [list(each) for each in passes if len(each) > 1] == [[0, 1, 2, 3]] * 2 + [[2, 3]] * 3
     for slot, each, reply in zip(llama.slots, orders, together, strict=True):
         assert slot.tokens == [*each.prompt, *reply[:-1]]
     assert together == [alone(batcher, each) for each in orders]
     assert llama.text(together[1]) == " g h i"
+
+
+@pytest.mark.parametrize(
+    ("lengths", "expected"),
+    [
+        ({0: 50, 1: 60, 2: 40, 3: 70}, [[0, 1, 2, 3]]),
+        ({3: 50, 0: 50, 1: 50}, [[0, 1], [3]]),
+        ({0: 900, 1: 50, 2: 50, 3: 50}, [[0], [1, 2, 3]]),
+        ({0: 50, 1: 900, 2: 850, 3: 50}, [[0], [1, 2], [3]]),
+        ({0: 50, 1: 50, 2: 50, 3: 110}, [[0, 1, 2], [3]]),  # three would be padded by 60 each
+    ],
+)
+def test_only_neighbours_of_like_length_share_a_pass(lengths, expected):
+    assert batching._passes(lengths, 100) == expected
 
 
 def test_a_shared_pass_gives_each_slot_the_odds_that_the_librarys_own_loop_does(llama, tiny_model):

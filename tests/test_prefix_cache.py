@@ -3,8 +3,10 @@ from contextlib import closing
 
 import pytest
 
+from kestrel_bench._models.batching import Batcher
 from kestrel_bench._models.embedded import _Engine
 from kestrel_bench._models.llama import Llama
+from kestrel_bench._models.model import ModelChoice
 from kestrel_bench._models.prefix_cache import PrefixCache
 from kestrel_bench._models.template import chat_template, render
 
@@ -26,7 +28,8 @@ def llama(loaded, request):
 
 
 def engine_on(llama, cache):
-    return _Engine("tiny", llama, chat_template(llama.template), cache, thinking=False)
+    batcher, choice = Batcher(llama, cache, pass_cost=0), ModelChoice(exact=cache is None)
+    return _Engine("tiny", llama, chat_template(llama.template), batcher, choice)
 
 
 def chat(system, user):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -47,11 +47,15 @@ class _Job:
 
 
 class Batcher:
-    """One thread owns the model, and any other may `submit` to it."""
+    """One thread owns the model, and any other may `submit` to it.
 
-    def __init__(self, llama: Llama, cache: PrefixCache | None) -> None:
+    `pass_cost` is what sharing a pass saves, in tokens of context that take as long to attend to.
+    """
+
+    def __init__(self, llama: Llama, cache: PrefixCache | None, pass_cost: int) -> None:
         self._llama = llama
         self._cache = cache
+        self._pass_cost = pass_cost
         self._waiting: SimpleQueue[_Job | None] = SimpleQueue()
         self._jobs: dict[Slot, _Job] = {}
         self._samplers: dict[Slot, Callable[[int], int]] = {}
@@ -110,30 +114,26 @@ class Batcher:
     def _advance(self) -> None:
         """Add at least one token to every reply."""
         self.activity = "wrote " + "+".join(str(len(j.written.reply)) for j in self._jobs.values())
-        together = len(self._jobs) > 1
-        if together:
-            self._write_together()
-        for slot, job in list(self._jobs.items()):
-            reply = job.written.reply
-            room = job.order.limit - len(reply) - 1 if self._cache and self._llama.rewinds else 0
-            guess = _guess([*slot.tokens, reply[-1]], room)
-            # Beside other replies, only the surest guess is worth a pass of its own.
-            if not together or len(guess) == _GUESSES[0][1]:
-                self._write_alone(slot, guess)
+        lengths = {slot.number: len(slot.tokens) for slot in self._jobs}
+        for numbers in _passes(lengths, self._pass_cost):
+            slots = [self._llama.slots[number] for number in numbers]
+            if together := len(slots) > 1:
+                self._write_together(slots)
+            for slot in filter(self._jobs.__contains__, slots):
+                job = self._jobs[slot]
+                reply = job.written.reply
+                guessing = self._cache and self._llama.rewinds
+                room = job.order.limit - len(reply) - 1 if guessing else 0
+                guess = _guess([*slot.tokens, reply[-1]], room)
+                # Beside other replies, only the surest guess is worth a pass of its own.
+                if not together or len(guess) == _GUESSES[0][1]:
+                    self._write_alone(slot, guess)
 
-    def _write_together(self) -> None:
-        slots, jobs = self._llama.slots, self._jobs
-        # llama.cpp makes one pass only over neighbouring slots. So an idle one between them reads
-        # a token too, and forgets it.
-        numbers = sorted(slot.number for slot in jobs)
-        span = slots[numbers[0] : numbers[-1] + 1]
-        parts = {slot: jobs[slot].written.reply[-1:] if slot in jobs else [0] for slot in span}
-        self._llama.read(parts, sample_each=True)
-        for index, slot in enumerate(span):
-            if slot in jobs:
-                self._append(slot, self._samplers[slot](index))
-            else:
-                slot.rewind(len(slot.tokens) - 1)
+    def _write_together(self, slots: Sequence[Slot]) -> None:
+        last = {slot: self._jobs[slot].written.reply[-1:] for slot in slots}
+        self._llama.read(last, sample_each=True)
+        for index, slot in enumerate(slots):
+            self._append(slot, self._samplers[slot](index))
 
     def _write_alone(self, slot: Slot, guess: list[int]) -> None:
         """A guess is read along, and kept only as far as the model itself picks the same."""
@@ -158,6 +158,23 @@ class Batcher:
         if not self._jobs:
             self.activity = ""
         return job
+
+
+def _passes(lengths: Mapping[int, int], pass_cost: int) -> list[list[int]]:
+    """The slots that share each pass, given the tokens in each busy one.
+
+    llama.cpp makes one pass only over neighbouring slots, and pads them all to the longest. So one
+    long conversation would slow the short ones by more than the sharing saves.
+    """
+    passes: list[list[int]] = []
+    for number, length in sorted(lengths.items()):
+        if passes and passes[-1][-1] == number - 1:
+            longest = max(lengths[other] for other in passes[-1])
+            if max(longest - length, (length - longest) * len(passes[-1])) <= pass_cost:
+                passes[-1].append(number)
+                continue
+        passes.append([number])
+    return passes
 
 
 def _guess(tokens: list[int], room: int) -> list[int]:

@@ -31,7 +31,10 @@ def open_embedded(path: Path, name: str, sha256: str, choice: ModelChoice) -> It
     with closing(Llama(path, choice.ctx, _threads(), _slots(path, choice))) as llama:
         template = chat_template(llama.template)
         cache = None if choice.exact else PrefixCache(llama, _free_memory(path) // 3)
-        engine = _Engine(name, llama, template, cache, choice.thinking)
+        info = read_info(path)
+        # Measured: sharing a pass saves about the time that half of the weights take to fetch.
+        batcher = Batcher(llama, cache, info.size // 2 // max(1, info.bytes_per_token))
+        engine = _Engine(name, llama, template, batcher, choice)
         try:
             yield Model(
                 name=name,
@@ -73,17 +76,17 @@ def prompt_for(llama: Llama, template: str, request: Json, thinking: bool) -> tu
 
 class _Engine:
     def __init__(
-        self, name: str, llama: Llama, template: str, cache: PrefixCache | None, thinking: bool
+        self, name: str, llama: Llama, template: str, batcher: Batcher, choice: ModelChoice
     ) -> None:
         self._name = name
         self._llama = llama
         self._template = template
-        self._thinking = thinking
+        self._thinking = choice.thinking
         self._replies: dict[Order, Future[Written]] = {}  # the least recently used comes first
-        self._remembered = _REPLIES if cache else 0
+        self._remembered = 0 if choice.exact else _REPLIES
         self._calls = 0
         self._idle = threading.Condition()
-        self.batcher = Batcher(llama, cache)
+        self.batcher = batcher
 
     def complete(self, request: Json) -> Json:
         with self._idle:
