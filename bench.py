@@ -93,6 +93,7 @@ ASK_FOR_ROUTE = (
     "Which specialists does this need? End your reply with a last line in this form:\n"
     "ROUTE: <names, separated by commas>"
 )
+NO_ROUTE = "Error: your reply does not end with a ROUTE line that names a specialist."
 
 CODING_TASK = (
     "Complete the functions in kestrel.py so that they follow the company's policies exactly. "
@@ -329,7 +330,7 @@ def route(episode: Episode, history: list[Message]) -> tuple[list[Document], Rep
         names = re.findall(r"\w+", (last_line(reply.content, "ROUTE") or "").lower())
         if chosen := [documents[name] for name in dict.fromkeys(names) if name in documents]:
             return chosen, reply
-        history.append(user(unknown("specialist", documents), ASK_FOR_ROUTE))
+        history.append(user(unknown("specialist", documents) if names else NO_ROUTE, ASK_FOR_ROUTE))
 
 
 # To try a pattern of your own, write one more function and add it here.

@@ -142,17 +142,22 @@ def test_parallel_specialists_cannot_overdraw_the_budget(tmp_path):
     assert (len(record["calls"]), record["ending"]) == (15, "step_limit")
 
 
-def test_a_route_that_names_nobody_gets_the_known_names(tmp_path):
+@pytest.mark.parametrize(
+    ("route", "fault"),
+    [
+        ("ROUTE: billing", "known names are: membership, returns, shipping"),
+        ("It needs:\n- shipping", "does not end with a ROUTE line"),
+        ("ROUTE:", "does not end with a ROUTE line"),
+    ],
+)
+def test_a_failed_route_is_told_what_was_wrong(tmp_path, route, fault):
     def respond(body):
         view = View(body)
-        return (
-            view.say("ROUTE: billing")
-            if len(body["messages"]) == 2 and view.role == "router"
-            else faithful(body)
-        )
+        first = len(body["messages"]) == 2 and view.role == "router"
+        return view.say(route) if first else faithful(body)
 
     outcome = play(tmp_path, "--pattern", "router", "--only", "q01", respond=respond)
-    assert "membership, returns, shipping" in outcome.requests[1]["messages"][-1]["content"]
+    assert fault in outcome.requests[1]["messages"][-1]["content"]
     assert outcome.record["score"] == 1
 
 
