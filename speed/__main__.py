@@ -30,7 +30,7 @@ def _main() -> None:
     parser.add_argument("--peers", help="the Python of an environment with speed/peers.txt")
     parser.add_argument("--run", type=Path, default=reference, help="the log to replay")
     parser.add_argument("--model", default="smollm2-1.7b", help="the model that made that log")
-    parser.add_argument("--tasks", default="q01,q02,q03,q04", help="the sample to replay")
+    parser.add_argument("--tasks", default="q01,q02", help="the sample to replay")
     args = parser.parse_args()
     rows = []
     for part in args.part:
