@@ -92,7 +92,7 @@ def tuning(run: Path, model: str) -> _Rows:
         "Batches of 32": (threads, LANES, Tuning(batch=32)),
         "Batches of 512": (threads, LANES, Tuning(batch=512)),
         "Flash attention": (threads, LANES, Tuning(flash_attention=True)),
-        "Weights not repacked": (threads, LANES, Tuning(repack=False)),
+        "Weights repacked": (threads, LANES, Tuning(repack=True)),
     }
     rates: dict[str, list[tuple[float, float]]] = {name: [] for name in variants}
     for name in [*variants] * 2:

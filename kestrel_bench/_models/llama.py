@@ -65,8 +65,8 @@ class Tuning:
     """The settings on a CPU. `python -m speed --part tuning` measures each against the others."""
 
     batch: int = 128
-    flash_attention: bool = False  # it reads a little faster, but writes slower
-    repack: bool = True  # likewise if off
+    flash_attention: bool = False  # it reads faster, but writes slower in a long context
+    repack: bool = False  # it writes a little faster, but reads much slower
 
 
 class Llama:
