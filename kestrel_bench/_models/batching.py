@@ -1,8 +1,8 @@
 """Turns prompts into replies, several at a time.
 
-Writing one token means fetching every weight from memory, so a pass that serves several tokens
-costs little more than a pass that serves one. Prompts are still read one after another, which lets
-each find the one before it in the cache.
+Writing one token means fetching every weight from memory, so one pass that serves several tokens
+costs less than a pass for each. Prompts are still read one after another, which lets each find the
+one before it in the cache.
 """
 
 from __future__ import annotations
@@ -44,6 +44,7 @@ class _Job:
     done: Future[Written] = field(default_factory=Future)
     written: Written = field(default_factory=lambda: Written([], 0))
     resources: ExitStack = field(default_factory=ExitStack)
+    sample: Callable[[int], int] = field(init=False)  # once its prompt is read
 
 
 class Batcher:
@@ -58,7 +59,6 @@ class Batcher:
         self._pass_cost = pass_cost
         self._waiting: SimpleQueue[_Job | None] = SimpleQueue()
         self._jobs: dict[Slot, _Job] = {}
-        self._samplers: dict[Slot, Callable[[int], int]] = {}
         self._stopped = threading.Event()
         self.activity = ""
         threading.Thread(target=self._serve, daemon=True).start()
@@ -106,9 +106,10 @@ class Batcher:
             if cache and stop < len(prompt):
                 cache.save(slot)
         job.written.reading = time.perf_counter() - started
-        sample = job.resources.enter_context(llama.sampler(job.order.temperature, job.order.seed))
-        first = sample(-1)
-        self._jobs[slot], self._samplers[slot] = job, sample
+        sampler = llama.sampler(job.order.temperature, job.order.seed)
+        job.sample = job.resources.enter_context(sampler)
+        first = job.sample(-1)
+        self._jobs[slot] = job
         self._append(slot, first)
 
     def _advance(self) -> None:
@@ -133,14 +134,14 @@ class Batcher:
         last = {slot: self._jobs[slot].written.reply[-1:] for slot in slots}
         self._llama.read(last, sample_each=True)
         for index, slot in enumerate(slots):
-            self._append(slot, self._samplers[slot](index))
+            self._append(slot, self._jobs[slot].sample(index))
 
     def _write_alone(self, slot: Slot, guess: list[int]) -> None:
         """A guess is read along, and kept only as far as the model itself picks the same."""
-        known, sample = len(slot.tokens), self._samplers[slot]
-        self._llama.read({slot: [self._jobs[slot].written.reply[-1], *guess]}, sample_each=True)
+        known, job = len(slot.tokens), self._jobs[slot]
+        self._llama.read({slot: [job.written.reply[-1], *guess]}, sample_each=True)
         for index, guessed in enumerate([*guess, None]):
-            self._append(slot, token := sample(index))
+            self._append(slot, token := job.sample(index))
             if token != guessed or slot not in self._jobs:
                 break
         slot.rewind(known + index + 1)
@@ -153,7 +154,6 @@ class Batcher:
 
     def _release(self, slot: Slot) -> _Job:
         job = self._jobs.pop(slot)
-        del self._samplers[slot]
         job.resources.close()
         if not self._jobs:
             self.activity = ""
