@@ -51,7 +51,7 @@ def replay(run: Path, model: str, tasks: Sequence[str]) -> _Rows:
 
     def ours(episodes: Sequence[Sequence[Json]], exact: bool) -> tuple[float, list[Json]]:
         choice = ModelChoice(ctx=context, exact=exact)
-        with open_embedded(file.path, file.name, file.sha256, choice) as engine:
+        with open_embedded(file, choice) as engine:
             start = time.perf_counter()
             with ThreadPoolExecutor(engine.slots) as pool:  # an episode's calls stay in order
                 played = pool.map(lambda episode: list(map(engine.complete, episode)), episodes)

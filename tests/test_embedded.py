@@ -11,6 +11,8 @@ from openai.types.chat import ChatCompletion
 from kestrel_bench._errors import ModelFault, ServerError, UsageError
 from kestrel_bench._models import embedded
 from kestrel_bench._models.embedded import open_embedded
+from kestrel_bench._models.files import ModelFile
+from kestrel_bench._models.gguf_info import read_info
 from kestrel_bench._models.llama import Llama, library
 from kestrel_bench._models.model import ModelChoice
 
@@ -18,7 +20,7 @@ CAPITAL = "What is the capital of France?"
 
 
 def opened(path, **choice):
-    return open_embedded(path, "tiny", "0" * 64, ModelChoice(**choice))
+    return open_embedded(ModelFile(path, "tiny", "0" * 64, read_info(path)), ModelChoice(**choice))
 
 
 def ask(text, **settings):
@@ -110,7 +112,7 @@ def test_calls_from_several_threads_do_not_mix(model):
     ],
 )
 def test_slots_follow_jobs_and_memory(tiny_model, monkeypatch, choice, free, slots):
-    monkeypatch.setattr(embedded, "_free_memory", lambda path: free)
+    monkeypatch.setattr(embedded, "_free_memory", lambda info: free)
     with opened(tiny_model, ctx=256, **choice) as model:
         assert (model.slots, model.context) == (slots, 256)
 

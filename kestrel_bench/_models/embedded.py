@@ -9,11 +9,11 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 from kestrel_bench._errors import ModelFault, UsageError
 from kestrel_bench._models.batching import LANES, Batcher, Order, Written
-from kestrel_bench._models.gguf_info import read_info
+from kestrel_bench._models.files import ModelFile
+from kestrel_bench._models.gguf_info import GgufInfo
 from kestrel_bench._models.llama import DEFAULT_CONTEXT, Llama, library
 from kestrel_bench._models.model import Json, Model, ModelChoice
 from kestrel_bench._models.prefix_cache import PrefixCache
@@ -26,12 +26,12 @@ _MOST_SLOTS = 64  # each takes a place in the batch
 
 
 @contextmanager
-def open_embedded(path: Path, name: str, sha256: str, choice: ModelChoice) -> Iterator[Model]:
+def open_embedded(file: ModelFile, choice: ModelChoice) -> Iterator[Model]:
     """Load the model. Leaving the context aborts the calls in flight, then frees the memory."""
-    with closing(Llama(path, choice.ctx, _threads(), _slots(path, choice))) as llama:
+    path, name, info = file.path, file.name, file.info
+    with closing(Llama(path, choice.ctx, _threads(), _slots(file, choice))) as llama:
         template = chat_template(llama.template)
-        cache = None if choice.exact else PrefixCache(llama, _free_memory(path) // 3)
-        info = read_info(path)
+        cache = None if choice.exact else PrefixCache(llama, _free_memory(info) // 3)
         # Measured: sharing a pass saves about the time that half of the weights take to fetch.
         batcher = Batcher(llama, cache, info.size // 2 // max(1, info.bytes_per_token))
         engine = _Engine(name, llama, template, batcher, choice)
@@ -40,7 +40,7 @@ def open_embedded(path: Path, name: str, sha256: str, choice: ModelChoice) -> It
                 name=name,
                 server="embedded",
                 identity={
-                    "sha256": sha256,
+                    "sha256": file.sha256,
                     "engine": "embedded",
                     "build": f"llama-cpp-python {library().__version__}",
                     "template": hashlib.sha256(template.encode()).hexdigest(),
@@ -186,17 +186,17 @@ def _threads() -> int:
     return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
 
 
-def _slots(path: Path, choice: ModelChoice) -> int:
+def _slots(file: ModelFile, choice: ModelChoice) -> int:
     """As many as were asked for and fit half of the free memory."""
     if choice.exact:
         return 1
-    info = read_info(path)
+    info = file.info
     each = (choice.ctx or min(DEFAULT_CONTEXT, info.context)) * info.bytes_per_token
-    return max(1, min(choice.jobs or LANES, _MOST_SLOTS, _free_memory(path) // 2 // max(1, each)))
+    return max(1, min(choice.jobs or LANES, _MOST_SLOTS, _free_memory(info) // 2 // max(1, each)))
 
 
-def _free_memory(path: Path) -> int:
+def _free_memory(info: GgufInfo) -> int:
     import psutil
 
     # The mapped weights count as available, but pushing them out would cost more than it saves.
-    return max(0, int(psutil.virtual_memory().available) - path.stat().st_size)
+    return max(0, int(psutil.virtual_memory().available) - info.size)

@@ -73,7 +73,7 @@ def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> AbstractCont
         return open_llama_server(binary, file, context, choice, say, gpu_memory)
     from kestrel_bench._models.embedded import open_embedded
 
-    return open_embedded(file.path, file.name, file.sha256, choice)
+    return open_embedded(file, choice)
 
 
 def _usable_gpu_memory(binary: str | None) -> int:
