@@ -8,6 +8,7 @@ from logs import article, call, coding, record, scores, summary_of, write_run
 
 from kestrel_bench._reports import write
 from kestrel_bench._reports.export import write_csv
+from kestrel_bench._reports.summary import summarise
 from kestrel_bench._reports.text import block, markdown, plain, spreadsheet, table
 
 MARKUP = "<b>x</b> | [a](http://a.test) `c` \x1b[2J\u202e\n# h"
@@ -112,6 +113,15 @@ def test_notes_warn_of_what_could_falsify_a_score(tmp_path):
     assert "thinking in 1 episode" in thinking
     assert "tool parser" in parser
     assert summary_of(tmp_path, [record()]).notes == []
+
+
+def test_an_unparsed_call_on_the_embedded_engine_blames_no_server(tmp_path):
+    folder = write_run(tmp_path, [record(calls=[call(reply="<tool_call>{")])])
+    run = folder / "run.json"
+    run.write_text(run.read_text("utf-8").replace('"unknown"', '"embedded"'), "utf-8")
+    [note] = summarise(folder).notes
+    assert "try --engine llama-server" in note
+    assert "--jinja" not in note
 
 
 def test_unknown_tokens_are_shown_as_unknown(tmp_path, report):

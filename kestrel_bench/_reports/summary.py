@@ -132,10 +132,15 @@ def _warnings(run: Json, entries: list[Entry], thinking: int, unparsed: int) -> 
             "server, or pass --thinking."
         )
     if unparsed:
+        advice = (
+            "the embedded engine does not know this model's form: try --engine llama-server"
+            if (run.get("model") or {}).get("server") == "embedded"
+            else "the fault is in the server's tool parser: llama-server needs --jinja, and vLLM "
+            "the --tool-call-parser for this model"
+        )
         yield (
             f"In {count(unparsed, 'episode')} a tool call could not be parsed (bad_output). If the "
-            "calls look well formed in the transcript, the fault is in the server's tool parser: "
-            "llama-server needs --jinja, and vLLM the --tool-call-parser for this model."
+            f"calls look well formed in the transcript, {advice}."
         )
     if unknown := [entry.pattern for entry in scored if entry.tokens is None]:
         yield (
