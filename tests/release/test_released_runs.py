@@ -1,0 +1,156 @@
+"""Runs and suites that release 93fb70d stored open whole, with the same figures, and resume.
+
+stored.tar.xz holds scripted fixtures, never results; record.py says how they were made. Each run
+has its run.json and episodes.jsonl, and the summary.json and study.md that the release wrote.
+"""
+
+import csv
+import json
+import re
+import shutil
+import tarfile
+from collections import Counter
+
+import pytest
+from fake_server import Raw, serve
+from release import second_look
+from release.surface import HERE, ROOT, STUDIES, experiment
+
+import bench
+from kestrel_bench import main
+
+KINDS = ("llama-server", "ollama", "unknown")
+FIGURE = re.compile(r"\d+(?:[.,]\d+)*%?")
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    top = tmp_path_factory.mktemp("stored")
+    with tarfile.open(HERE / "stored.tar.xz") as archive:
+        archive.extractall(top, filter="data")
+    return top
+
+
+@pytest.fixture(autouse=True)
+def no_pixels(monkeypatch):
+    """Rendering the plots would take most of the time, and no figure is read from them."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **options: None)
+
+
+def read(path):
+    return json.loads(path.read_text("utf-8"))
+
+
+def run_in(results):
+    (header,) = results.glob("*/run.json")
+    return header.parent
+
+
+def log_alone(run, results):
+    """A copy without the reports, so that whatever is compared has been built today."""
+    reports = shutil.ignore_patterns("summary.json", "*.md", "*.html", "*.png")
+    return shutil.copytree(run, results / run.name, ignore=reports)
+
+
+def assert_kept(old, new, where):
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert key in new, (*where, key)
+            assert_kept(value, new[key], (*where, key))
+    elif isinstance(old, list):
+        assert len(new) == len(old), where
+        for index, value in enumerate(old):
+            assert_kept(value, new[index], (*where, index))
+    else:
+        assert new == (pytest.approx(old) if isinstance(old, float) else old), where
+
+
+def assert_same_summary(old, new):
+    for key, value in old.items():
+        if key in ("verdicts", "notes"):  # sentences, whose words may change
+            assert set(FIGURE.findall(" ".join(value))) <= set(FIGURE.findall(" ".join(new[key])))
+        else:
+            assert_kept(value, new[key], (key,))
+
+
+def cells(markdown):
+    """Each table cell, with its column's heading and its row's first cell."""
+    found = Counter()
+    for table in re.findall(r"(?:^\|.*\n?)+", markdown, re.MULTILINE):
+        head, _, *rows = ([c.strip() for c in line.split("|")[1:-1]] for line in table.splitlines())
+        found.update((row[0], *cell) for row in rows for cell in zip(head, row, strict=True))
+    return found
+
+
+def figures_in_prose(markdown):
+    return Counter(FIGURE.findall(re.sub(r"^\|.*", "", markdown, flags=re.MULTILINE)))
+
+
+def assert_reports_the_same(run, results):
+    copy = log_alone(run, results)
+    assert main(experiment(read(run / "run.json")["experiment"]), ["report", str(copy)]) == 0
+    assert_same_summary(read(run / "summary.json"), read(copy / "summary.json"))
+    assert (copy / "report.html").stat().st_size and (copy / "README.md").stat().st_size
+    if (run / "study.md").exists():
+        old, new = ((folder / "study.md").read_text("utf-8") for folder in (run, copy))
+        assert cells(old) and not cells(old) - cells(new)
+        assert not figures_in_prose(old) - figures_in_prose(new)
+
+
+@pytest.mark.parametrize("name", [*KINDS, "shop", "csv", "example", *STUDIES])
+def test_a_stored_run_reports_the_same_figures(name, stored, tmp_path):
+    assert_reports_the_same(run_in(stored / name), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "run",
+    sorted(path.parent for path in ROOT.glob("results/reference/*/run.json")),
+    ids=lambda run: run.name,
+)
+def test_a_reference_run_reports_its_stored_figures(run, tmp_path):
+    assert_reports_the_same(run, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [(kind, flags) for kind in KINDS for flags in ("", "--no-preflight")]
+    + [("shop", ""), ("csv", ""), ("example", "")],
+)
+def test_a_stored_run_resumes_in_its_folder_with_no_model_call(name, flags, stored, tmp_path):
+    run, command = run_in(stored / name), read(stored / name / "command.json")
+    copy = log_alone(run, tmp_path)
+    argv = [*command["argv"], *flags.split(), "--results", str(tmp_path)]
+    argv += ["--suite", str(stored / command["suite"])] if command["suite"] else []
+    what = second_look.EXPERIMENT if name == "example" else bench.EXPERIMENT
+    with serve(lambda body: Raw(401, "no call was expected"), kind=command["kind"]) as server:
+        code = main(what, [*argv, "--base-url", server.url])
+    assert (code, server.requests, run_in(tmp_path)) == (0, [], copy)
+    assert (copy / "episodes.jsonl").read_bytes().startswith((run / "episodes.jsonl").read_bytes())
+    old, new = read(run / "summary.json"), read(copy / "summary.json")
+    # Replay diagnoses afresh, so a failure may get a sharper cause.
+    for row in (*old["rows"], *new["rows"]):
+        row["causes"] = sum(row["causes"].values())
+    for key in ("rows", "comparisons"):
+        assert_kept(old[key], new[key], (key,))
+
+
+def test_a_stored_run_can_be_shown_compared_and_exported(stored, tmp_path, capsys):
+    one, other = (log_alone(run_in(stored / kind), tmp_path) for kind in KINDS[:2])
+    lines = (one / "episodes.jsonl").read_text("utf-8").splitlines()
+    assert main(bench.EXPERIMENT, ["show", str(one), "skills", "q05"]) == 0
+    assert "load_skill" in capsys.readouterr().out
+    assert main(bench.EXPERIMENT, ["compare", str(one), str(other)]) == 0
+    assert set(bench.PATTERNS) <= set(re.findall(r"\w+", capsys.readouterr().out))
+    assert main(bench.EXPERIMENT, ["report", str(one), "--csv"]) == 0
+    rows = csv.DictReader((one / "episodes.csv").read_text("utf-8-sig").splitlines())
+    assert {(r["pattern"], r["task"], float(r["score"])) for r in rows} == {
+        (r["pattern"], r["task"], r["score"]) for r in map(json.loads, lines)
+    }
+
+
+@pytest.mark.parametrize("suite", ["shop", "csv"])
+def test_a_stored_suite_passes_its_check_with_every_question(suite, stored, capsys):
+    assert main(bench.EXPERIMENT, ["check", "--suite", str(stored / "suites" / suite)]) == 0
+    lines = (run_in(stored / suite) / "episodes.jsonl").read_text("utf-8").splitlines()
+    listed = set(re.findall(r"[\w-]+", capsys.readouterr().out))
+    assert {json.loads(line)["task"] for line in lines} <= listed
