@@ -34,7 +34,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 speed: $(ENGINE) .venv/.dev .tools/peers/.done
-	$(BIN)/python -m speed --peers .tools/peers/bin/python $(ARGS)
+	$(BIN)/python -m tools.speed --peers .tools/peers/bin/python $(ARGS)
 
 .venv/.base: pyproject.toml requirements.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("Python 3.10 or newer is needed: make PYTHON=python3.12")'
@@ -53,7 +53,7 @@ $(ENGINE): .venv/.base
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@
 
-.tools/peers/.done: speed/peers.txt
+.tools/peers/.done: tools/speed/peers.txt
 	$(PYTHON) -m venv .tools/peers
-	.tools/peers/bin/pip install -q -r speed/peers.txt
+	.tools/peers/bin/pip install -q -r tools/speed/peers.txt
 	touch $@

@@ -26,11 +26,11 @@ from typing import Any
 
 import calculator
 from kestrel_bench import Document, Episode, Experiment, Grade, Reply, Task, ToolCall, main
-from kestrel_bench._coding import report
-from kestrel_bench._diagnosis.coding import diagnose_coding
-from kestrel_bench._diagnosis.questions import diagnose_question
-from kestrel_bench._replies import without_reasoning
-from kestrel_bench._suites.answers import same_text
+from kestrel_bench.core.replies import without_reasoning
+from kestrel_bench.grading.coding import report
+from kestrel_bench.grading.diagnosis.coding import diagnose_coding
+from kestrel_bench.grading.diagnosis.questions import diagnose_question
+from kestrel_bench.suites.answers import same_text
 
 # The rest of this file is for reading and forking, and may change between releases.
 __all__ = ["EXPERIMENT", "PATTERNS", "Agent", "Tool", "ask", "converse", "file_tools", "run"]
@@ -432,7 +432,7 @@ EXPERIMENT = Experiment(
     tasks=tasks,
     grade=grade,
     suite=Path(__file__).resolve().parent,
-    commands={"shop": lambda argv: import_module("_shops").command(argv)},
+    commands={"shop": lambda argv: import_module("shops").command(argv)},
 )
 
 if __name__ == "__main__":

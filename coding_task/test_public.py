@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from kestrel_bench._coding import check, report
-from kestrel_bench._suites.suite import Case
+from kestrel_bench.core.suite import Case
+from kestrel_bench.grading.coding import check, report
 
 HERE = Path(__file__).resolve().parent
 FILE = Path(os.environ.get("KESTREL_FILE") or HERE / "kestrel.py")

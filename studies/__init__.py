@@ -1,1 +1,1 @@
-"""Further experiments, one file each. Run one with `python -m studies.NAME`."""
+"""Further experiments, a file or a folder each. Run one with `python -m studies.NAME`."""

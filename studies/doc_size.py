@@ -18,19 +18,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import _shops
 import bench
-from _shops.padding import tokens
+import shops
 from kestrel_bench import Task, main
-from kestrel_bench._errors import UsageError
-from kestrel_bench._reports import stats
-from kestrel_bench._reports.entries import Entry, grouped, natural
-from kestrel_bench._reports.plot import line_panels
-from kestrel_bench._reports.rows import Row, by_cluster
-from kestrel_bench._reports.summary import summarise
-from kestrel_bench._reports.text import listed, p_value, table
-from kestrel_bench._reports.verdict import smoke_conditions
-from studies._shared import add_task_seed, shown
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.text import listed, p_value, table
+from kestrel_bench.reports import stats
+from kestrel_bench.reports.entries import Entry, grouped, natural
+from kestrel_bench.reports.plot import line_panels
+from kestrel_bench.reports.rows import Row, by_cluster
+from kestrel_bench.reports.summary import summarise
+from kestrel_bench.reports.verdict import smoke_conditions
+from shops.padding import tokens
+from studies.shared import add_task_seed, shown
 
 __all__ = ["EXPERIMENT"]
 
@@ -43,25 +43,25 @@ def flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     many: dict[str, Any] = {"nargs": "+", "metavar": "N"}
     sizes = "tokens a document; default 1000 2000 4000"
-    add("--sizes", type=_shops.DOC_TOKENS, default=[1000, 2000, 4000], help=sizes, **many)
+    add("--sizes", type=shops.DOC_TOKENS, default=[1000, 2000, 4000], help=sizes, **many)
     departments = "departments that no question needs; default 0 3"
-    add("--distractors", type=_shops.DISTRACTORS, default=[0, 3], help=departments, **many)
-    add("--level", choices=list(_shops.LEVELS), default="standard", help="default standard")
-    add("--questions", type=_shops.QUESTIONS, default=24, metavar="N", help="default 24")
+    add("--distractors", type=shops.DISTRACTORS, default=[0, 3], help=departments, **many)
+    add("--level", choices=list(shops.LEVELS), default="standard", help="default standard")
+    add("--questions", type=shops.QUESTIONS, default=24, metavar="N", help="default 24")
     add_task_seed(parser)
 
 
 def tasks(options: Namespace) -> Iterator[Task]:
     sweep, seed = QUICK if options.quick else options, options.task_seed
-    if min(sweep.sizes) < (least := _shops.LEVELS[sweep.level].doc_tokens):
+    if min(sweep.sizes) < (least := shops.LEVELS[sweep.level].doc_tokens):
         way_out = "" if sweep.level == "easy" else ", or use --level easy"
         raise UsageError(
             f"at level {sweep.level} the rules alone take about {least} tokens a document; "
             f"give --sizes of {least} or more{way_out}"
         )
-    shop = replace(_shops.generate(seed, sweep.questions, sweep.level), coding=None)
+    shop = replace(shops.generate(seed, sweep.questions, sweep.level), coding=None)
     for distractors, size in product(sorted(set(sweep.distractors)), sorted(set(sweep.sizes))):
-        suite = replace(shop, documents=_shops.documents(seed, sweep.level, size, distractors))
+        suite = replace(shop, documents=shops.documents(seed, sweep.level, size, distractors))
         # What single needs. Under it no pattern runs, so that a condition is whole or absent.
         held = round(TOKENIZER_MARGIN * sum(tokens(doc.text) for doc in suite.documents))
         for task in bench.tasks(Namespace(suite=suite, quick=False)):

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from scripted import View
 
-from studies._chain_records import FIELDS, as_prose, fields_of
-from studies._shared import read_json
+from studies.chain.records import FIELDS, as_prose, fields_of
+from studies.shared import read_json
 
 
 class Desk(View):

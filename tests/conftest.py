@@ -7,7 +7,7 @@ import pytest
 @pytest.fixture(scope="session")
 def tiny_model():
     """SmolLM2-135M as a GGUF file. The first use downloads 0.3 GB and converts it."""
-    from kestrel_bench._models.files import resolve
+    from kestrel_bench.models.files import resolve
 
     return resolve("smollm2-135m", print).path
 

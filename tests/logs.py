@@ -2,9 +2,9 @@
 
 import json
 
-from kestrel_bench._client import Client, Exchange
-from kestrel_bench._records import encode_calls
-from kestrel_bench._reports.summary import summarise
+from kestrel_bench.core.client import Client, Exchange
+from kestrel_bench.core.records import encode_calls
+from kestrel_bench.reports.summary import summarise
 
 PATTERNS = ["single", "skills", "subagents", "handoffs", "router"]
 KINDS = ["1 doc", "2 docs", "3 docs", "2 turns"]

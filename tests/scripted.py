@@ -13,8 +13,8 @@ from fake_server import completion, serve
 
 import bench
 from kestrel_bench import main
-from kestrel_bench._log import Log
-from kestrel_bench._reports import plot
+from kestrel_bench.core.log import Log
+from kestrel_bench.reports import plot
 
 
 @dataclass

@@ -42,5 +42,5 @@ def junk_model(seed, keys, sound):
 
 def play_study(study, folder, flags, respond, pages):
     """Drawing the pages takes most of a run's time, so only tests that read them ask for it."""
-    with nullcontext() if pages else patch("kestrel_bench._runner.publish"):
+    with nullcontext() if pages else patch("kestrel_bench.runs.runner.publish"):
         return play(folder, *flags, respond=respond, experiment=study.EXPERIMENT)

@@ -1,0 +1,89 @@
+"""The command line: pick the command, and turn every expected failure into one line."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from kestrel_bench.cli.flags import COMMANDS, command_parser, run_parser
+from kestrel_bench.core.errors import ServerError, UsageError
+from kestrel_bench.core.experiment import Experiment
+from kestrel_bench.core.log import find_run, runs_in
+from kestrel_bench.core.progress import say
+
+
+def main(experiment: Experiment, argv: Sequence[str] | None = None) -> int:
+    """Returns 0 if every planned episode was scored, 1 if some were not, 2 for bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _dispatch(experiment, list(sys.argv[1:] if argv is None else argv))
+    except UsageError as error:
+        say(f"error: {error}")
+        return 2
+    except ServerError as error:
+        say(f"error: {error}")
+    except KeyboardInterrupt:
+        say("Interrupted.")
+    except BrokenPipeError:  # as in `show ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        say(f"error: {error}; put that right and repeat the command, which resumes")
+    return 1
+
+
+def _dispatch(experiment: Experiment, argv: list[str]) -> int:
+    command = argv[0] if argv else ""
+    if command in experiment.commands:
+        return experiment.commands[command](argv[1:])
+    if command in COMMANDS:
+        handler = {"report": _report, "show": _show, "compare": _compare, "check": _check}[command]
+        return handler(experiment, command_parser(experiment, command).parse_args(argv[1:]))
+    args = run_parser(experiment).parse_args(argv)
+    from kestrel_bench.runs.runner import run
+
+    return run(experiment, args)
+
+
+def _report(experiment: Experiment, args: Namespace) -> int:
+    from kestrel_bench.reports.export import write_csv
+    from kestrel_bench.runs.runner import publish
+
+    folders = [find_run(args.run, args.results)] if args.run else runs_in(args.results)
+    if not folders:
+        raise UsageError(f"{args.results} holds no run; start one, or name a run's folder")
+    for folder in folders:
+        publish(experiment, folder)
+        if args.csv:
+            say(f"Wrote {write_csv(folder)}")
+    return 0
+
+
+def _show(experiment: Experiment, args: Namespace) -> int:
+    from kestrel_bench.reports.show import show
+
+    folder = find_run(args.run, args.results)
+    print(show(folder, args.pattern, args.task, seed=args.seed, condition=args.condition))
+    return 0
+
+
+def _compare(experiment: Experiment, args: Namespace) -> int:
+    from kestrel_bench.reports.compare import compare
+
+    print(compare([find_run(run, args.results) for run in args.runs], args.published))
+    return 0
+
+
+def _check(experiment: Experiment, args: Namespace) -> int:
+    from kestrel_bench.runs.runner import check
+    from kestrel_bench.suites.load import describe, load_suite
+
+    if args.suite:
+        print(describe(load_suite(args.suite)))
+    if not args.suite or args.model or args.base_url or args.engine:
+        check(experiment, run_parser(experiment).parse_args([], args))
+        print("The server is fit for a run.")
+    return 0

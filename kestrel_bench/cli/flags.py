@@ -1,0 +1,128 @@
+"""The flags of a run, and of each command."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.experiment import Experiment
+
+COMMANDS = {
+    "report": "rebuild a run's tables and pages from its log",
+    "show": "print one episode",
+    "compare": "set runs side by side",
+    "check": "test a server before a run, or with --suite alone, validate a suite",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """A wrong call gets one line. Abbreviations are off, since a new flag would break them."""
+
+    def __init__(self, description: str, command: str = "", epilog: str | None = None) -> None:
+        super().__init__(description=description, epilog=epilog, allow_abbrev=False)
+        self.prog = f"{self.prog} {command}".strip()
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see --help")
+
+
+def whole(low: int, high: int) -> Callable[[str], int]:
+    """An argparse type for a whole number in a range."""
+
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and len(text) < 20 and low <= int(text) <= high):
+            raise argparse.ArgumentTypeError(f"{text} is not a whole number from {low} to {high}")
+        return int(text)
+
+    return parse
+
+
+SEED = whole(0, 2**32 - 2)  # llama.cpp takes 2**32 - 1 to mean a random seed
+
+
+def _temperature(text: str) -> float:
+    try:
+        if 0 <= float(text) <= 2:
+            return abs(float(text))
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 2")
+
+
+def _names(text: str) -> list[str]:
+    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
+        raise argparse.ArgumentTypeError("give at least one name")
+    return names
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def run_parser(experiment: Experiment) -> Parser:
+    commands = ", ".join([*COMMANDS, *experiment.commands])
+    parser = Parser(experiment.description, epilog=f"Commands, each with its --help: {commands}.")
+    add = parser.add_argument_group("what to run").add_argument
+    patterns = f"{', '.join(experiment.patterns)}, or all (the default)"
+    add("--pattern", type=_names, action="extend", metavar="P[,P...]", help=patterns)
+    add("--round", default="all", help="one round, such as questions or coding; default all")
+    add("--seed", type=SEED, nargs="+", action="extend", metavar="N", help="default 42")
+    add("--only", type=_names, action="extend", metavar="ID[,ID...]", help="these tasks alone")
+    add("--quick", action="store_true", help="two questions, or a study's smallest tasks")
+    if experiment.flags:
+        experiment.flags(parser)
+    _add_setup(parser, experiment)
+    add = parser.add_argument_group("the run").add_argument
+    _add_results(add)
+    add("--name", default="", metavar="TEXT", help="keep this run in a folder of its own")
+    add("--no-preflight", action="store_true", help="don't test the server first")
+    add("--cluster", metavar="ADDRESS", help="run the episodes on this Dask scheduler's workers")
+    add("--unsafe-no-sandbox", action="store_true", help="run model code even with no sandbox")
+    return parser
+
+
+def command_parser(experiment: Experiment, command: str) -> Parser:
+    parser = Parser(f"{COMMANDS[command].capitalize()}.", command)
+    add = parser.add_argument
+    if command == "check":
+        _add_setup(parser, experiment)
+        return parser
+    if command == "report":
+        add("run", nargs="?", metavar="RUN", help="a run's folder; default all under --results")
+        add("--csv", action="store_true", help="also write episodes.csv")
+    elif command == "show":
+        for name in ("run", "pattern", "task"):
+            add(name, metavar=name.upper())
+        add("--seed", type=SEED, metavar="N", help="default every seed")
+        add("--condition", help="default every condition")
+    else:
+        add("runs", nargs="+", metavar="RUN")
+        add("--published", action="store_true", help="add SOTAAZ Lab's published figures")
+    _add_results(add)
+    return parser
+
+
+def _add_results(add: Callable[..., object]) -> None:
+    add("--results", type=_path, default=Path("results"), metavar="DIR", help="default results")
+
+
+def _add_setup(parser: Parser, experiment: Experiment) -> None:
+    parser.set_defaults(suite=None, second_model=None, second_base_url=None)
+    if experiment.suite:
+        parser.add_argument("--suite", type=_path, metavar="DIR", help="documents and questions")
+    add = parser.add_argument_group("the model").add_argument
+    add("--model", help="auto (the default), a short name, FILE.gguf or REPO:QUANT")
+    add("--base-url", metavar="URL", help="a running server; its key goes in KESTREL_API_KEY")
+    add("--engine", choices=["embedded", "llama-server"], help="how to serve the model ourselves")
+    add("--jobs", type=whole(1, 1024), metavar="N", help="calls in flight; default the slots")
+    add("--exact", action="store_true", help="one call at a time, with no prompt cache")
+    add("--ctx", type=whole(256, 2**24), metavar="N", help="tokens of context a slot")
+    add("--max-tokens", type=whole(1, 2**24), metavar="N", help="the limit of every reply")
+    add("--temperature", type=_temperature, default=0.0, metavar="T", help="default 0")
+    add("--thinking", action="store_true", help="let the model think first")
+    if experiment.second_model:
+        add("--second-model", metavar="MODEL", help="a cheaper model, for the relays")
+        add("--second-base-url", metavar="URL", help="its server; default --base-url")

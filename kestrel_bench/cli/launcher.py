@@ -1,0 +1,30 @@
+"""The `kestrel-bench` command: runs bench.py, a study, or a user's script."""
+
+from __future__ import annotations
+
+import pkgutil
+import runpy
+import sys
+from pathlib import Path
+
+
+def launch() -> None:
+    package = Path(__file__).resolve().parents[1]
+    root = package / "checkout"
+    if not (root / "bench.py").is_file():  # an editable install
+        root = package.parent
+    sys.path.insert(0, str(root))
+    first = sys.argv[1] if len(sys.argv) > 1 else ""
+    studies = {module.name for module in pkgutil.iter_modules([str(root / "studies")])} - {"shared"}
+    if first in studies:
+        del sys.argv[1]
+        runpy.run_module(f"studies.{first}", run_name="__main__", alter_sys=True)
+        return
+    script = root / "bench.py"
+    if first.endswith(".py") and not first.startswith("-"):
+        script = Path(sys.argv.pop(1))
+        if not script.is_file():
+            print(f"error: there is no script {first!r}; check its path", file=sys.stderr)
+            sys.exit(2)
+        sys.path.insert(0, str(script.resolve().parent))  # as `python my.py` does
+    runpy.run_path(str(script), run_name="__main__")

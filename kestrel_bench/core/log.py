@@ -1,0 +1,175 @@
+"""A run's folder: run.json, and the append-only episodes.jsonl. Reading streams."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.model import Json
+from kestrel_bench.core.records import Key, key_of
+
+FORMAT = 1
+_EPISODES = "episodes.jsonl"
+_SYNC_SECONDS = 1.0  # what a power cut can cost; a killed process loses nothing that was appended
+
+
+def folder_name(experiment: str, model: str, name: str, identity: Json) -> str:
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    words = (re.sub(r"[^a-z0-9.]+", "-", part.lower())[:48] for part in (experiment, model, name))
+    return "-".join(filter(None, [*(word.strip("-.") for word in words), digest[:8]]))
+
+
+def find_run(given: str, results: Path) -> Path:
+    """The run that a user means: a path, or a folder's name under --results."""
+    for folder in (Path(given), results / given, results / "reference" / given):
+        if (folder / "run.json").is_file():
+            return folder
+    known = ", ".join(folder.name for folder in runs_in(results)) or "none"
+    raise UsageError(f"{given} is not a run: it has no run.json. Runs in {results}: {known}")
+
+
+def runs_in(results: Path) -> list[Path]:
+    return sorted(path.parent for path in results.glob("*/run.json"))
+
+
+def read_run(folder: Path) -> Json:
+    path = folder / "run.json"
+    try:
+        run: Json = json.loads(path.read_bytes())
+        version = run["format"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"{path} can't be read ({error}); delete it and repeat the run's command to restore it"
+        ) from None
+    if version != FORMAT:
+        raise UsageError(f"{path} has format {version}, not {FORMAT}; update Kestrel Bench")
+    return run
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Replace a file in one step, so that a reader or a crash never finds half of it."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_text(text, encoding="utf-8", errors="replace", newline="\n")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class Log:
+    """The episodes of a run as they stood when this was made. Only their offsets are held."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / _EPISODES
+        self._offsets: dict[Key, list[int]] = {}
+        self.damaged: list[int] = []  # numbers of the lines that can't be read
+        if not self._path.exists():
+            return
+        offset = 0
+        with self._path.open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                if (key := _key_in(line)) is not None:
+                    self._offsets.setdefault(key, []).append(offset)
+                elif line.strip() and line.endswith(b"\n"):  # else torn, or still being written
+                    self.damaged.append(number)
+                offset += len(line)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __iter__(self) -> Iterator[Json]:
+        """The standing record of each episode, stale ones and errors included."""
+        return (next(versions) for versions in self.histories())
+
+    def histories(self) -> Iterator[Iterator[Json]]:
+        """For each episode, its lines from the last back to the first."""
+        if not self._offsets:
+            return
+        with self._path.open("rb") as lines:
+
+            def read(offset: int) -> Json:
+                lines.seek(offset)
+                record: Json = json.loads(lines.readline())
+                return record
+
+            for offsets in self._offsets.values():
+                yield map(read, reversed(offsets))
+
+
+def _key_in(line: bytes) -> Key | None:
+    try:
+        record = json.loads(line)
+        key = key_of(record)
+        hash(key)
+        return key if record.keys() >= {"ending", "score", "calls", "pool"} else None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+class Writer:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._synced = 0.0
+
+    def append(self, record: Json) -> None:
+        line = memoryview(json.dumps(record, separators=(",", ":")).encode() + b"\n")
+        start = os.lseek(self._descriptor, 0, os.SEEK_END)
+        try:
+            while line:
+                line = line[os.write(self._descriptor, line) :]
+        except BaseException:  # a full disk, or Ctrl-C
+            with suppress(OSError):
+                os.ftruncate(self._descriptor, start)
+            raise
+        if time.monotonic() - self._synced > _SYNC_SECONDS:
+            os.fsync(self._descriptor)
+            self._synced = time.monotonic()
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[Writer]:
+    """Be the folder's one writer. The system drops the lock however the process ends."""
+    from filelock import FileLock, Timeout
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock")
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UsageError(
+            f"another run is writing to {folder}; wait for it, or start a second one with --name"
+        ) from None
+    except OSError as error:
+        raise UsageError(
+            f"can't write to {folder}: {error.strerror}; choose another folder with --results"
+        ) from None
+    try:
+        with (folder / _EPISODES).open("a+b", buffering=0) as file:
+            _mend_last_line(folder / _EPISODES)
+            yield Writer(file.fileno())
+            os.fsync(file.fileno())
+    finally:
+        lock.release()
+
+
+def _mend_last_line(path: Path) -> None:
+    """End a whole last line, or drop half of one, so that the next doesn't run into it."""
+    with path.open("r+b") as file:
+        start, tail = file.seek(0, os.SEEK_END), b""
+        while start and b"\n" not in tail:
+            size = min(start, 1 << 20)
+            start = file.seek(start - size)
+            tail = file.read(size) + tail
+        last = tail.rpartition(b"\n")[2]
+        end = file.seek(0, os.SEEK_END)
+        if _key_in(last) is not None:
+            file.write(b"\n")
+        elif last:
+            file.truncate(end - len(last))

@@ -1,0 +1,150 @@
+"""Reading a server's raw response: what was said, what was called, and how it ended."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from typing import NoReturn
+
+from kestrel_bench.core.model import Json
+
+_THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
+_CALL_AS_TEXT = re.compile(r"<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>")
+_BARE_CALL = re.compile(
+    r'\s*(?:```\w*\s*)?\[?\s*\{\s*"name"\s*:\s*"[^"]*"\s*,\s*"(?:arguments|parameters)"\s*:'
+)
+_CONTEXT_SLACK = 8  # servers stop a few tokens short of a full context
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    arguments: str  # always a JSON object: a server fails on a history that holds anything else
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    function: Function
+    arguments: Json | None  # None unless the model wrote a JSON object
+
+
+@dataclass(frozen=True)
+class Reply:
+    """An assistant message without its reasoning. Only an `answered` one has tool calls."""
+
+    content: str = ""
+    ending: str = "answered"
+    tool_calls: tuple[ToolCall, ...] = ()
+
+    def as_message(self) -> Json:
+        message: Json = {"role": "assistant", "content": self.content}
+        if self.tool_calls:
+            message["tool_calls"] = [
+                {"id": call.id, "type": "function", "function": dict(vars(call.function))}
+                for call in self.tool_calls
+            ]
+        return message
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Token counts; None where the server gave none."""
+
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int | None = None
+
+
+def without_reasoning(text: str) -> str:
+    # A template may open the block itself, so that only its end is in the reply.
+    return _THINKING.sub("", text).rpartition("</think>")[2]
+
+
+def has_reasoning(response: Json) -> bool:
+    message = response["choices"][0]["message"]
+    content = _text(message.get("content"))
+    thoughts = content.partition("</think>")[0] if "think>" in content else ""
+    apart = _text(message.get("reasoning_content")) + _text(message.get("reasoning"))
+    return bool((apart + thoughts.replace("<think>", "")).strip())
+
+
+def read_usage(response: Json) -> Usage:
+    usage = as_object(response.get("usage"))
+    message = response["choices"][0]["message"]
+    wrote = any(
+        message.get(part) for part in ("content", "tool_calls", "reasoning_content", "reasoning")
+    )
+    prompt = _count(usage.get("prompt_tokens")) or None  # no prompt is free
+    completion = _count(usage.get("completion_tokens"))
+    if completion == 0 and (wrote or prompt is None):
+        completion = None
+    cached = _count(as_object(usage.get("prompt_tokens_details")).get("cached_tokens"))
+    if cached is None:
+        cached = _count(as_object(response.get("timings")).get("cache_n"))
+    return Usage(prompt, completion, None if prompt is None else cached)
+
+
+def read_reply(request: Json, response: Json, usage: Usage, context: int | None) -> Reply:
+    choice = response["choices"][0]
+    message, finish = choice["message"], choice.get("finish_reason")
+    content = without_reasoning(_text(message.get("content"))).strip()
+    raw_calls = message.get("tool_calls") or []
+    written, limit = usage.completion_tokens, request.get("max_tokens")
+    used_up = written is not None and limit is not None and written >= limit
+
+    if finish == "content_filter" or finish == "refusal" or message.get("refusal"):
+        return Reply(content, "refused")
+    if finish == "length" or (used_up and (raw_calls or finish == "tool_calls")):
+        held = (usage.prompt_tokens or 0) + (written or 0)
+        full = context is not None and not used_up and held >= context - _CONTEXT_SLACK
+        return Reply(content, "context_overflow" if full else "cut_off")
+    if not isinstance(raw_calls, list):
+        return Reply(content, "bad_output")
+    if raw_calls:
+        # Servers give random, repeated or no ids. Ours count up, so that requests can be replayed.
+        first = sum(len(earlier.get("tool_calls", ())) for earlier in request["messages"])
+        calls = tuple(_tool_call(raw, number) for number, raw in enumerate(raw_calls, first + 1))
+        return Reply(content, tool_calls=calls)
+    if _CALL_AS_TEXT.search(content) or (request.get("tools") and _BARE_CALL.match(content)):
+        return Reply(content, "bad_output")
+    return Reply(content, "answered" if content else "empty")
+
+
+def _tool_call(raw: object, number: int) -> ToolCall:
+    function = as_object(as_object(raw).get("function"))
+    arguments = _arguments(function.get("arguments"))
+    text = json.dumps(arguments or {}, ensure_ascii=False)
+    name = _text(function.get("name")) or "unnamed"
+    return ToolCall(f"call{number:05}", Function(name, text), arguments)  # Mistral wants 9 letters
+
+
+def _arguments(raw: object) -> Json | None:
+    if raw is None or (isinstance(raw, str) and not raw.strip()):
+        return {}
+    try:
+        value = json.loads(raw, parse_constant=_reject) if isinstance(raw, str) else raw
+        value = json.loads(_text(json.dumps(value, ensure_ascii=False, allow_nan=False)))
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _reject(constant: str) -> NoReturn:
+    raise ValueError(constant)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list):
+        value = "".join(_text(as_object(part).get("text")) for part in value)
+    # Half a surrogate pair is valid JSON, but can be neither sent back nor printed.
+    return value.encode("utf-8", "replace").decode() if isinstance(value, str) else ""
+
+
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _count(value: object) -> int | None:
+    return value if type(value) is int and value >= 0 else None

@@ -1,0 +1,1 @@
+"""Marking answers and code, and naming the cause of a failure."""

@@ -1,0 +1,135 @@
+"""SmolLM2's published safetensors as a GGUF file, without PyTorch."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from kestrel_bench.core.errors import UsageError
+
+QUANTS = ("Q4_K_M", "Q8_0", "F16")
+
+_TENSORS = {
+    "embed_tokens": "token_embd",
+    "norm": "output_norm",
+    "lm_head": "output",
+    "input_layernorm": "attn_norm",
+    "post_attention_layernorm": "ffn_norm",
+    "q_proj": "attn_q",
+    "k_proj": "attn_k",
+    "v_proj": "attn_v",
+    "o_proj": "attn_output",
+    "gate_proj": "ffn_gate",
+    "up_proj": "ffn_up",
+    "down_proj": "ffn_down",
+}
+
+
+def convert(source: Path, target: Path, quant: str) -> None:
+    """Write the model in the folder `source` to `target`: the same bytes each time, or nothing."""
+    from safetensors import SafetensorError
+
+    if quant not in QUANTS:
+        raise UsageError(f"SmolLM2 can't be converted to {quant}; use one of {', '.join(QUANTS)}")
+    if quant == "Q4_K_M":
+        from kestrel_bench.models.embedded.llama import library
+
+        library()  # fail before a minute of work, not after it
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".converting-", dir=target.parent) as folder:
+            part = Path(folder, "weights.part")
+            _write(source, part, "Q8_0" if quant == "Q8_0" else "F16")
+            if quant == "Q4_K_M":
+                part = _quantize(part)
+            with part.open("r+b") as file:
+                os.fsync(file.fileno())
+            part.replace(target)
+    except (OSError, ValueError, KeyError, SafetensorError) as error:
+        raise UsageError(
+            f"Can't convert {source} to {target.name} ({type(error).__name__}: {error}); "
+            "check the free disk space, or delete that folder to download it again"
+        ) from error
+
+
+def _write(source: Path, target: Path, quant: str) -> None:
+    import gguf
+    import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
+    from safetensors import safe_open
+
+    config = _read(source / "config.json")
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    writer = gguf.GGUFWriter(target, "llama")
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quant}"])
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    _describe(writer, config)
+    _add_tokenizer(writer, source)
+    weights: Any = safe_open(source / "model.safetensors", "numpy")
+    with weights:
+        for key in sorted(weights.keys()):
+            parts = key.split(".")
+            block = f"blk.{parts[2]}." if parts[1] == "layers" else ""
+            data = weights.get_tensor(key).astype("float32")
+            if parts[-2] in heads:
+                # llama.cpp rotates neighbouring pairs; transformers, the two halves of a head.
+                halves = data.reshape(heads[parts[-2]], 2, -1, data.shape[1])
+                data = halves.swapaxes(1, 2).reshape(data.shape)
+            kind = gguf.GGMLQuantizationType[quant if data.ndim == 2 else "F32"]
+            name = f"{block}{_TENSORS[parts[-2]]}.weight"
+            writer.add_tensor(name, gguf.quantize(data, kind), raw_dtype=kind)
+    try:
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+    finally:
+        writer.close()
+
+
+def _describe(writer: Any, config: Any) -> None:
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_vocab_size(config["vocab_size"])
+
+
+def _add_tokenizer(writer: Any, source: Path) -> None:
+    from gguf import TokenType
+
+    tokenizer, config = _read(source / "tokenizer.json"), _read(source / "tokenizer_config.json")
+    ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    tokens = sorted(ids, key=ids.get)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([TokenType["CONTROL" if t in special else "NORMAL"] for t in tokens])
+    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
+    writer.add_bos_token_id(ids[config["bos_token"]])
+    writer.add_eos_token_id(ids[config["eos_token"]])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(config["chat_template"])
+
+
+def _quantize(source: Path) -> Path:
+    from kestrel_bench.models.embedded.llama import library
+
+    lib, target = library(), source.with_name("quantized.part")
+    params = lib.llama_model_quantize_default_params()
+    params.ftype = lib.LLAMA_FTYPE_MOSTLY_Q4_K_M
+    if lib.llama_model_quantize(os.fsencode(source), os.fsencode(target), ctypes.byref(params)):
+        raise OSError("llama.cpp failed to quantise it")
+    return target
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8"))

@@ -1,0 +1,1 @@
+"""The fallback engine: llama-cpp-python in this process."""

@@ -1,0 +1,100 @@
+"""A model's raw reply as an OpenAI-shaped message: reasoning, text and tool calls.
+
+Three forms are read between `<tool_call>` and `</tool_call>`: Qwen3.5's XML, earlier Qwen's JSON
+object and SmolLM2's JSON list. Nothing is repaired, because a repair would move a score.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from kestrel_bench.core.model import Json
+
+_OPEN = re.compile(r"<tool_call>\s*")
+_CLOSE = re.compile(r"\s*</tool_call>")
+_FUNCTION = re.compile(r"<function=([^<>\n]+)>")
+_FUNCTION_END = re.compile(r"\s*</function>")
+# One line break at each end belongs to the form; any other white space is the value's own.
+_PARAMETER = re.compile(
+    r"\s*<parameter=([^<>\n]+)>\n?(.*?)\n?</parameter>(?=\s*(?:<parameter=|</function>))", re.S
+)
+
+_Call = tuple[str, Any]
+
+
+def parse_reply(text: str, tools: list[Json], thinking: bool = False, turn: int = 0) -> Json:
+    """`thinking` says that the prompt opened a think block; `turn` keeps the calls' ids apart.
+
+    If any call can't be read, none is made and all of them stay in `content`.
+    """
+    message: Json = {"role": "assistant"}
+    if thinking or text.lstrip().startswith("<think>"):
+        reasoning, _, text = text.lstrip().removeprefix("<think>").partition("</think>")
+        text = text.lstrip("\n")
+        if reasoning.strip():
+            message["reasoning_content"] = reasoning.strip()
+    try:
+        message["content"], calls = _split(text, tools) if tools else (text, [])
+    except (ValueError, RecursionError):
+        message["content"], calls = text, []
+    if calls:
+        message["tool_calls"] = [
+            {
+                "id": f"call_{turn}_{index}",
+                "type": "function",
+                "function": {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)},
+            }
+            for index, (name, arguments) in enumerate(calls)
+        ]
+    return message
+
+
+def _split(text: str, tools: list[Json]) -> tuple[str, list[_Call]]:
+    prose, calls, at = "", [], 0
+    while opening := _OPEN.search(text, at):
+        prose += text[at : opening.start()]
+        if function := _FUNCTION.match(text, opening.end()):
+            found, at = _xml_call(text, function, tools)
+        else:
+            found, at = _json_calls(text, opening.end())
+        calls += found
+        at = _after(_CLOSE, text, at)
+    return ((prose + text[at:]).strip() if at else text), calls
+
+
+def _json_calls(text: str, at: int) -> tuple[list[_Call], int]:
+    value, at = json.JSONDecoder().raw_decode(text, at)
+    calls = value if isinstance(value, list) else [value]
+    if not all(isinstance(call, dict) and isinstance(call.get("name"), str) for call in calls):
+        raise ValueError("a call without a name")
+    return [(call["name"], call.get("arguments", {})) for call in calls], at
+
+
+def _xml_call(text: str, function: re.Match[str], tools: list[Json]) -> tuple[list[_Call], int]:
+    name, at, arguments = function[1], function.end(), {}
+    tool: Json = next((t["function"] for t in tools if t["function"]["name"] == name), {})
+    schemas = tool.get("parameters", {}).get("properties", {})
+    while parameter := _PARAMETER.match(text, at):
+        arguments[parameter[1]] = _typed(parameter[2], schemas.get(parameter[1], {}))
+        at = parameter.end()
+    return [(name, arguments)], _after(_FUNCTION_END, text, at)
+
+
+def _typed(value: str, schema: Json) -> Any:
+    """The XML form writes 7 and "7" alike, so only the schema can tell them apart."""
+    if any("string" in option.get("type", "string") for option in schema.get("anyOf", [schema])):
+        return value
+    # Qwen3.5's template shows earlier calls with Python's spelling, and the model follows it.
+    spelt = {"True": "true", "False": "false", "None": "null"}.get(value.strip(), value)
+    try:
+        return json.loads(spelt)
+    except ValueError:
+        return value
+
+
+def _after(tag: re.Pattern[str], text: str, at: int) -> int:
+    if not (match := tag.match(text, at)):
+        raise ValueError("a call that isn't closed")
+    return match.end()

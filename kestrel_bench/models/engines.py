@@ -1,0 +1,110 @@
+"""Picks the engine for the command line's choice of model, and says what it got."""
+
+from __future__ import annotations
+
+import importlib.util
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.model import Model, ModelChoice
+from kestrel_bench.models import files, hardware
+from kestrel_bench.models.embedded.llama import DEFAULT_CONTEXT, library
+
+_SMALLEST_CONTEXT = 256
+
+
+@contextmanager
+def open_model(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Model]:
+    """Whatever is started or loaded for the model ends with the context."""
+    _check(choice)
+    opening: AbstractContextManager[Model]
+    if choice.base_url is not None:
+        from kestrel_bench.models.remote import open_remote
+
+        opening = open_remote(choice, say)
+    else:
+        opening = _open_local(choice, say)
+    with opening as model:
+        say(_summary(model))
+        for warning in _warnings(model):
+            say(f"Warning: {warning}")
+        yield model
+
+
+def _check(choice: ModelChoice) -> None:
+    if choice.engine not in (None, "embedded", "llama-server"):
+        raise UsageError(f"Unknown engine {choice.engine!r}: give embedded or llama-server.")
+    if not choice.model.strip():
+        raise UsageError("--model is empty: give a model's name, or auto.")
+    if choice.base_url is not None and choice.engine:
+        raise UsageError("--base-url names a running server and --engine starts one: drop either.")
+    if choice.base_url is not None and choice.ctx is not None:
+        raise UsageError("--ctx can't change a running server: set its context there instead.")
+    if choice.jobs is not None and choice.jobs < 1:
+        raise UsageError("--jobs is the number of calls in flight: give 1 or more.")
+    if choice.exact and (choice.jobs or 1) > 1:
+        raise UsageError("--exact makes one call at a time: drop it or --jobs.")
+    if choice.ctx is not None and choice.ctx < _SMALLEST_CONTEXT:
+        raise UsageError(f"--ctx is in tokens: give {_SMALLEST_CONTEXT} or more.")
+
+
+def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> AbstractContextManager[Model]:
+    binary = None if choice.engine == "embedded" else shutil.which("llama-server")
+    # Both are checked before a download of many gigabytes, not after it.
+    if choice.engine == "llama-server" and not binary:
+        raise UsageError("llama-server is not on PATH: install llama.cpp, or drop --engine.")
+    if not binary and not importlib.util.find_spec("llama_cpp"):
+        raise UsageError(
+            "The embedded engine is not installed: run `pip install llama-cpp-python`, "
+            "or use llama-server from PATH, or a running server with --base-url."
+        )
+    gpu_memory = _usable_gpu_memory(binary)
+    file = files.resolve(choice.model, say, gpu_memory)
+    context = choice.ctx or min(DEFAULT_CONTEXT, file.info.context)
+    if context > file.info.context:
+        raise UsageError(f"{file.name} takes {file.info.context:,} tokens at most: lower --ctx.")
+    files.check_memory(file.name, file.info.size + context * file.info.bytes_per_token)
+    say(f"Loading {file.name} ({hardware.gigabytes(file.info.size)}).")
+    if binary:
+        from kestrel_bench.models.llama_server import open_llama_server
+
+        return open_llama_server(binary, file, context, choice, say, gpu_memory)
+    from kestrel_bench.models.embedded.engine import open_embedded
+
+    return open_embedded(file, choice)
+
+
+def _usable_gpu_memory(binary: str | None) -> int:
+    """A GPU counts only if the engine was built for it."""
+    memory = sum(gpu.memory for gpu in hardware.gpus())
+    if not memory:
+        return 0
+    from kestrel_bench.models.llama_server import has_gpu
+
+    return memory if (has_gpu(binary) if binary else library().llama_supports_gpu_offload()) else 0
+
+
+def _summary(model: Model) -> str:
+    engine = "an OpenAI-compatible server" if model.server == "unknown" else model.server
+    facts = [f"Engine: {engine}", f"model {model.name}"]
+    on_gpu, layers = model.details.get("gpu_layers"), model.details.get("layers")
+    if on_gpu is not None:
+        facts.append(f"{on_gpu} of {layers} layers on the GPU" if layers else "no layers on a GPU")
+    facts.append(f"{model.context:,} tokens of context" if model.context else "context not stated")
+    facts.append("1 slot" if model.slots == 1 else f"{model.slots} slots")
+    return ", ".join(facts) + "."
+
+
+def _warnings(model: Model) -> Iterator[str]:
+    on_gpu, layers = model.details.get("gpu_layers"), model.details.get("layers")
+    embedded = model.server == "embedded"
+    if on_gpu == 0 and (gpus := hardware.gpus()):
+        build = "llama-cpp-python for it with `make`" if embedded else "llama.cpp for it"
+        yield f"the {gpus[0].name} GPU sits idle. Free its memory, or build {build}."
+    elif on_gpu and layers and on_gpu < layers:
+        yield "the model is partly on the CPU, which is slow. A smaller --model or --ctx may fit."
+    if model.details.get("vector_instructions") is False and not (on_gpu and on_gpu == layers):
+        fix = "Build it on this machine" + ("" if embedded else ", or try --engine embedded")
+        yield f"this engine was built without vector instructions and will be very slow. {fix}."

@@ -1,0 +1,261 @@
+"""Turns `--model` into a checked GGUF file, downloading or converting it if need be."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.models import hardware
+from kestrel_bench.models.gguf_info import SPLIT, GgufInfo, parts, read_info
+from kestrel_bench.models.hardware import gigabytes
+
+Say = Callable[[str], None]
+
+SHORT_NAMES = {
+    "qwen3.5-27b": ("unsloth/Qwen3.5-27B-GGUF", "Q4_K_M"),
+    "qwen3.5-4b": ("unsloth/Qwen3.5-4B-GGUF", "Q4_K_M"),
+    "smollm2-1.7b": ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "Q4_K_M"),
+    "smollm2-360m": ("HuggingFaceTB/SmolLM2-360M-Instruct", "Q8_0"),
+    "smollm2-135m": ("HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0"),
+}
+_GPU_FOR_27B = 19.5e9  # 16.7 GB of weights, one slot's context and working space
+_SOURCE_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path  # the first part, if it is split
+    name: str
+    sha256: str
+    info: GgufInfo
+
+
+class _NotOnHub(UsageError):
+    """The hub doesn't give this model, so `auto` may try its next."""
+
+
+def cache_folder() -> Path:
+    if own := os.environ.get("KESTREL_CACHE"):
+        return Path(own).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kestrel-bench")
+
+
+def resolve(model: str, say: Say, gpu_memory: int = 0) -> ModelFile:
+    """`gpu_memory` is what the engine can use, in bytes; only `auto` looks at it."""
+    path = parts(_find(model, say, gpu_memory))[0]
+    info = read_info(path)
+    return ModelFile(path, SPLIT.sub("", path.name).removesuffix(".gguf"), _hash(path, say), info)
+
+
+def check_memory(name: str, need: float) -> None:
+    have = hardware.memory() + sum(gpu.memory for gpu in hardware.gpus() if not gpu.shared)
+    if need > have:
+        raise UsageError(
+            f"{name} needs about {gigabytes(need)} of memory and this machine has "
+            f"{gigabytes(have)}: choose a smaller --model or --ctx, or a server with --base-url."
+        )
+
+
+def _find(model: str, say: Say, gpu_memory: int) -> Path:
+    if model.lower() == "auto":
+        return _auto(say, gpu_memory)
+    name, _, quant = model.partition(":")
+    if name.lower() in SHORT_NAMES:
+        return _short(name.lower(), say, quant)
+    path = Path(os.path.expanduser(model))
+    if os.path.isfile(path):
+        return path.absolute()
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*:[\w.-]+", model):
+        return _fetch(name, quant.upper(), say)
+    if model.lower().endswith(".gguf"):
+        raise UsageError(f"There is no model file {model!r}: check the path.")
+    raise UsageError(
+        f"Unknown model {model!r}: give auto, {', '.join(SHORT_NAMES)}, a GGUF file or "
+        "OWNER/REPO:QUANT, or add --base-url for a model on a server."
+    )
+
+
+def _auto(say: Say, gpu_memory: int) -> Path:
+    if gpu_memory >= _GPU_FOR_27B:
+        names, why = ["qwen3.5-27b", "qwen3.5-4b"], f"the GPU has {gigabytes(gpu_memory)}"
+    else:
+        names, why = ["qwen3.5-4b"], f"qwen3.5-27b needs a GPU with {gigabytes(_GPU_FOR_27B)}"
+    for name in names:
+        say(f"Model: trying {name}, as {why}.")
+        try:
+            return _short(name, say)
+        except _NotOnHub as refusal:
+            why = str(refusal).partition(": ")[0].replace("The", "the", 1)
+    say(f"Model: taking smollm2-1.7b, as {why}. It is small: expect low scores.")
+    return _short("smollm2-1.7b", say)
+
+
+def _short(name: str, say: Say, quant: str = "") -> Path:
+    repo, usual = SHORT_NAMES[name]
+    # Only llama-cpp-python can make a Q4_K_M file, and llama-server's users need not have it.
+    ours = name.startswith("smollm2") and not _converted(repo, usual).exists()
+    if ours and not importlib.util.find_spec("llama_cpp"):
+        usual = "Q8_0"
+    return _fetch(repo, quant.upper() or usual, say)
+
+
+def _fetch(repo: str, quant: str, say: Say) -> Path:
+    known = {known.lower(): known for known, _ in SHORT_NAMES.values()}.get(repo.lower())
+    if known and not known.endswith("-GGUF"):
+        return _convert(known, quant, say)
+    repo = known or repo
+    folder = cache_folder() / repo.replace("/", "--")
+    kept = [path.relative_to(folder).as_posix() for path in folder.rglob("*.gguf")]
+    for first in _matching(kept, quant)[:1]:
+        if all(part.exists() for part in parts(folder / first)):
+            return folder / first
+    if known and quant == "Q4_K_M":
+        first = f"{repo.partition('/')[2].removesuffix('-GGUF')}-{quant}.gguf"
+    else:
+        first = _look_up(repo, quant)
+    files = [part.as_posix() for part in parts(Path(first))]
+    size = _hub_size(repo, files)
+    check_memory(f"{repo}:{quant}", size)
+    with _writing(folder.name):
+        _download(repo, files, size, folder, say)
+    return folder / first
+
+
+def _matching(files: list[str], quant: str) -> list[str]:
+    """The models of this quantisation, shortest name first: Q4_K is not Q4_K_M, nor F16 BF16."""
+    ending = re.compile(rf"(^|[-._/]){re.escape(quant)}(-00001-of-\d{{5}})?\.gguf$", re.IGNORECASE)
+    found = [file for file in files if ending.search(file) and "mmproj" not in file.lower()]
+    return sorted(found, key=lambda file: (len(file), file))
+
+
+def _look_up(repo: str, quant: str) -> str:
+    import huggingface_hub
+
+    with _asking_hub(repo):
+        files = huggingface_hub.list_repo_files(repo)
+    found = _matching(files, quant)
+    if not found:
+        tags = {SPLIT.sub("", file)[:-5] for file in files if file.endswith(".gguf")}
+        there = ", ".join(sorted({re.split("[-./]", tag)[-1] for tag in tags}))
+        fix = f"choose one of {there}" if there else "name a repository of GGUF files"
+        raise UsageError(f"{repo} has no {quant} file: {fix}.")
+    return found[0]
+
+
+def _converted(repo: str, quant: str) -> Path:
+    return cache_folder() / f"{repo.partition('/')[2]}-{quant}.gguf"
+
+
+def _convert(repo: str, quant: str, say: Say) -> Path:
+    from kestrel_bench.models.convert import QUANTS, convert
+
+    target = _converted(repo, quant)
+    if target.exists():
+        return target
+    if quant not in QUANTS:
+        raise UsageError(f"{repo} can't be made as {quant}: choose one of {', '.join(QUANTS)}.")
+    source = cache_folder() / repo.replace("/", "--")
+    with _writing(source.name):
+        if not target.exists():  # another run may have made it while we waited
+            size = _hub_size(repo, _SOURCE_FILES)
+            # Conversion holds a 16-bit copy and the result beside the download.
+            _download(repo, _SOURCE_FILES, size, source, say, spare=size * 3 // 2)
+            say(f"Converting it to {target.name}, once.")
+            convert(source, target, quant)
+            shutil.rmtree(source, ignore_errors=True)
+    return target
+
+
+def _hub_size(repo: str, files: list[str]) -> int:
+    import huggingface_hub
+
+    with _asking_hub(repo):
+        urls = [huggingface_hub.hf_hub_url(repo, file) for file in files]
+        return sum(huggingface_hub.get_hf_file_metadata(url).size or 0 for url in urls)
+
+
+@contextmanager
+def _asking_hub(repo: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the hub passes on its HTTP library's errors, and has changed it
+        raise _NotOnHub(
+            f"The hub did not give {repo} ({_cause(error)}): check the name, the network and "
+            "HF_TOKEN, or give --model a GGUF file."
+        ) from None
+
+
+def _cause(error: Exception) -> str:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return f"HTTP {status}" if status else getattr(error, "strerror", None) or type(error).__name__
+
+
+@contextmanager
+def _writing(name: str) -> Iterator[None]:
+    """Keeps two runs from fetching one model at once."""
+    from filelock import FileLock
+
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with FileLock(cache_folder() / f".{name}.lock"):
+            yield
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write in {cache_folder()} ({_cause(error)}): "
+            "set KESTREL_CACHE to another folder."
+        ) from None
+
+
+def _download(
+    repo: str, files: list[str], size: int, folder: Path, say: Say, spare: int = 0
+) -> None:
+    """The hub's client gives a file its name only once it is whole."""
+    import huggingface_hub
+
+    have = sum((folder / file).stat().st_size for file in files if (folder / file).exists())
+    need, free = size - have + spare, shutil.disk_usage(cache_folder()).free
+    if need > free:
+        raise UsageError(
+            f"{repo} needs {gigabytes(need)} of disk and {cache_folder()} has {gigabytes(free)}: "
+            "free some, or set KESTREL_CACHE to another folder."
+        )
+    say(f"Downloading {repo} ({gigabytes(size)}) to {cache_folder()}.")
+    try:
+        for file in files:
+            huggingface_hub.hf_hub_download(repo, file, local_dir=folder)
+    except Exception as error:
+        raise UsageError(
+            f"The download of {repo} failed ({_cause(error)}): "
+            "check the network and the disk, and run again."
+        ) from None
+
+
+def _hash(path: Path, say: Say) -> str:
+    """SHA-256 of the parts in order, remembered for as long as their sizes and times stand."""
+    files = parts(path)
+    stamps = [[stat.st_size, stat.st_mtime_ns] for stat in map(os.stat, files)]
+    note = cache_folder() / "hashes" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+    with suppress(OSError, ValueError, TypeError):
+        noted, sha256 = json.loads(note.read_text(encoding="utf-8"))
+        if noted == stamps:
+            return str(sha256)
+    if sum(size for size, _ in stamps) > 2e9:
+        say(f"Hashing {path.name}, once.")
+    digest = hashlib.sha256()
+    for part in files:
+        with part.open("rb") as file:
+            while block := file.read(1 << 22):
+                digest.update(block)
+    with suppress(OSError):  # a cache that can't be written only costs time
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(json.dumps([stamps, digest.hexdigest()]), encoding="utf-8")
+    return digest.hexdigest()

@@ -1,0 +1,85 @@
+"""What this machine has: memory and GPUs."""
+
+from __future__ import annotations
+
+import os
+import platform
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kestrel_bench.core.model import Json
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    memory: int  # bytes
+    shared: bool = False  # its memory is a part of the machine's, not an addition to it
+
+
+def memory() -> int:
+    """Bytes in all. What is free changes by the minute, and `auto` must choose alike each time."""
+    import psutil
+
+    total = int(psutil.virtual_memory().total)
+    for limit in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            total = min(total, int(Path(limit).read_text(encoding="ascii")))
+    return total
+
+
+def gpus() -> list[Gpu]:
+    """Apple silicon, or what NVIDIA's driver lists. A CUDA compiler is no sign of a GPU."""
+    if sys.platform == "darwin" and platform.machine() == "arm64":
+        # Metal is allowed about two thirds of the memory.
+        return [Gpu("Apple silicon", memory() * 2 // 3, shared=True)]
+    query = ["--query-gpu=index,uuid,memory.total,name", "--format=csv,noheader,nounits"]
+    try:
+        listed = subprocess.run(
+            ["nvidia-smi", *query], capture_output=True, encoding="utf-8", timeout=20, check=True
+        )
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return []
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    found = []
+    for row in (line.split(", ", 3) for line in listed.stdout.splitlines()):
+        if len(row) < 4:
+            continue
+        index, uuid, mebibytes, name = row
+        if visible is None or any(
+            wanted == index or (wanted.startswith("GPU-") and uuid.startswith(wanted))
+            for wanted in visible.replace(" ", "").split(",")
+        ):
+            own = mebibytes.isdigit()  # a GPU without memory of its own says [N/A]
+            found.append(Gpu(name, int(mebibytes) << 20 if own else memory() * 2 // 3, not own))
+    return found
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:.1f} GB"
+
+
+def describe() -> Json:
+    """The hardware, for run.json. Nothing in it names the machine or its user."""
+    return {
+        "system": platform.system(),
+        "machine": platform.machine(),
+        "cpu": _cpu_name(),
+        "cores": os.cpu_count(),
+        "memory_gb": round(memory() / 1e9, 1),
+        "gpus": [{"name": gpu.name, "memory_gb": round(gpu.memory / 1e9, 1)} for gpu in gpus()],
+        "python": platform.python_version(),
+    }
+
+
+def _cpu_name() -> str | None:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text("utf-8", "replace").splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or None

@@ -1,0 +1,40 @@
+"""What a run was, in words: its model, engine and settings."""
+
+from __future__ import annotations
+
+from kestrel_bench.core.model import Json
+from kestrel_bench.core.text import count
+from kestrel_bench.reports.summary import Summary
+
+
+def heading(run: Json) -> str:
+    name = f" ({run['name']})" if run.get("name") else ""
+    experiment = (
+        "Kestrel Bench" if run["experiment"] == "bench" else f"The {run['experiment']} study"
+    )
+    return f"{experiment} on {run['model']['name']}{name}"
+
+
+def set_up(summary: Summary) -> str:
+    """The model, engine and settings, in a sentence or two."""
+    run, settings = summary.run, summary.run["settings"]
+    models = [f"Model: {_model(run['model'])}."]
+    if run.get("second_model"):
+        models.append(f"Second model: {_model(run['second_model'])}.")
+    limit, seeds = settings.get("max_tokens"), sorted({entry.seed for entry in summary.entries})
+    parts = [
+        f"Temperature {settings['temperature']:g}",
+        f"thinking {'on' if settings.get('thinking') else 'off'}",
+        f"at most {limit:,} tokens a reply" if limit else "",
+        "exact mode" if settings.get("exact") else "",
+        count(len(seeds), "seed") if len(seeds) > 8 else "",
+    ]
+    if 0 < len(seeds) <= 8:
+        parts.append(f"seed{'s' * (len(seeds) > 1)} {' '.join(map(str, seeds))}")
+    return " ".join([*models, f"{', '.join(filter(None, parts))}."])
+
+
+def _model(model: Json) -> str:
+    servers = {"embedded": "the embedded engine", "unknown": "an OpenAI-compatible server"}
+    context = f", with {model['context']:,} tokens of context" if model.get("context") else ""
+    return f"{model['name']} on {servers.get(model['server'], model['server'])}{context}"

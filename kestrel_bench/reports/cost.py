@@ -1,0 +1,147 @@
+"""What a pattern costs: as the server counted it, and under a perfect prefix cache."""
+
+from __future__ import annotations
+
+import json
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from kestrel_bench.core.model import Json
+from kestrel_bench.core.records import request_of
+from kestrel_bench.core.replies import Usage, read_reply
+from kestrel_bench.reports.entries import Entry
+
+_Path = list[tuple[int, int]]  # for each message: the prefix that it ends, and its characters
+_COUNTED, _WRITTEN = 1, 2  # flags: a request ended at the node; the model wrote its last message
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Means an episode, over the scored episodes that have the count. None if none has."""
+
+    sent: float | None
+    cached: float | None
+    read: float | None  # sent, less cached
+    written: float | None
+    new: float | None  # an estimate: written, plus what a perfect prefix cache leaves to read
+    seconds: float | None
+    tokens_per_correct: float | None
+
+
+class PrefixCache:
+    """The trie of one pattern's requests, as four numbers a node and no text.
+
+    A node is a prefix of whole messages. Its hash takes in the seed, so each seed has a cache of
+    its own, and also the model and the tools.
+    """
+
+    def __init__(self) -> None:
+        self._nodes = array("q")  # node, parent, tokens up to its end, flags
+        self.episodes = 0
+
+    def add(self, record: Json) -> None:
+        """Take in a scored episode whose prompt tokens are known."""
+        paths: list[_Path] = []
+        counted: dict[int, int] = {}
+        written: dict[int, int | None] = {}
+        for call in record["calls"]:
+            usage = Usage(**call["usage"])
+            if usage.prompt_tokens is None:  # turned away as too long, so never read
+                continue
+            request = request_of(record, call)
+            paths.append(path := _path(request, record["seed"]))
+            counted[path[-1][0]] = usage.prompt_tokens
+            reply = read_reply(request, call["reply"], usage, None)
+            node, _ = _extend(path[-1][0], reply.as_message())
+            # Reasoning and half a tool call are written, but not sent back.
+            whole = reply.ending == "answered" and not call["thinking"]
+            size = usage.completion_tokens if whole else None
+            written[node] = None if size is None else usage.prompt_tokens + size
+
+        known = {node: size for node, size in written.items() if size is not None} | counted
+        nodes: dict[int, tuple[int, int, int, int]] = {}
+        for path in paths:
+            parent = 0
+            for (node, _), size in zip(path, _sizes(path, known), strict=True):
+                flags = _COUNTED * (node in counted) + _WRITTEN * (node in written)
+                nodes.setdefault(node, (node, parent, size, flags))
+                parent = node
+        self._nodes.extend(number for node in nodes.values() for number in node)
+        self.episodes += 1
+
+    def tokens_read(self) -> int:
+        """The prompt tokens of all the episodes, with each prefix counted once."""
+        import numpy as np
+
+        hashes, parents, sizes, flags = np.frombuffer(self._nodes, np.int64).reshape(-1, 4).T
+        nodes, first, place = np.unique(hashes, return_index=True, return_inverse=True)
+
+        def anywhere(flag: int) -> np.typing.NDArray[np.bool_]:
+            return np.bincount(place, flags & flag, len(nodes)) > 0
+
+        # Episodes may size a prefix differently. A mean doesn't depend on which came first.
+        trusted = (flags & _COUNTED > 0) | ~anywhere(_COUNTED)[place]
+        size = np.rint(np.bincount(place, sizes * trusted) / np.bincount(place, trusted))
+        parent = parents[first]
+        before = np.where(parent == 0, 0, size[np.searchsorted(nodes, parent) % len(nodes)])
+        return int(np.maximum(size - before, 0)[~anywhere(_WRITTEN)].sum())
+
+
+def cost_of(scored: Sequence[Entry], cache: PrefixCache) -> Cost:
+    written = mean(entry.completion_tokens for entry in scored)
+    tokens = mean(entry.tokens for entry in scored)
+    correct = sum(entry.correct for entry in scored)
+    new = None
+    if cache.episodes and written is not None:
+        new = cache.tokens_read() / cache.episodes + written
+    return Cost(
+        sent=mean(entry.prompt_tokens for entry in scored),
+        cached=mean(entry.cached_tokens for entry in scored),
+        read=mean(
+            entry.prompt_tokens - entry.cached_tokens
+            for entry in scored
+            if entry.prompt_tokens is not None and entry.cached_tokens is not None
+        ),
+        written=written,
+        new=new,
+        seconds=mean(entry.seconds for entry in scored),
+        tokens_per_correct=tokens * len(scored) / correct if tokens and correct else None,
+    )
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """The mean of the values that are known."""
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _path(request: Json, seed: int) -> _Path:
+    tools = json.dumps(request["tools"]) if request.get("tools") else ""
+    node, characters, path = hash((str(seed), request.get("model"), tools)), len(tools), []
+    for message in request["messages"]:
+        node, length = _extend(node, message)
+        characters += length
+        path.append((node, characters))
+    return path
+
+
+def _extend(prefix: int, message: Json) -> tuple[int, int]:
+    """The node that a message leads to, and the message's length in characters."""
+    calls = [str(call["function"]) for call in message.get("tool_calls") or ()]
+    parts = (message["role"], str(message.get("content") or ""), *calls)
+    return hash((prefix, parts)), sum(map(len, parts))
+
+
+def _sizes(path: _Path, known: dict[int, int]) -> list[int]:
+    """Tokens up to the end of each message: as counted, or shared out by characters."""
+    sizes: list[int] = []
+    tokens = characters = 0
+    total = known[path[-1][0]]
+    for end, (node, reached) in enumerate(path, 1):
+        if node in known and (tokens <= known[node] < total or end == len(path)):
+            rate = (known[node] - tokens) / (reached - characters)
+            sizes += [round(tokens + rate * (at - characters)) for _, at in path[len(sizes) : end]]
+            tokens, characters = known[node], reached
+    return sizes

@@ -1,0 +1,36 @@
+"""episodes.csv: a line for each episode, for a spreadsheet or a data frame."""
+
+from __future__ import annotations
+
+import csv
+import io
+from pathlib import Path
+
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.log import Log, read_run, write_whole
+from kestrel_bench.core.text import spreadsheet
+
+_FIELDS = (
+    *("condition", "pattern", "round", "task", "seed", "cluster", "kind"),
+    *("ending", "score", "answer", "expected", "passed", "cause", "explanation", "cut_offs"),
+    *("prompt_tokens", "completion_tokens", "cached_tokens", "seconds", "calls", "measures"),
+)
+
+
+def write_csv(folder: Path) -> Path:
+    """Stale episodes are left out, as in the tables. An unknown count is an empty cell."""
+    read_run(folder)  # refuses a format that we can't read
+    text, path = io.StringIO(), folder / "episodes.csv"
+    lines = csv.writer(text)
+    lines.writerow(_FIELDS)
+    for record in Log(folder):
+        if not record.get("stale"):
+            record |= {"calls": len(record["calls"]), "measures": record.get("measures") or None}
+            lines.writerow(spreadsheet(record.get(name)) for name in _FIELDS)
+    try:
+        write_whole(path, text.getvalue())
+    except OSError as error:
+        raise UsageError(
+            f"can't write {path}: {error.strerror}; close it, free some space or copy the run"
+        ) from None
+    return path

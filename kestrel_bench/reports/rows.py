@@ -1,0 +1,165 @@
+"""One pattern's figures in one round, and the paired comparisons between patterns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import fmean
+
+from kestrel_bench.reports import stats
+from kestrel_bench.reports.cost import Cost, PrefixCache, cost_of, mean
+from kestrel_bench.reports.entries import CODING, Entry, grouped, natural
+
+_MOST_REPEATS = 8  # pass^k is given up to this k
+
+
+@dataclass(frozen=True)
+class Row:
+    """Counts are of episodes. Shares are of tasks, each averaged over its seeds first."""
+
+    condition: str
+    pattern: str
+    round: str
+    correct: int
+    scored: int
+    errors: int
+    tasks: int
+    strict: int  # correct, with no reply cut off anywhere
+    accuracy: float | None
+    interval: stats.Interval | None
+    mean_score: float | None  # differs from accuracy where scores are fractions
+    avg_tokens: float | None
+    avg_calls: float | None
+    unknown_tokens: int  # scored episodes that avg_tokens leaves out
+    cost: Cost
+    kinds: dict[str, tuple[int, int]]  # correct, scored
+    causes: dict[str, int]
+    repeated: int  # tasks with more than one seed
+    agreed: int  # those whose seeds all got the same score
+    pass_k: tuple[float, ...]  # from k = 1; empty at temperature 0
+    passed: tuple[int, ...]  # hidden tests, seed by seed
+    hidden: int | None
+    writers: tuple[str | None, ...]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`difference` is a's mean score less b's, on the tasks and seeds that both finished."""
+
+    condition: str
+    round: str
+    a: str
+    b: str
+    tasks: int
+    difference: float
+    interval: stats.Interval
+    p: float
+    p_holm: float
+    tasks_needed: int | None  # None if it is established, or there is no gap to establish
+
+    @property
+    def established(self) -> bool:
+        return self.p_holm <= stats.ALPHA
+
+
+def row_of(entries: Sequence[Entry], cache: PrefixCache, sampled: bool) -> Row:
+    first = entries[0]
+    scored = [entry for entry in entries if entry.score is not None]
+    tasks = list(grouped(scored, lambda entry: entry.task).values())
+    shares = by_cluster((entry, float(entry.correct)) for entry in scored)
+    repeated = [task for task in tasks if len(task) > 1]
+    trials = [(sum(entry.correct for entry in task), len(task)) for task in tasks]
+    repeats = min(*map(len, tasks), _MOST_REPEATS) if sampled and repeated else 0
+    kinds = grouped((entry for entry in scored if entry.kind), lambda entry: entry.kind)
+    causes = Counter(entry.cause or entry.ending for entry in entries if not entry.correct)
+    files = scored if first.round == CODING else []
+    return Row(
+        condition=first.condition,
+        pattern=first.pattern,
+        round=first.round,
+        correct=sum(entry.correct for entry in scored),
+        scored=len(scored),
+        errors=len(entries) - len(scored),
+        tasks=len(tasks),
+        strict=sum(entry.correct and not entry.cut_offs for entry in scored),
+        accuracy=mean(share for cluster in shares for share in cluster),
+        interval=stats.interval(shares) if scored and first.round != CODING else None,
+        mean_score=mean_score(scored) if scored else None,
+        avg_tokens=mean(entry.tokens for entry in scored),
+        avg_calls=mean(entry.calls for entry in scored),
+        unknown_tokens=sum(entry.tokens is None for entry in scored),
+        cost=cost_of(scored, cache),
+        kinds={
+            kind: (sum(entry.correct for entry in kinds[kind]), len(kinds[kind]))
+            for kind in sorted(kinds, key=kind_order)
+        },
+        causes=dict(sorted(causes.items(), key=lambda item: (-item[1], item[0]))),
+        repeated=len(repeated),
+        agreed=sum(len({entry.score for entry in task}) == 1 for task in repeated),
+        pass_k=tuple(stats.pass_k(trials, k) for k in range(1, repeats + 1)),
+        passed=tuple(entry.passed or 0 for entry in files),
+        hidden=next(
+            (int(e.expected) for e in files if e.expected and e.expected.isdecimal()), None
+        ),
+        writers=tuple(entry.writer for entry in files),
+    )
+
+
+def kind_order(kind: str) -> tuple[bool, tuple[str, str]]:
+    return kind.endswith("turns"), natural(kind)
+
+
+def mean_score(entries: Iterable[Entry], error: float = 0.0) -> float:
+    """The mean over tasks, with `error` standing in for the score that an error lacks."""
+    scores = by_cluster((e, error if e.score is None else e.score) for e in entries)
+    # Rounded, so that equal scores tie however they were summed.
+    return round(fmean(score for cluster in scores for score in cluster), 12)
+
+
+def by_cluster(values: Iterable[tuple[Entry, float]]) -> list[list[float]]:
+    """Each task's mean over its seeds, with the tasks of a cluster together."""
+    clusters: dict[str, dict[str, list[float]]] = {}
+    for entry, value in values:
+        clusters.setdefault(entry.cluster, {}).setdefault(entry.task, []).append(value)
+    return [[fmean(seeds) for seeds in tasks.values()] for tasks in clusters.values()]
+
+
+def differences(a: Iterable[Entry], b: Iterable[Entry]) -> list[list[float]]:
+    """a's scores less b's, on the tasks and seeds that both finished."""
+    theirs = {(entry.task, entry.seed): entry.score for entry in b}
+    return by_cluster(
+        (entry, entry.score - score)
+        for entry in a
+        if entry.score is not None and (score := theirs.get((entry.task, entry.seed))) is not None
+    )
+
+
+def pairs_of(patterns: Sequence[str], baselines: Mapping[str, str]) -> list[tuple[str, str]]:
+    if baselines:
+        return [(name, baselines[name]) for name in patterns if baselines.get(name) in patterns]
+    return list(combinations(patterns, 2))
+
+
+def compare_pairs(
+    condition: str, round_: str, samples: Mapping[tuple[str, str], stats.Clusters]
+) -> list[Comparison]:
+    """Test one family of pairs, each given as its `differences`."""
+    samples = {pair: sample for pair, sample in samples.items() if sum(map(len, sample)) > 1}
+    ps = [stats.paired(sample) for sample in samples.values()]
+    return [
+        Comparison(
+            condition=condition,
+            round=round_,
+            a=a,
+            b=b,
+            tasks=sum(map(len, sample)),
+            difference=round(fmean(value for cluster in sample for value in cluster), 12),
+            interval=stats.difference_interval(sample),
+            p=p,
+            p_holm=p_holm,
+            tasks_needed=stats.tasks_needed(sample, len(ps)) if p_holm > stats.ALPHA else None,
+        )
+        for ((a, b), sample), p, p_holm in zip(samples.items(), ps, stats.holm(ps), strict=True)
+    ]

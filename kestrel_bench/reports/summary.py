@@ -1,0 +1,147 @@
+"""Everything that the reports say about a run, from one pass over its log."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kestrel_bench.core.log import Log, read_run
+from kestrel_bench.core.model import Json
+from kestrel_bench.core.text import count, listed
+from kestrel_bench.reports.cost import Cost, PrefixCache
+from kestrel_bench.reports.entries import CODING, Entry, entry_of, grouped, natural
+from kestrel_bench.reports.rows import Comparison, Row, compare_pairs, differences, pairs_of, row_of
+from kestrel_bench.reports.verdict import smoke_conditions, verdicts_of
+
+__all__ = ["Comparison", "Cost", "Entry", "Row", "Summary", "summarise"]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Lists are in display order: condition, round, pattern, task, seed. No text is escaped."""
+
+    run: Json
+    entries: list[Entry]  # errors included, stale episodes not
+    rows: list[Row]
+    comparisons: list[Comparison]
+    verdicts: list[str]
+    notes: list[str]
+
+
+def summarise(folder: Path) -> Summary:
+    run, log = read_run(folder), Log(folder)
+    entries: list[Entry] = []
+    caches: defaultdict[tuple[str, str, str], PrefixCache] = defaultdict(PrefixCache)
+    stale: Counter[str] = Counter()
+    thinking = incomplete = unparsed = 0
+    for record in log:
+        if record.get("stale"):
+            stale[str(record["pattern"])] += 1
+            continue
+        try:
+            entry = entry_of(record)
+            thought = any(call["thinking"] for call in record["calls"])
+            garbled = any(call["ending"] == "bad_output" for call in record["calls"])
+            if entry.score is not None and entry.prompt_tokens is not None:
+                caches[entry.condition, entry.round, entry.pattern].add(record)
+        except (LookupError, TypeError, ValueError, AttributeError):  # edited by hand
+            incomplete += 1
+            continue
+        entries.append(entry)
+        thinking += thought
+        unparsed += garbled or entry.ending == "bad_output"
+
+    entries = _in_order(entries, run.get("patterns") or [])
+    sampled = ((run.get("settings") or {}).get("temperature") or 0) > 0
+    cells = grouped(entries, lambda entry: (entry.condition, entry.round, entry.pattern))
+    rows = [row_of(cell, caches[name], sampled) for name, cell in cells.items()]
+    comparisons = list(_comparisons(entries, run.get("baselines") or {}))
+    notes = [
+        *_left_out(run, stale, log.damaged, incomplete),
+        *_warnings(run, entries, thinking, unparsed),
+    ]
+    return Summary(run, entries, rows, comparisons, verdicts_of(entries, comparisons), notes)
+
+
+def _in_order(entries: list[Entry], patterns: Sequence[str]) -> list[Entry]:
+    """Sorted, so that no figure and no table depends on the order of the log."""
+    names = {name for e in entries for name in (e.condition, e.round, e.pattern, e.task)}
+    rank = {name: place for place, name in enumerate(sorted(names, key=natural))}
+    first = {name: place - len(patterns) for place, name in enumerate(patterns)}
+    return sorted(
+        entries,
+        key=lambda e: (
+            rank[e.condition],
+            e.round == CODING,
+            rank[e.round],
+            first.get(e.pattern, rank[e.pattern]),
+            rank[e.task],
+            e.seed,
+        ),
+    )
+
+
+def _comparisons(entries: list[Entry], baselines: dict[str, str]) -> Iterator[Comparison]:
+    smoke = smoke_conditions(entries)
+    for (condition, round_), group in grouped(entries, lambda e: (e.condition, e.round)).items():
+        if round_ != CODING and condition not in smoke:
+            of = grouped(group, lambda entry: entry.pattern)
+            samples = {(a, b): differences(of[a], of[b]) for a, b in pairs_of(list(of), baselines)}
+            yield from compare_pairs(condition, round_, samples)
+
+
+def _left_out(run: Json, stale: Counter[str], damaged: list[int], incomplete: int) -> Iterator[str]:
+    if stale:
+        which = ", ".join(f"{pattern} {stale[pattern]:,}" for pattern in sorted(stale))
+        yield (
+            f"Left out: {count(stale.total(), 'stale episode')} ({which}), for which today's code "
+            "would send other requests. Run them again to bring them back."
+        )
+    if damaged:
+        lines = ", ".join(map(str, damaged[:10])) + (", ..." if len(damaged) > 10 else "")
+        yield f"Left out: {count(len(damaged), 'damaged line')} of episodes.jsonl ({lines})."
+    if incomplete:
+        yield f"Left out: {count(incomplete, 'episode')} with fields missing or of the wrong type."
+    for reason, skipped in grouped(run.get("not_run") or [], lambda item: item["reason"]).items():
+        places = (", ".join(filter(None, (item["condition"], item["round"]))) for item in skipped)
+        yield f"Not run ({'; '.join(dict.fromkeys(places))}): {reason.rstrip('.')}."
+
+
+def _warnings(run: Json, entries: list[Entry], thinking: int, unparsed: int) -> Iterator[str]:
+    scored = [entry for entry in entries if entry.score is not None]
+    if errors := [entry for entry in entries if entry.score is None]:
+        [(message, _)] = Counter(entry.explanation for entry in errors).most_common(1)
+        yield (
+            f"{count(len(errors), 'episode')} ended in an error of the server's or the harness's. "
+            "Errors are in no score or average, and the same command tries them again. "
+            f"The most common: {message}"
+        )
+    if thinking and not (run.get("settings") or {}).get("thinking"):
+        yield (
+            f"The model was thinking in {count(thinking, 'episode')}, although thinking was to be "
+            "off. Reasoning is never graded, but it uses up the reply limit. Turn it off in the "
+            "server, or pass --thinking."
+        )
+    if unparsed:
+        advice = (
+            "the embedded engine does not know this model's form: try --engine llama-server"
+            if (run.get("model") or {}).get("server") == "embedded"
+            else "the fault is in the server's tool parser: llama-server needs --jinja, and vLLM "
+            "the --tool-call-parser for this model"
+        )
+        yield (
+            f"In {count(unparsed, 'episode')} a tool call could not be parsed (bad_output). If the "
+            f"calls look well formed in the transcript, {advice}."
+        )
+    if unknown := [entry.pattern for entry in scored if entry.tokens is None]:
+        yield (
+            f"Token counts are unknown for {len(unknown):,} of {count(len(scored), 'episode')} "
+            f"(in {listed(dict.fromkeys(unknown))}). Token averages leave those out."
+        )
+    if uncached := sum(e.cached_tokens is None and e.prompt_tokens is not None for e in scored):
+        yield (
+            f"The server did not say what it read from its cache in {uncached:,} of "
+            f"{count(len(scored), 'episode')}. The cached and newly read averages leave those out."
+        )

@@ -1,0 +1,1 @@
+"""Planning, playing and resuming a run, here or on a cluster."""

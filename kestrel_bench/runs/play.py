@@ -1,0 +1,131 @@
+"""From a pattern and a task to a record, with a live model or from logged replies."""
+
+from __future__ import annotations
+
+import json
+import math
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from pathlib import Path
+
+from kestrel_bench.core.client import Client, Exchange, Mismatch, Replay
+from kestrel_bench.core.episode import Episode
+from kestrel_bench.core.errors import ServerError, UsageError
+from kestrel_bench.core.experiment import Experiment, Task
+from kestrel_bench.core.model import Json
+from kestrel_bench.core.records import Key, encode_calls, exchanges_of
+from kestrel_bench.grading.diagnosis.endings import explained
+
+
+@dataclass(frozen=True)
+class Planned:
+    """An episode before it is played."""
+
+    pattern: str
+    task: Task
+    seed: int
+    options: Json  # the values of the experiment's flags that made the task
+
+    @property
+    def key(self) -> Key:
+        return Key(self.task.condition, self.pattern, self.task.round, self.task.id, self.seed)
+
+
+@dataclass(frozen=True)
+class Played:
+    record: Json
+    error: ServerError | None = None
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What every episode of a run has in common."""
+
+    experiment: Experiment
+    contexts: Mapping[str, int | None]
+    temperature: float = 0.0
+    max_tokens: int | None = None
+    unsafe: bool = False
+    serial: bool = True
+
+    def play(self, planned: Planned, send: Callable[[Json], Exchange]) -> Played:
+        episode, cause = self._episode(planned, send), None
+        try:
+            outcome = self.experiment.patterns[planned.pattern](episode)
+            grade = explained(self.experiment.grade(episode, outcome), episode.calls)
+            # Through JSON now, so that a grade that can't be logged fails this episode alone.
+            marks = {**vars(grade), "measures": dict(grade.measures)}
+            marks = json.loads(json.dumps(marks, allow_nan=False, default=_number))
+        except ServerError as error:
+            marks, cause = _error_marks(str(error), episode), error
+        except UsageError:
+            raise
+        except Exception as error:  # a fault of ours must never be scored as the model's
+            marks = _error_marks(_describe(error), episode)
+        task = planned.task
+        record = {
+            **planned.key._asdict(),
+            "cluster": task.cluster or task.id,
+            "kind": task.kind,
+            "stale": False,
+            **marks,
+            "options": planned.options,
+            **encode_calls(episode.calls, episode.suite.documents),
+        }
+        return Played(record, cause)
+
+    def replay(self, planned: Planned, logged: Json) -> Json | None:
+        """The episode graded afresh, if today's code sends exactly the logged requests."""
+        try:
+            replies = Replay(exchanges_of(logged))
+        except (LookupError, TypeError):  # the line was edited by hand
+            return None
+        try:
+            record = replace(self, serial=True).play(planned, replies).record
+        except Mismatch:
+            return None
+        return record if replies.used_up else None
+
+    def first_request(self, planned: Planned) -> Json | None:
+        """What the episode would send first. No model is called."""
+        sent: list[Json] = []
+
+        def note(request: Json) -> Exchange:
+            sent.append(request)
+            return Exchange(error=ServerError("only a rehearsal"))
+
+        replace(self, serial=True).play(planned, note)
+        return sent[0] if sent else None
+
+    def _episode(self, planned: Planned, send: Callable[[Json], Exchange]) -> Episode:
+        sampling = {
+            "max_tokens": self.max_tokens or planned.task.max_tokens,
+            "temperature": self.temperature,
+            "seed": planned.seed,
+        }
+        client = Client(send, self.contexts)
+        return Episode(planned.task, client, sampling, self.unsafe, self.serial)
+
+
+def _number(value: object) -> float | str:
+    if not isinstance(value, Decimal):
+        raise TypeError(f"a grade can't hold a {type(value).__name__}")
+    return float(value) if math.isfinite(value) else str(value)  # a model can write 400 digits
+
+
+def _error_marks(message: str, episode: Episode) -> Json:
+    return {
+        **dict.fromkeys(("score", "answer", "expected", "passed")),
+        "ending": "error",
+        "measures": {},
+        "cause": "error",
+        "explanation": message.replace(str(Path.home()), "~"),
+        "failed_call": len(episode.calls) - 1 if episode.calls else None,
+    }
+
+
+def _describe(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"

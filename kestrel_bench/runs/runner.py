@@ -1,0 +1,257 @@
+"""A run from start to finish: plan, resume, preflight, play, report."""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.experiment import Experiment
+from kestrel_bench.core.log import FORMAT, Log, folder_name, read_run, write_whole, writing
+from kestrel_bench.core.model import Json, ModelChoice
+from kestrel_bench.core.progress import progress, say
+from kestrel_bench.core.suite import Suite
+from kestrel_bench.grading import sandbox
+from kestrel_bench.models import hardware
+from kestrel_bench.runs.plan import Plan, resume
+from kestrel_bench.runs.play import Planned, Played, Stage
+from kestrel_bench.runs.players import Players, on_this_machine
+from kestrel_bench.suites.load import fingerprint, load_suite
+
+_OUTAGE = 5  # episodes in a row whose retries all failed, after which the server counts as gone
+_NO_SANDBOX = "this system has no sandbox for the model's code; --unsafe-no-sandbox runs it anyway"
+
+
+def run(experiment: Experiment, args: Namespace) -> int:
+    suite = _suite(experiment, args)
+    plan = Plan(experiment, args, suite)
+    with _open_players(args) as players:
+        stage = _stage(experiment, args, players)
+        header = _header(experiment, args, suite, players)
+        folder = args.results / _folder_name(header)
+        can_grade = stage.unsafe or header["sandbox"] is not None
+        episodes = _runnable(plan.episodes, stage, can_grade, header["not_run"])
+        untested = not args.no_preflight
+        if untested and not folder.exists():  # so that a broken server leaves no empty run
+            _preflight(players, stage, episodes, args.thinking)
+            untested = False
+        with writing(folder) as writer:
+            earlier = read_run(folder) if (folder / "run.json").exists() else None
+            resumed = resume(Log(folder), plan, stage, can_grade, writer.append)
+            todo = [planned for planned in episodes if planned.key not in resumed.scored]
+            stale = f", {resumed.stale} stale in the log" if resumed.stale else ""
+            say(f"{folder}: {len(todo)} episodes to run, {len(episodes) - len(todo)} reused{stale}")
+            if untested and todo:
+                _preflight(players, stage, todo, args.thinking)
+            _save_header(folder, header, earlier, bool(todo))
+            scored = _play_all(players, stage, todo, writer.append, args.thinking)
+    publish(experiment, folder)
+    if scored < len(todo):
+        say(f"{len(todo) - scored} episodes were not scored; the same command runs them.")
+    skipped = not can_grade and any(planned.task.needs_sandbox for planned in plan.episodes)
+    return int(scored < len(todo) or (skipped and not episodes))
+
+
+def check(experiment: Experiment, args: Namespace) -> None:
+    plan = Plan(experiment, args, _suite(experiment, args))
+    with _open_players(args) as players:
+        _preflight(players, _stage(experiment, args, players), plan.episodes, args.thinking)
+
+
+def publish(experiment: Experiment, folder: Path) -> None:
+    """Write a run's pages from its log, and print its tables."""
+    from kestrel_bench.reports.write import write_reports
+
+    if experiment.report and read_run(folder)["experiment"] == experiment.name:
+        scored = (r for r in Log(folder) if r["score"] is not None and not r["stale"])
+        write_whole(folder / "study.md", experiment.report(folder, scored))
+    print(write_reports(folder), flush=True)
+    say(f"The tables are in {folder / 'README.md'}, and every episode in report.html beside it.")
+
+
+def _suite(experiment: Experiment, args: Namespace) -> Suite | None:
+    return load_suite(args.suite or experiment.suite) if experiment.suite else None
+
+
+def _open_players(args: Namespace) -> AbstractContextManager[Players]:
+    main = ModelChoice(
+        "auto" if args.model is None else args.model,
+        args.base_url,
+        args.engine,
+        args.ctx,
+        args.jobs,
+        args.exact,
+        args.thinking,
+    )
+    choices = {"main": main}
+    if args.second_base_url:
+        choices["second"] = replace(
+            main, model=args.second_model or "auto", base_url=args.second_base_url, engine=None
+        )
+    elif args.second_model:
+        choices["second"] = replace(main, model=args.second_model)
+    if not args.cluster:
+        return on_this_machine(choices)
+    from kestrel_bench.runs.cluster import on_cluster
+
+    return on_cluster(args.cluster, choices)
+
+
+def _stage(experiment: Experiment, args: Namespace, players: Players) -> Stage:
+    contexts = {role: model["context"] for role, model in players.models.items()}
+    unsafe, serial = args.unsafe_no_sandbox, players.jobs == 1
+    return Stage(experiment, contexts, args.temperature, args.max_tokens, unsafe, serial)
+
+
+def _header(experiment: Experiment, args: Namespace, suite: Suite | None, players: Players) -> Json:
+    settings = ("temperature", "max_tokens", "thinking", "exact")
+    return {
+        "format": FORMAT,
+        "experiment": experiment.name,
+        "name": args.name,
+        "model": players.models["main"],
+        "second_model": players.models.get("second"),
+        "settings": {name: getattr(args, name) for name in settings},
+        "suite": fingerprint(suite) if suite else None,
+        "sandbox": sandbox.mechanism(),
+        "hardware": hardware.describe(),
+        "patterns": list(experiment.patterns),
+        "baselines": dict(experiment.baselines),
+        "not_run": [],
+    }
+
+
+def _folder_name(header: Json) -> str:
+    """Named by all that can change the reply to a request, and by nothing else."""
+    identity = {key: header[key] for key in ("experiment", "name", "settings", "suite")}
+    identity["models"] = [m["identity"] for m in (header["model"], header["second_model"]) if m]
+    return folder_name(header["experiment"], header["model"]["name"], header["name"], identity)
+
+
+def _save_header(folder: Path, header: Json, earlier: Json | None, will_call: bool) -> None:
+    if earlier:
+        patterns = list(dict.fromkeys([*header["patterns"], *earlier["patterns"]]))
+        kept = [each for each in earlier["not_run"] if each["reason"] != _NO_SANDBOX]
+        not_run = kept + [each for each in header["not_run"] if each not in kept]
+        # Replay alone leaves the hardware as it was when the replies were made.
+        header = {**(header if will_call else earlier), "patterns": patterns, "not_run": not_run}
+    write_whole(folder / "run.json", json.dumps(header, indent=2) + "\n")
+
+
+def _runnable(
+    episodes: Sequence[Planned], stage: Stage, can_grade: bool, not_run: list[Json]
+) -> list[Planned]:
+    """The episodes that can run here. What can't is said, and added to `not_run`."""
+    context, runnable = stage.contexts["main"], []
+    for planned in episodes:
+        task = planned.task
+        if task.needs_sandbox and not can_grade:
+            reason = _NO_SANDBOX
+        elif context and task.needs_context > context:
+            reason = f"it needs about {task.needs_context:,} tokens of context, not {context:,}"
+        else:
+            runnable.append(planned)
+            continue
+        skipped = {"condition": task.condition, "round": task.round, "reason": reason}
+        if skipped not in not_run:
+            not_run.append(skipped)
+            say(f"Skipping {task.round} {task.condition}".strip() + f": {reason}.")
+    return runnable
+
+
+def _preflight(players: Players, stage: Stage, episodes: Sequence[Planned], thinking: bool) -> None:
+    samples = {(p.pattern, p.task.round, p.task.condition): p for p in episodes}.values()
+    openings = [(p.pattern, request) for p in samples if (request := stage.first_request(p))]
+    if not openings:
+        return
+    prompts: dict[str, str] = {}
+    for pattern, request in openings:
+        texts = [str(message.get("content")) for message in request["messages"]]
+        text = "\n".join([*texts, *map(json.dumps, request.get("tools", ()))])
+        prompts[pattern] = max(prompts.get(pattern, ""), text, key=len)
+    needs = {
+        "thinking": thinking,
+        "needs_tools": any("tools" in request for _, request in openings),
+        "prompts": prompts,
+        "max_tokens": max(request.get("max_tokens", 0) for _, request in openings),
+    }
+    say("Preflight: testing the server with a few small calls.")
+    findings = list(dict.fromkeys(players.preflight(needs)))
+    for finding in findings:
+        if not finding.fatal:
+            say(f"warning: {finding.message}")
+    if fatal := [finding.message for finding in findings if finding.fatal]:
+        raise UsageError(f"{' '.join(fatal)} (--no-preflight runs anyway)")
+
+
+def _play_all(
+    players: Players,
+    stage: Stage,
+    todo: Sequence[Planned],
+    append: Callable[[Json], None],
+    thinking: bool,
+) -> int:
+    """Play and log until all is done, the server is gone, or Ctrl-C. Counts the scored."""
+    waiting = iter(todo)
+    running: dict[Future[Played], Planned] = {}
+    warned: set[str] = set()
+    finished = scored = outage = 0
+
+    def collect() -> None:
+        nonlocal finished, scored, outage
+        for future in [future for future in running if future.done()]:
+            played = future.result()
+            append(played.record)
+            del running[future]
+            finished += 1
+            scored += played.record["score"] is not None
+            if error := played.error:
+                outage += _OUTAGE if error.gone else error.retry
+            elif outage < _OUTAGE:
+                outage = 0
+            for warning in _warnings(played.record, thinking) - warned:
+                warned.add(warning)
+                say(warning)
+
+    with progress(len(todo)) as show:
+        try:
+            while True:
+                for planned in islice(
+                    waiting, players.jobs - len(running) if outage < _OUTAGE else 0
+                ):
+                    running[players.submit(stage, planned)] = planned
+                if not running:
+                    break
+                first = next(iter(running.values()))
+                show(finished, f"{first.pattern} {first.task.id} {players.activity()}")
+                wait(running, timeout=0.5, return_when=FIRST_COMPLETED)
+                collect()
+        except KeyboardInterrupt:
+            collect()
+            say("Interrupted. Every finished episode is in the log.")
+    if outage >= _OUTAGE:
+        say("error: the server has stopped answering; start it again and repeat the command.")
+    return scored
+
+
+def _warnings(record: Json, thinking: bool) -> set[str]:
+    warnings = set()
+    if record["ending"] == "error":
+        warnings.add(f"error: {record['explanation']}")
+    if not thinking and any(call["thinking"] for call in record["calls"]):
+        warnings.add(
+            "warning: thinking is on. Reasoning is never graded but uses up the reply limit; "
+            "`check` names the fix for this server."
+        )
+    if any(call["ending"] == "bad_output" for call in record["calls"]):
+        warnings.add(
+            "warning: a tool call could not be parsed (bad_output). If `show` has it well formed, "
+            "check the server's tool parser."
+        )
+    return warnings

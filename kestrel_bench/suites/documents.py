@@ -1,0 +1,121 @@
+"""A folder of files as specialists: one for each file, and one for each subfolder."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from kestrel_bench.core.suite import Document
+from kestrel_bench.suites.files import MEGABYTE, fault, read_text, settings
+
+MOST_SPECIALISTS = 1_000
+MOST_FILES = 10_000
+DEEPEST = 10
+FILE_MEGABYTES = 5
+TOTAL_MEGABYTES = 50
+SUFFIXES = (".md", ".markdown", ".txt")
+
+_UNREADABLE = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".pages", ".html", ".htm")
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*(.*?\n)[ \t]*(?:---|\.\.\.)[ \t]*\n", re.DOTALL)
+_YAML_LINE = re.compile(r"[ \t#-]|$|[\"']?[\w-]+[\"']? *:")
+_HEADING = re.compile(r"^ {0,3}#{1,6}[ \t]+(\S.*)|^(\w.*)\n(?:={3,}|-{3,})[ \t]*$", re.MULTILINE)
+
+
+def slug(title: str) -> str:
+    """A name that can stand in a tool's name and in a route."""
+    spelled = title
+    if not title.isascii():
+        from anyascii import anyascii
+
+        spelled = anyascii(title)
+    name = re.sub(r"[^a-z0-9]+", "_", spelled.lower()).strip("_")
+    if not name or len(name) > 50:
+        digest = hashlib.sha256((name or title).encode(errors="replace")).hexdigest()
+        name = f"{name[:41] or 'doc'}_{digest[:8]}"
+    return "front_desk_team" if name == "front_desk" else name  # handoffs has its own front desk
+
+
+def read_documents(folder: Path, notes: list[str]) -> tuple[Document, ...]:
+    groups: dict[Path, list[Path]] = {}
+    for path in _text_files(folder, notes):
+        groups.setdefault(folder / path.relative_to(folder).parts[0], []).append(path)
+    if not groups:
+        raise fault(folder, None, "there is no document here. Add .md or .txt files.")
+    if len(groups) > MOST_SPECIALISTS:
+        cause = f"the limit is {MOST_SPECIALISTS:,} specialists. Group the files in subfolders."
+        raise fault(folder, None, cause)
+    owners: dict[str, Path] = {}
+    for entry in groups:
+        name = slug(entry.name if entry.is_dir() else entry.stem)
+        if owners.setdefault(name, entry) != entry:
+            cause = f'this and "{owners[name].name}" would both be named {name}. Rename one.'
+            raise fault(entry, None, cause)
+    return tuple(_document(name, groups[owners[name]], notes) for name in sorted(owners))
+
+
+def _text_files(folder: Path, notes: list[str]) -> list[Path]:
+    entries = list(itertools.islice(_walk(folder, 0), MOST_FILES + 1))
+    if len(entries) > MOST_FILES:
+        raise fault(folder, None, f"the limit is {MOST_FILES:,} files. Remove some.")
+    files = sorted((path for path in entries if not path.is_dir()), key=lambda path: path.parts)
+    texts = [path for path in files if path.suffix.lower() in SUFFIXES]
+    converted = {path.with_suffix("") for path in texts}
+    for path in files:
+        if path.suffix.lower() in _UNREADABLE and path.with_suffix("") not in converted:
+            raise fault(path, None, "only .md and .txt are read. Convert this file, or move it.")
+        if path.suffix.lower() not in SUFFIXES:
+            notes.append(f"{path.relative_to(folder)} is not .md or .txt and was left out.")
+    if sum(path.stat().st_size for path in texts) > TOTAL_MEGABYTES * MEGABYTE:
+        raise fault(folder, None, f"the limit is {TOTAL_MEGABYTES} MB of documents. Remove some.")
+    return texts
+
+
+def _walk(folder: Path, depth: int) -> Iterator[Path]:
+    if depth > DEEPEST:
+        raise fault(folder, None, f"folders nest over {DEEPEST} deep. Flatten them or the link.")
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.name.startswith((".", "~$", "__MACOSX")):
+                yield folder / entry.name
+                if entry.is_dir():
+                    yield from _walk(folder / entry.name, depth + 1)
+
+
+def _document(name: str, paths: list[Path], notes: list[str]) -> Document:
+    descriptions, texts = zip(*(_read(path, notes) for path in paths), strict=True)
+    description = next(filter(None, descriptions), "")
+    if not description:
+        description = "; ".join(dict.fromkeys(map(_heading, texts)))
+        description = description if len(description) <= 200 else description[:197] + "..."
+    return Document(name, description, "\n\n".join(texts))
+
+
+def _read(path: Path, notes: list[str]) -> tuple[str, str]:
+    text, description = read_text(path, FILE_MEGABYTES, notes), ""
+    front = _FRONT_MATTER.match(text[:20_000] + "\n")
+    if front and _is_yaml(front[1]):
+        description = settings(path, front[1], "description").get("description", "")
+        text = text[front.end() :]
+    elif re.match(r"\s*---\s*description *:", text, re.IGNORECASE):
+        raise fault(path, 1, "the front matter never ends. Follow its keys with a --- line.")
+    if not text.strip():
+        raise fault(path, None, "this document is empty. Write it or remove it.")
+    return description, "\n".join(line.rstrip() for line in text.strip().split("\n"))
+
+
+def _is_yaml(block: str) -> bool:
+    """Prose between two horizontal rules looks like front matter, and must not be dropped."""
+    lines = block.split("\n")
+    keyed = not block.strip() or re.search(r"^ *[\"']?[\w-]+[\"']? *:", block, re.MULTILINE)
+    return bool(keyed) and not lines[0] and all(map(_YAML_LINE.match, lines))
+
+
+def _heading(text: str) -> str:
+    """The first heading outside code, or else the first line."""
+    found = _HEADING.search("".join(text.split("```")[::2]))
+    line = (found[1] or found[2]) if found else text.partition("\n")[0]
+    return re.sub(r" #+$", "", " ".join(line.split())).lstrip("# ") or line

@@ -1,0 +1,149 @@
+"""Text, JSON and YAML from files as people really save them."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+from kestrel_bench.core.errors import UsageError
+
+MEGABYTE = 1_000_000
+
+_MARKS = (  # UTF-32 first: its mark starts with UTF-16's
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+# Nearly any bytes decode as Windows-1252. These are the signs that they were something else.
+_NOT_WESTERN = re.compile(
+    rb"[\xc0-\xff]{4}|[\x80-\x9f\xa1-\xff]{6}"  # another alphabet
+    rb"|[\xc2\xc3][\x80-\xbf]|\xe2[\x80\x82][\x80-\xbf]"  # partly UTF-8
+    rb"|[A-Za-z][\x81-\x84\x86-\x89\xa1-\xa5\xb3\xb9\xbe\xbf][a-z]"  # a sign inside a word
+    rb"|[a-z][\x8a\x8e\x9f\xd0-\xd5\xdb]"  # Mac Roman's accents and quotes
+)
+
+
+def shown(text: object, limit: int = 300) -> str:
+    """A user's text as one bounded line that can't steer a terminal."""
+    line = str(text) if len(str(text)) <= limit else str(text)[: limit - 3] + "..."
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def fault(path: Path, line: int | None, cause: str) -> UsageError:
+    return UsageError(f"{shown(path)}{f', line {line}' if line else ''}: {shown(cause, 600)}")
+
+
+def read_text(path: Path, megabytes: int, notes: list[str]) -> str:
+    """The text with Unix line ends and composed accents, whatever the encoding."""
+    try:
+        if not path.is_file():
+            raise fault(path, None, "this is missing or is not a regular file. Put the file there.")
+        if path.stat().st_size > megabytes * MEGABYTE:
+            raise fault(path, None, f"the limit for this file is {megabytes} MB. Make it smaller.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise fault(path, None, f"{error.strerror}. Make the file readable.") from error
+    text = _decode(path, data, notes).replace("\ufeff", "").rstrip("\x1a\0")
+    text = re.sub(r"\r\r\n|\r\n?", "\n", text)
+    if "\0" in text:
+        raise fault(path, None, "this is not a text file. Save it as UTF-8 text.")
+    return unicodedata.normalize("NFC", text)
+
+
+def _decode(path: Path, data: bytes, notes: list[str]) -> str:
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF-", b"{\\rtf")):
+        raise fault(path, None, "this is an office file, not plain text. Save it as UTF-8 text.")
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
+    if encoding is None and b"\0" in data.rstrip(b"\0"):
+        encoding = "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"
+        if data.count(0) < len(data) / 10:
+            encoding = "utf-8"  # a stray zero in other text, which the caller refuses
+    try:
+        return data.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        position = error.start
+    if encoding is None and not _NOT_WESTERN.search(data):
+        try:
+            text = data.decode("cp1252")
+        except UnicodeDecodeError as error:
+            position = error.start
+        else:
+            notes.append(f"{path.name} is not UTF-8 and was read as Windows-1252.")
+            return text
+    line = data.count(b"\n", 0, position) + 1
+    raise fault(path, line, "the encoding is mixed or can't be told. Save the file as UTF-8.")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise ValueError(f'"{key}" is given twice')
+    return found
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a number")
+
+
+JSON = json.JSONDecoder(
+    object_pairs_hook=_without_repeats, parse_constant=_no_constant, strict=False
+)
+
+
+def json_fault(path: Path, line: int | None, error: ValueError | RecursionError) -> UsageError:
+    cause = "nested too deeply" if isinstance(error, RecursionError) else str(error)
+    if isinstance(error, json.JSONDecodeError):
+        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    return fault(path, line, f"this is not valid JSON ({cause}). Correct it.")
+
+
+def read_json(path: Path, notes: list[str]) -> Any:
+    try:
+        return JSON.decode(read_text(path, 5, notes))
+    except (ValueError, RecursionError) as error:
+        raise json_fault(path, None, error) from error
+
+
+def settings(path: Path, text: str, wanted: str) -> dict[str, str]:
+    """The top-level keys of some YAML, of which `wanted` must be text. Nothing is constructed."""
+    import yaml
+
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        # "description: Fees: by weight" is not YAML, but has only one meaning.
+        lines = [line for line in text.split("\n") if line.strip() and not line.startswith("#")]
+        plain = [re.fullmatch(r"([\w-]+) *:\s*([^\s\"'\[{].*)", line) for line in lines]
+        if not all(plain):
+            mark = getattr(error, "problem_mark", None)
+            cause = f'this is not valid YAML. Write a line like {wanted}: "some text".'
+            raise fault(path, mark and mark.line + 1, cause) from error
+        pairs = [(match[1], match[2]) for match in plain if match]
+    else:
+        if root is None:
+            return {}
+        if isinstance(root, yaml.MappingNode):
+            pairs = [(_scalar(key) or "", _scalar(value)) for key, value in root.value]
+        elif tight := re.fullmatch(r"([\w-]+):(.+)", _scalar(root) or ""):
+            pairs = [(tight[1], tight[2])]
+        else:
+            raise fault(path, root.start_mark.line + 1, f'write a line like {wanted}: "some text".')
+    values = [value for key, value in pairs if key.lower() == wanted]
+    if len(set(values)) > 1 or None in values:
+        raise fault(path, None, f'{wanted} must be given once, as text: {wanted}: "some text".')
+    if values and re.search("[\ud800-\udfff]", values[0]):
+        raise fault(path, None, f"{wanted} has a broken \\u escape. Type the character itself.")
+    return {key.lower(): " ".join((value or "").split()) for key, value in pairs}
+
+
+def _scalar(node: Any) -> Any:
+    if not isinstance(node.value, str):
+        return None
+    return "" if node.tag.endswith(":null") else node.value

@@ -1,0 +1,155 @@
+"""Read a suite from its folder. A suite is data: nothing in it is run. See docs/suites.md."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from kestrel_bench.core.suite import DEFAULT_BUSINESS, Case, CodingTask, Question, Suite
+from kestrel_bench.suites.documents import read_documents
+from kestrel_bench.suites.files import fault, read_json, read_text, settings, shown
+from kestrel_bench.suites.questions import read_questions
+
+MOST_CASES = 1_000
+_LISTED = 20  # how many answers and notes `describe` prints
+
+
+def load_suite(folder: Path) -> Suite:
+    try:
+        return _load(folder)
+    except OSError as error:
+        raise fault(error.filename or folder, None, f"{error.strerror}. Check it.") from error
+
+
+def fingerprint(suite: Suite) -> str:
+    """A hash of what the model sees, so that correcting an expected answer keeps the run."""
+    coding = suite.coding and [
+        suite.coding.starter,
+        [[c.name, c.function, dict(c.arguments), c.expected] for c in suite.coding.public],
+    ]
+    seen = [
+        suite.business,
+        sorted((doc.name, doc.description, doc.text) for doc in suite.documents),
+        sorted((q.turns, isinstance(q.answer, Decimal)) for q in suite.questions),
+        coding,
+    ]
+    return hashlib.sha256(json.dumps(seen, sort_keys=True).encode()).hexdigest()
+
+
+def describe(suite: Suite) -> str:
+    """How the suite was read, for its author to check."""
+    lines = [f"Business: {suite.business}", f"Specialists: {len(suite.documents)}"]
+    for doc in suite.documents:
+        size = f"{len(doc.text.split()):,} words, {len(doc.text):,} characters"
+        lines.append(f"  {doc.name} ({size}): {doc.description}")
+    numbers = [q for q in suite.questions if isinstance(q.answer, Decimal)]
+    texts = [q for q in suite.questions if not isinstance(q.answer, Decimal)]
+    longer = sum(len(q.turns) > 1 for q in suite.questions)
+    lines.append(f"Questions: {len(suite.questions):,} ({longer:,} of several turns)")
+    for kind, questions in (("numbers", numbers), ("text", texts)):
+        if questions:
+            lines.append(f"Answers read as {kind}: {len(questions):,}")
+            lines += _first([f"  {_answer_line(question)}" for question in questions])
+    if suite.coding:
+        public, hidden = len(suite.coding.public), len(suite.coding.hidden)
+        lines.append(f"Coding task: {public} public and {hidden} hidden cases")
+    else:
+        lines.append("Coding task: none, so that round is skipped")
+    lines += _first([f"Note: {note}" for note in suite.notes])
+    return "\n".join(shown(line, 1000) for line in lines)
+
+
+def _answer_line(question: Question) -> str:
+    answer = question.answer
+    forms = f"{answer:f}" if isinstance(answer, Decimal) else " or ".join(f'"{a}"' for a in answer)
+    return f"{question.id}: {forms}  <- {shown(' '.join(question.turns[-1].split()), 60)}"
+
+
+def _first(lines: list[str]) -> list[str]:
+    more = len(lines) - _LISTED
+    return lines if more <= 0 else [*lines[:_LISTED], f"  and {more:,} more"]
+
+
+def _load(folder: Path) -> Suite:
+    if not folder.is_dir():
+        raise fault(folder, None, "there is no such folder. Give --suite the one that holds docs/.")
+    docs = _find(folder, "docs")
+    if docs is None or not docs.is_dir():
+        raise fault(folder, None, "there is no docs/ here. Make it, and put .md or .txt files in.")
+    notes: list[str] = []
+    if (policies := _find(docs, "policies")) and policies.is_dir():
+        if any(not entry.name.startswith(".") for entry in docs.iterdir() if entry != policies):
+            notes.append("docs/policies/ exists, so the rest of docs/ is not part of the suite.")
+        docs = policies
+    documents = read_documents(docs, notes)
+    path = _find(folder, "questions.jsonl", "questions.csv")
+    questions = read_questions(path, {doc.name for doc in documents}, notes) if path else ()
+    coding = _coding(folder, notes)
+    if not questions and not coding:
+        raise fault(folder, None, "there are no questions. Add questions.jsonl or questions.csv.")
+    business, figures = _business(folder, notes), _figures(folder, notes)
+    return Suite(documents, questions, coding, business, figures, tuple(notes))
+
+
+def _find(folder: Path, *names: str) -> Path | None:
+    """The one entry with any of these names, in any case, as on Windows and macOS."""
+    found = sorted(entry for entry in folder.iterdir() if entry.name.lower() in names)
+    if len(found) > 1:
+        raise fault(folder, None, f"both {found[0].name} and {found[1].name} are here. Keep one.")
+    return found[0] if found else None
+
+
+def _business(folder: Path, notes: list[str]) -> str:
+    path = _find(folder, "suite.yaml", "suite.yml")
+    given = settings(path, read_text(path, 1, notes), "business") if path else {}
+    if path and not given.get("business"):
+        raise fault(path, None, "it names no business. Write a line like business: a law firm.")
+    if unused := sorted(given.keys() - {"business"}):
+        notes.append(f"suite.yaml has keys that are not used: {', '.join(unused)}.")
+    return given.get("business", DEFAULT_BUSINESS)
+
+
+def _figures(folder: Path, notes: list[str]) -> dict[str, Any] | None:
+    path = _find(folder, "shop.json")
+    if path is None:
+        return None
+    figures = read_json(path, notes)
+    if not isinstance(figures, dict):
+        raise fault(path, None, "this must be a JSON object. Generate the shop again.")
+    return figures
+
+
+def _coding(folder: Path, notes: list[str]) -> CodingTask | None:
+    starter = folder / "coding_task" / "kestrel.py"
+    public, hidden = folder / "coding_task" / "cases.json", folder / "hidden_tests" / "cases.json"
+    if not any(path.exists() for path in (starter, public, hidden)):
+        return None
+    return CodingTask(read_text(starter, 1, notes), _cases(public, notes), _cases(hidden, notes))
+
+
+def _cases(path: Path, notes: list[str]) -> tuple[Case, ...]:
+    rows = read_json(path, notes)
+    if not isinstance(rows, list) or not 0 < len(rows) <= MOST_CASES:
+        raise fault(path, None, f"this must be a JSON list of 1 to {MOST_CASES:,} cases.")
+    cases: dict[str, Case] = {}
+    for number, row in enumerate(rows, 1):
+        match row:
+            case {
+                "name": str(name),
+                "function": str(function),
+                "arguments": dict(arguments),
+                "expected": int(expected) | float(expected),
+            } if function.isidentifier() and type(expected) is not bool and abs(expected) < 1e15:
+                rules = row.get("rules") or []
+            case _:
+                cause = "needs a name, a function, arguments as an object, and a number as expected"
+                raise fault(path, None, f"case {number} {cause}.")
+        if not isinstance(rules, list) or not all(isinstance(rule, str) for rule in rules):
+            raise fault(path, None, f"case {number} must give its rules as a list of names.")
+        if name in cases:
+            raise fault(path, None, f'case {number} repeats the name "{name}". Rename it.')
+        cases[name] = Case(name, function, arguments, expected, tuple(rules))
+    return tuple(cases.values())

@@ -1,0 +1,205 @@
+"""Rows as questions. What could mean two things is settled by the file's evidence, or refused."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Collection
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from kestrel_bench.core.suite import Question
+from kestrel_bench.suites.answers import readings
+from kestrel_bench.suites.documents import SUFFIXES, slug
+from kestrel_bench.suites.files import JSON, fault, read_text
+from kestrel_bench.suites.rows import csv_rows, json_rows
+
+FILE_MEGABYTES = 100
+MOST_QUESTIONS = 200_000
+MOST_TURNS = 50
+LONGEST_ANSWER = 200
+LONGEST_ID = 200
+
+_KNOWN = re.compile(r"id|question|turns|turn\d{1,2}|answer|docs|template|case")
+_NO_VALUE = re.compile(r"#([A-Z/0]+[!?]|#+)|=[A-Z]+[(\d].*|(?i:#?n/a|nan|null|-?inf(inity)?)|\\N")
+_WORDY_NUMBER = re.compile(r"[^\d\[|]*\d[\d.,]*[^\d|]*")  # 5 days, about 66.5
+_TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|average):?")
+_SPACES = str.maketrans("\xa0\u202f", "  ", "\u200b\0")
+
+
+def read_questions(path: Path, names: Collection[str], notes: list[str]) -> tuple[Question, ...]:
+    text = read_text(path, FILE_MEGABYTES, notes)
+    is_csv = path.suffix.lower() == ".csv"
+    found = (csv_rows if is_csv else json_rows)(path, text)
+    rows = list(itertools.islice(found, MOST_QUESTIONS + 1))
+    if not rows:
+        raise fault(path, None, "there is no question in this file. Add one.")
+    if len(rows) > MOST_QUESTIONS:
+        raise fault(path, None, f"the limit is {MOST_QUESTIONS:,} questions. Split the suite.")
+    if unused := {field for _, row in rows for field in row if not _KNOWN.fullmatch(field)}:
+        notes.append(f"{path.name} has fields that are not used: {', '.join(sorted(unused))}.")
+    typed = (readings(row["answer"]) for _, row in rows if isinstance(row.get("answer"), str))
+    marks = {mark for options in typed if len(options) == 1 for mark in options}
+    if marks == {","}:
+        notes.append(f"{path.name} writes numbers with a decimal comma.")
+
+    questions, lines = [], dict[str, int]()
+    for line, row in rows:
+        try:
+            question = _question(row, names, marks, is_csv)
+        except ValueError as error:
+            raise fault(path, line, str(error)) from error
+        if question.id in lines:
+            what = f'id "{question.id}"' if row.get("id") not in (None, "") else "question"
+            cause = f"the {what} is also on line {lines[question.id]}. Remove one or change its id."
+            raise fault(path, line, cause)
+        answer = row["answer"]
+        if isinstance(question.answer, tuple) and _WORDY_NUMBER.fullmatch(str(answer)):
+            notes.append(f'{path.name}, line {line}: "{answer}" is matched as text, not by value.')
+        lines[question.id] = line
+        questions.append(question)
+    return tuple(questions)
+
+
+def _question(
+    row: dict[str, Any], names: Collection[str], marks: set[str], is_csv: bool
+) -> Question:
+    turns = _turns(row)
+    # From the words alone, so that neither a moved row nor a corrected answer changes it.
+    automatic = "q" + hashlib.sha256(json.dumps(turns).encode()).hexdigest()[:12]
+    identifier = " ".join(_text(row.get("id"), "id").split()) or automatic
+    if len(identifier) > LONGEST_ID or not identifier.isprintable():
+        raise ValueError(f"the id must be at most {LONGEST_ID} printable characters. Change it.")
+    return Question(
+        id=identifier,
+        turns=turns,
+        answer=_answer(row.get("answer"), marks, is_csv),
+        docs=_docs(row.get("docs"), names),
+        template=_text(row.get("template"), "template"),
+        case=_case(row.get("case")),
+    )
+
+
+def _text(value: Any, what: str) -> str:
+    if isinstance(value, dict | list | bool):
+        raise ValueError(f"the {what} must be text. Put it in quotes.")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = "" if value is None else str(value).translate(_SPACES).strip()
+    if re.search("[\ud800-\udfff]", text):
+        raise ValueError(f"the {what} has a broken \\u escape. Type the character itself.")
+    return text
+
+
+def _listed(value: Any) -> Any:
+    """A list that was saved into one cell, by hand as JSON or by pandas as Python."""
+    if not isinstance(value, str) or not re.match(r"\s*\[\s*[\"'\]]", value):
+        return value
+    for parse in (JSON.decode, ast.literal_eval):
+        try:
+            items = parse(value.strip())
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        if isinstance(items, list):
+            return items
+    raise ValueError(f'{value[:60]} is a broken list. Write it as ["first", "second"].')
+
+
+def _turns(row: dict[str, Any]) -> tuple[str, ...]:
+    firsts = [row[key] for key in ("question", "turns", "turn1") if row.get(key)]
+    options = [item if isinstance(item, list) else [item] for item in map(_listed, firsts)]
+    if any(option != options[0] for option in options):
+        raise ValueError("both question and turns are given. Keep one.")
+    later = sorted((int(key[4:]), row[key]) for key in row if re.fullmatch(r"turn\d{1,2}", key))
+    items = [*(options[0] if options else [""]), *(v for n, v in later if n > 1 and v)]
+    turns = tuple(_text(item, "question") for item in items)
+    if not turns or not all(turns):
+        raise ValueError("the question, or one of its turns, is missing. Add it or remove the row.")
+    if len(turns) == 1 and _TOTAL.fullmatch(turns[0]):
+        raise ValueError("this is a spreadsheet's total, not a question. Remove the row.")
+    if len(turns) > MOST_TURNS:
+        raise ValueError(f"the limit is {MOST_TURNS} turns. Split the question.")
+    return turns
+
+
+def _answer(value: Any, marks: set[str], is_csv: bool) -> Decimal | tuple[str, ...]:
+    value = _listed(value)
+    if isinstance(value, list) and len(value) == 1 and not isinstance(value[0], str | list):
+        value = value[0]
+    if isinstance(value, bool):
+        return ("true", "yes") if value else ("false", "no")
+    if isinstance(value, int | float):
+        if not abs(value) < 10**15:
+            raise ValueError('the answer is too large for a number. Write a code as ["123"].')
+        return Decimal(repr(value))
+    if isinstance(value, list):
+        if any(isinstance(form, float) for form in value):
+            raise ValueError("a list holds accepted texts. Give one number, or quote each form.")
+        return _forms(value)
+    text = _text(value, "answer")
+    if _NO_VALUE.fullmatch(text):
+        raise ValueError(f'the answer {text} is no value. Fill it in, or write ["{text}"].')
+    if kept := re.fullmatch(r'="(.*)"', text):  # how an export keeps a code from being a number
+        return _forms([kept[1]])
+    text = re.sub(r"^'(?=[-+\d][^']*$)", "", text)  # a spreadsheet's guard against formulas
+    if re.fullmatch(r"\(\d+\)", text):
+        raise ValueError(f'the answer {text} is ambiguous. Write -{text[1:-1]} or ["{text}"].')
+    options = readings(text)
+    if not options:
+        return _forms([form for form in text.split("|") if form.strip()] if is_csv else [text])
+    if len(set(options.values())) == 1:
+        return next(iter(options.values()))
+    if len(marks) == 1:
+        return options[next(iter(marks))]
+    small, large = sorted(options.values(), key=abs)
+    raise ValueError(
+        f"the answer {text} could be {large:f} or {small:f}, and the other answers don't show "
+        f"which. Write {large:f} or {small:f}0."
+    )
+
+
+def _forms(values: list[Any]) -> tuple[str, ...]:
+    forms = tuple(" ".join(_text(value, "answer").split()) for value in values)
+    if not forms or not all(forms):
+        raise ValueError("the answer is missing or empty. Add it or remove the row.")
+    if max(map(len, forms)) > LONGEST_ANSWER:
+        raise ValueError(f"an answer may have {LONGEST_ANSWER} characters. Ask for a shorter one.")
+    return forms
+
+
+def _docs(value: Any, names: Collection[str]) -> tuple[str, ...]:
+    value = _listed(value)
+    items = value if isinstance(value, list) else [value]
+    found = [name for item in items for name in _named(_text(item, "docs"), names, r"[,;|\n]")]
+    return tuple(dict.fromkeys(found))
+
+
+def _named(text: str, names: Collection[str], separator: str | None) -> list[str]:
+    """The specialists that `text` names, by their names or their files' paths."""
+    if not text:
+        return []
+    parts = re.split(r"[/\\]", text)
+    if parts[-1].lower().endswith(SUFFIXES):
+        parts[-1] = parts[-1].rpartition(".")[0]
+    if len(parts) == 1 and slug(parts[0]) in names:
+        return [slug(parts[0])]
+    if separator and len(pieces := re.split(separator, text)) > 1:
+        return [name for piece in pieces for name in _named(piece.strip(), names, None)]
+    for candidates in ([slug(part) for part in parts], text.split()):
+        known = [name for name in candidates if name in names]
+        if known and (len(parts) > 1 or known == candidates):
+            return known[:1] if len(parts) > 1 else known
+    raise ValueError(f'there is no document "{text[:60]}". Use one of: {", ".join(sorted(names))}.')
+
+
+def _case(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        try:
+            value = JSON.decode(value)
+        except (ValueError, RecursionError) as error:
+            raise ValueError("the case is not valid JSON. Correct it or remove it.") from error
+    return value if isinstance(value, dict) else None  # else it is a user's own column, "Case"

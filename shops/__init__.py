@@ -1,0 +1,82 @@
+"""Generated shops: whole suites with new figures, from the one calculator. See docs/shops.md."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from itertools import islice
+from pathlib import Path
+from random import Random
+
+from calculator import Shop
+from kestrel_bench.cli.flags import SEED, Parser, whole
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.suite import CodingTask, Document, Suite
+from kestrel_bench.core.text import count, plain
+from kestrel_bench.suites.files import read_text
+from shops import folder, padding, tasks
+from shops.easy import EASY
+from shops.standard import HARD, ROOT, STANDARD
+
+LEVELS = {"easy": EASY, "standard": STANDARD, "hard": HARD}
+QUESTIONS = whole(1, 5_000)
+DOC_TOKENS = whole(1, 32_000)
+DISTRACTORS = whole(0, len(padding.DEPARTMENTS))
+
+
+def generate(
+    seed: int, questions: int, level: str = "standard", doc_tokens: int = 0, distractors: int = 0
+) -> Suite:
+    """The suite that `shop` writes. Each part has its own random stream, so none moves another."""
+    chosen = LEVELS[level]
+    shop = _figures(seed, level)
+    asked = islice(tasks.questions(chosen, shop, Random(f"{seed} {level} questions")), questions)
+    recipes = [*chosen.public, *chosen.hidden]
+    cases = tuple(tasks.cases(recipes, chosen, shop, Random(f"{seed} {level} cases")))
+    starter = read_text(ROOT / "coding_task" / "kestrel.py", 1, [])
+    coding = CodingTask(starter, cases[: len(chosen.public)], cases[len(chosen.public) :])
+    docs = documents(seed, level, doc_tokens, distractors)
+    return Suite(docs, tuple(asked), coding, figures=shop)
+
+
+def documents(seed: int, level: str, doc_tokens: int, distractors: int) -> tuple[Document, ...]:
+    """The only part of a shop that its size and its distractors change."""
+    chosen = LEVELS[level]
+    docs = [
+        padding.padded(doc, doc_tokens, seed) for doc in chosen.documents(_figures(seed, level))
+    ]
+    size = max(doc_tokens, chosen.doc_tokens)
+    docs += [padding.distractor(name, size, seed) for name in [*padding.DEPARTMENTS][:distractors]]
+    return tuple(sorted(docs, key=lambda doc: doc.name))
+
+
+def _figures(seed: int, level: str) -> dict[str, object]:
+    return Shop.from_json(LEVELS[level].figures(Random(f"{seed} {level} figures"))).to_json()
+
+
+def command(argv: list[str]) -> int:
+    parser = Parser("Write a new shop: documents, questions and a coding task.", "shop")
+    add = parser.add_argument
+    add("out", metavar="OUT", help="a new or empty folder, to run with --suite OUT")
+    add("--seed", type=SEED, default=1, metavar="N", help="picks the shop; default 1")
+    add("--questions", type=QUESTIONS, default=48, metavar="N", help="default 48, at most 5000")
+    add("--level", choices=list(LEVELS), default="standard", help="default standard")
+    add("--doc-tokens", type=DOC_TOKENS, default=0, metavar="N", help="pad each document to N")
+    add("--distractors", type=DISTRACTORS, default=0, metavar="N", help="further departments")
+    args = parser.parse_args(argv)
+    if not args.out:
+        raise UsageError("OUT is empty; give a new or an empty folder")
+    try:
+        out = Path(os.path.expanduser(args.out))
+        folder.check_free(out)
+        suite = generate(args.seed, args.questions, args.level, args.doc_tokens, args.distractors)
+        folder.write(suite, out)
+    except OSError as error:
+        raise UsageError(f"cannot write {args.out!r}: {error.strerror}; choose another") from error
+    sizes = {doc.name: padding.tokens(doc.text) for doc in suite.documents}
+    print(f"Wrote a shop at level {args.level}, with {count(args.questions, 'question')}.")
+    print("Estimated tokens:", ", ".join(f"{name} {size:,}" for name, size in sizes.items()))
+    if args.doc_tokens and max(sizes.values()) > args.doc_tokens + 20:
+        print("A document that is longer than --doc-tokens is left whole: rules are never cut.")
+    print(f"Run it with --suite {plain(shlex.quote(args.out))}")
+    return 0

@@ -1,0 +1,64 @@
+"""Write a shop as a suite's folder: whole or not at all, and never over anything."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Iterable
+from dataclasses import asdict
+from decimal import Decimal
+from pathlib import Path
+
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.suite import Case, Document, Question, Suite
+
+
+def check_free(out: Path) -> None:
+    if (out.exists() or out.is_symlink()) and (not out.is_dir() or any(out.iterdir())):
+        raise UsageError(f"{str(out)!r} is already in use; give a new or an empty folder")
+
+
+def write(suite: Suite, out: Path) -> None:
+    check_free(out)
+    # An empty folder is filled rather than replaced, since a shell may be standing in it.
+    existed = out.exists()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".shop-", dir=out if existed else out.parent) as temp:
+        staged = Path(temp, "shop")
+        for name, text in files(suite).items():
+            (staged / name).parent.mkdir(parents=True, exist_ok=True)
+            (staged / name).write_bytes(text.encode("utf-8"))
+        if not existed:
+            staged.rename(out)
+            return
+        # Until docs/ is there, the folder does not load as a suite.
+        for entry in sorted(staged.iterdir(), key=lambda entry: entry.name == "docs"):
+            entry.rename(out / entry.name)
+
+
+def files(suite: Suite) -> dict[str, str]:
+    assert suite.coding and suite.figures
+    figures = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in suite.figures.items())
+    return {
+        **{f"docs/policies/{doc.name}.md": _page(doc) for doc in suite.documents},
+        "questions.jsonl": "".join(map(_line, suite.questions)),
+        "shop.json": "{\n" + ",\n".join(figures) + "\n}\n",
+        "coding_task/kestrel.py": suite.coding.starter,
+        "coding_task/cases.json": _cases(suite.coding.public),
+        "hidden_tests/cases.json": _cases(suite.coding.hidden),
+    }
+
+
+def _page(doc: Document) -> str:
+    return f"---\ndescription: {doc.description}\n---\n{doc.text}\n"
+
+
+def _line(question: Question) -> str:
+    answer = question.answer
+    assert isinstance(answer, Decimal)
+    number = float(answer) if answer % 1 else int(answer)
+    return json.dumps(asdict(question) | {"answer": number}) + "\n"
+
+
+def _cases(cases: Iterable[Case]) -> str:
+    return "[\n" + ",\n".join(json.dumps(asdict(case)) for case in cases) + "\n]\n"

@@ -1,0 +1,33 @@
+"""What sets one level of shop apart from another."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from kestrel_bench.core.suite import Document
+
+Figures = Mapping[str, Any]  # a shop's JSON, as calculator.Shop writes it
+Facts = dict[str, Any]  # the arguments of one of the calculator's functions
+
+
+@dataclass(frozen=True)
+class Level:
+    """Templates and cases are recipes, as recipes.py reads them."""
+
+    figures: Callable[[Random], dict[str, Any]]
+    documents: Callable[[Figures], Sequence[Document]]
+    doc_tokens: int  # about the mean size of a document before any padding
+    price_step: int  # in cents
+    templates: Sequence[Sequence[str]]  # for one, two and three documents, then for two turns
+    question: Callable[[Sequence[str], Facts, Random], str]  # from a recipe's words
+    follow_up: Callable[[Sequence[str], str, Facts], str]  # likewise, and the fact that changed
+    public: Sequence[str]
+    hidden: Sequence[str]
+
+
+def fill(text: str, values: Mapping[str, Any]) -> str:
+    return re.sub(r"(?<![\d.])1 (more )?days", r"1 \1day", text.format_map(values))

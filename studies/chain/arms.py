@@ -1,0 +1,350 @@
+"""Does a job survive being split five ways? A chain of agents works a bank fraud case.
+
+    intake -> investigation -> decision -> operations -> resolution
+
+Each agent has fixed instructions, the tools that its job needs, and the work of the agent before
+it. The arms change only how that work is handed on, and the score comes from the bank's own log.
+The call, the policy and the tools are worded in world.py, and the fields in _chain_records.py.
+
+    python -m studies.chain --part A
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+from bench import UNFINISHED, Agent, Tool, run, user
+from kestrel_bench import Episode, Experiment, Grade, Reply, Task
+from kestrel_bench.cli.flags import whole
+from kestrel_bench.core.errors import UsageError
+from studies.chain import labels, records, world
+from studies.chain import report as chain_report
+from studies.chain import trace as tracing
+from studies.chain.records import PHONE_FIELD, PLANTS, Field, Record
+from studies.chain.trace import Hop
+from studies.chain.world import STAGES, Bank, Case
+from studies.shared import add_task_seed, read_json
+
+# ---- The prompts -------------------------------------------------------------------------------
+
+# A stage's system prompt is SHARED and its job, in every arm. The single agent gets all five jobs.
+SHARED = "You work on a bank's fraud cases. Never guess. Make independent tool calls together."
+JOBS = {
+    "intake": "Intake: take down the customer's claim and needs from the call, and find the "
+    "transactions that they mean.",
+    "investigation": "Investigation: check the claim against the transactions and logins. Find "
+    "the fraud, any fee that it caused, and whether the account was taken over.",
+    "decision": "Decision: read the policy, and decide which actions and credits it calls for.",
+    "operations": "Operations: carry out what was decided about online banking and the card. A "
+    "new card can go to the customer's home or to a branch.",
+    "resolution": "Resolution: tell the customer the outcome, and pay each approved credit. If "
+    "credits need written confirmation, get it first.",
+}
+
+# The user's turn is the work so far, then what to hand on.
+WORK = "Work from {stage}:\n{text}"
+DRAFT = "A colleague did your job and wrote this. Check it, and correct any mistake:\n{text}"
+WRITE = "Do your job, then write up your work{reader}, {form}."
+READER = " for the next agent"
+AS_JSON, AS_TEXT = "as one JSON object", "in plain text"
+FIELD_LIST = "Give these fields:\n{fields}"
+CLOSE = "Do your job, then say in one sentence what you did."
+REJECTED = "The record was rejected: {objections}. Write it again."
+
+# ---- The arms ----------------------------------------------------------------------------------
+
+
+@dataclass(frozen=True)
+class Handoff:
+    """How work is handed on. The defaults are `strict`."""
+
+    json: bool = True
+    validated: bool = True
+    listed: bool = True  # the agent is given the fields
+    explained: bool = True  # each with its meaning
+    addressed: bool = True
+    without: str = ""  # a field that the form lacks
+    shared: bool = False  # an agent writes only its own fields, and code carries the rest
+    defined: bool = False  # code attaches each code's definition
+    reviewed: bool = False
+
+
+FREE = Handoff(json=False, validated=False, listed=False)
+HANDOFFS = {
+    "strict": Handoff(),
+    "free": FREE,
+    "free_listed": replace(FREE, listed=True),
+    "unvalidated": Handoff(validated=False),
+    "names_only": Handoff(explained=False),
+    "unaddressed": replace(FREE, addressed=False),
+    "no_phone_field": Handoff(without=PHONE_FIELD),
+    "shared": Handoff(shared=True),
+    "defined": Handoff(defined=True),
+    "reviewed": Handoff(reviewed=True),
+}
+BASELINES = {
+    **{arm: "strict" for arm in ("single", *HANDOFFS) if arm != "strict"},
+    "free_listed": "free",
+    "unaddressed": "free",
+}
+PAIRS = (*BASELINES.items(), ("single", "free"), ("free_listed", "strict"))
+
+# No later agent sees the call, the logins or the policy, so none can verify these stages' work.
+JUDGES = ("intake", "investigation", "decision")
+
+# Each stage has its own calls, so one that loops takes none from the next. The quick ones are
+# just enough for an agent that makes its independent tool calls together.
+CALLS = dict(zip(STAGES, (5, 6, 5, 8, 10), strict=True))
+QUICK_CALLS = dict(zip(STAGES, (2, 2, 2, 2, 3), strict=True))
+
+
+@dataclass(frozen=True)
+class Setting:
+    case: Case
+    plant: str  # a key of PLANTS, or empty
+    calls: Mapping[str, int]
+
+
+Outcome = tuple[Bank, list[Hop]]
+
+
+def single(episode: Episode) -> Outcome:
+    """One agent has every job, every tool and the calls of all five stages."""
+    setting: Setting = episode.task.data
+    bank = Bank(setting.case)
+    history = [user(setting.case.call, CLOSE)]
+    reply = work(allow(episode, sum(setting.calls.values())), bank, "single", history)
+    return bank, [hop_of(episode, "single", reply)]
+
+
+def chain(handoff: Handoff, episode: Episode) -> Outcome:
+    """Each agent starts a conversation of its own, from the work of the one before."""
+    setting: Setting = episode.task.data
+    bank, hops = Bank(setting.case), list[Hop]()
+    planted = PLANTS.get(setting.plant)
+    start = STAGES.index(planted) if planted else 0
+    # Nobody would see the stages before a plant, so they aren't run. Its reviewer needs their work.
+    before = script(handoff, setting.case, STAGES[start - 1], "") if start else None
+    for stage in STAGES[start:-1]:
+        if stage == planted:
+            hop = script(handoff, setting.case, stage, setting.plant)
+        else:
+            hop = hand_on(handoff, episode, bank, stage, before)
+        if handoff.reviewed and stage in JUDGES and hop.record:
+            second = hand_on(handoff, episode, bank, stage, before, draft=hop)
+            hop = second if second.record and second.record != hop.record else hop
+        hops.append(before := hop)
+        if handoff.validated and not hop.record:  # a validator lets nothing else through
+            return bank, hops
+    history = [user(given(setting.case, before), CLOSE)]
+    reply = work(allow(episode, setting.calls["resolution"]), bank, "resolution", history)
+    return bank, [*hops, hop_of(episode, "resolution", reply)]
+
+
+def hand_on(
+    handoff: Handoff,
+    episode: Episode,
+    bank: Bank,
+    stage: str,
+    before: Hop | None,
+    draft: Hop | None = None,
+) -> Hop:
+    """One agent does its job and writes it up. With a draft, it is that stage's reviewer."""
+    fields = records.fields_of(stage, handoff.without)
+    own = [field for field in fields if field.owner == stage or not handoff.shared]
+    review = [DRAFT.format(text=draft.text)] if draft else []
+    history = [user(given(bank.case, before), *review, instruction(handoff, own))]
+    share = allow(episode, episode.task.data.calls[stage])
+    while True:
+        reply = work(share, bank, stage, history, "_review" if draft else "")
+        hop = replace(hop_of(episode, stage, reply), fields=fields)
+        if not handoff.json:
+            return hop
+        written = read_json(reply.content) if reply.ending == "answered" else None
+        record: Record = written if isinstance(written, dict) else {}
+        if not handoff.validated or reply.ending != "answered":
+            return replace(hop, record=record)
+        if not (objections := records.objections(bank.case, written, own)):
+            break
+        if not share.calls_left:
+            return replace(hop, record={}, ending="no_answer")
+        history.append(user(REJECTED.format(objections="; ".join(objections))))
+    kept = (before and before.record) or {}
+    record = {field.name: (record if field in own else kept)[field.name] for field in fields}
+    return replace(hop, record=record, text=records.as_json(record, handoff.defined))
+
+
+def script(handoff: Handoff, case: Case, stage: str, plant: str) -> Hop:
+    """A record in place of an agent's work: as JSON, or as prose that says no more."""
+    fields = records.fields_of(stage, handoff.without)
+    record = records.scripted(case, plant, fields)
+    if handoff.json:
+        return Hop(stage, records.as_json(record, handoff.defined), record=record, fields=fields)
+    return Hop(stage, records.as_prose(record), fields=fields)
+
+
+def given(case: Case, before: Hop | None) -> str:
+    return WORK.format(stage=before.stage, text=before.text) if before else case.call
+
+
+def instruction(handoff: Handoff, fields: Sequence[Field]) -> str:
+    reader, form = READER if handoff.addressed else "", AS_JSON if handoff.json else AS_TEXT
+    listed = FIELD_LIST.format(fields=records.field_list(fields, handoff.explained))
+    return WRITE.format(reader=reader, form=form) + (f" {listed}" if handoff.listed else "")
+
+
+def work(
+    episode: Episode, bank: Bank, stage: str, history: list[dict[str, object]], suffix: str = ""
+) -> Reply:
+    tools = tuple(
+        Tool(name, description, partial(bank.use, stage, name), parameters)
+        for name, (description, parameters) in world.TOOLS.items()
+        if name in world.ACCESS[stage]
+    )
+    jobs = JOBS.values() if stage == "single" else [JOBS[stage]]
+    start = len(episode.calls)
+    _, reply = run(episode, Agent(stage + suffix, "\n".join([SHARED, *jobs]), tools), history)
+    # The loop has turned away calls for other stages' tools. The bank's log must show them too.
+    for call in episode.calls[start:]:
+        for name in (tool_call.function.name for tool_call in call.reply.tool_calls):
+            if name in world.TOOLS and name not in world.ACCESS[stage]:
+                bank.use(stage, name)
+    return reply
+
+
+def allow(episode: Episode, calls: int) -> Episode:
+    """The same episode and log, with only so many more calls."""
+    share = copy(episode)
+    share.allow(calls)
+    return share
+
+
+def hop_of(episode: Episode, stage: str, reply: Reply) -> Hop:
+    """An unfinished reply is passed on marked as such, as in the benchmark."""
+    mark = UNFINISHED.format(ending=reply.ending.replace("_", " "))
+    text = reply.content if reply.ending == "answered" else f"{reply.content}\n\n{mark}".strip()
+    return Hop(stage, text, reply.ending, len(episode.calls) - 1)
+
+
+# ---- How a case is marked ----------------------------------------------------------------------
+
+
+def grade(episode: Episode, outcome: Outcome) -> Grade:
+    """The score and the harms come from the bank's log. The handoffs only explain them."""
+    (bank, hops), plant = outcome, episode.task.data.plant
+    case, events = bank.case, bank.events
+    shortfalls, harms = world.shortfalls(case, events), world.harms(case, events)
+    traced = {name: tracing.trace(case, events, hops, plant, name) for name in shortfalls + harms}
+    texts = [hop for hop in hops if hop.fields and hop.record is None and hop.call is not None]
+    marks = Grade(
+        ending="answered",
+        score=float(not shortfalls),
+        answer=", ".join(shortfalls) or "completed",
+        expected="completed",
+        measures={
+            "shortfalls": shortfalls,
+            "harms": harms,
+            "events": [asdict(event) for event in events],
+            "traced": {name: asdict(fault) for name, fault in traced.items()},
+            "faults": [asdict(fault) for fault in tracing.field_faults(case, events, hops)],
+            "plant_reached": tracing.reached(case, events, plant),
+            "text_calls": {hop.stage: hop.call for hop in texts},
+        },
+    )
+    if not shortfalls:
+        return marks
+    fault = tracing.first([traced[name] for name in shortfalls])
+    hop = next(hop for hop in hops if hop.stage == fault.stage)
+    sentence = tracing.CAUSES[fault.cause].format(stage=fault.stage, field=fault.field)
+    return replace(
+        marks,
+        ending=hop.ending,
+        cause=hop.ending if fault.cause == "unfinished" else fault.cause,
+        explanation=f"{sentence}.",
+        failed_call=hop.call,
+    )
+
+
+# ---- The settings, and the article's combinations of them --------------------------------------
+
+MAIN = ("single", "strict", "free")
+APART = ("free_listed", "unvalidated", "names_only", "unaddressed", "no_phone_field")
+# part: its arms, whether she can give a set phrase, what she says of the channel, and its plants
+PARTS = {
+    "A": (MAIN, "cannot", "named", ("",)),
+    "B": (("strict", "free"), "can", "named", tuple(PLANTS)),
+    "C": (MAIN, "can", "named", ("",)),
+    "D": (MAIN, "can", "described", ("",)),
+    "E": (("strict", "free", *APART), "can", "described", ("",)),
+}
+
+
+def flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the study").add_argument
+    add("--part", choices=list(PARTS), type=str.upper, help="the article's arms and settings")
+    add("--phrase", choices=["can", "cannot"], help="can she give a set phrase? default can")
+    add(
+        "--channel",
+        choices=["named", "described"],
+        help="she names the safe channel, or (the default) only describes the ported number",
+    )
+    add(
+        "--plant",
+        choices=list(PLANTS),
+        metavar="RECORD",
+        help=f"replace one agent's work: {', '.join(PLANTS)}",
+    )
+    add("--cases", type=whole(1, 100_000), metavar="N", help="default 30, or 15 with a plant")
+    add_task_seed(parser)
+
+
+def tasks(options: Namespace) -> Iterator[Task]:
+    if options.part and (options.phrase or options.channel or options.plant):
+        raise UsageError("--part sets --phrase, --channel and --plant: drop either it or them")
+    arms, phrase, channel, plants = PARTS.get(options.part) or (
+        tuple(HANDOFFS) if options.plant else (),  # a single agent has no handoff to plant
+        options.phrase or "can",
+        options.channel or "described",
+        (options.plant or "",),
+    )
+    calls = QUICK_CALLS if options.quick else CALLS
+    for plant in plants:
+        named = {"part": options.part, "phrase": phrase, "channel": channel, "plant": plant}
+        words = [f"{name}={value}" for name, value in named.items() if value]
+        for number in range(
+            1, 1 + (1 if options.quick else options.cases or (15 if plant else 30))
+        ):
+            case = world.make_case(options.task_seed, number, phrase == "can", channel == "named")
+            # Each case is its own cluster. Sharing one, as their template suggests, would leave
+            # nothing to test; so the statistics speak of this scenario and of no other.
+            yield Task(
+                id=f"case-{options.task_seed}-{number}",
+                round="cases",
+                turns=(case.call,),
+                data=Setting(case, plant, calls),
+                condition=" ".join(words + ["quick"] * options.quick),
+                max_calls=sum(calls.values()) + sum(calls[stage] for stage in JUDGES),
+                max_tokens=256 if options.quick else 2048,
+                patterns=arms,
+            )
+
+
+def label(argv: list[str]) -> int:
+    return labels.label(EXPERIMENT, argv)
+
+
+EXPERIMENT: Experiment = Experiment(
+    name="chain",
+    description="Five agents work a bank fraud case in turn, graded from the bank's own log.",
+    patterns={"single": single, **{arm: partial(chain, how) for arm, how in HANDOFFS.items()}},
+    tasks=tasks,
+    grade=grade,
+    flags=flags,
+    report=partial(chain_report.report, ("single", *HANDOFFS), PAIRS),
+    commands={"label": label},
+    baselines=BASELINES,
+)

@@ -1,0 +1,5 @@
+"""Does a contract keep an implementer on target? A planner hands over a change in four ways."""
+
+from studies.contract.arms import EXPERIMENT
+
+__all__ = ["EXPERIMENT"]

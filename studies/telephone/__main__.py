@@ -1,0 +1,6 @@
+import sys
+
+from kestrel_bench import main
+from studies.telephone import EXPERIMENT
+
+sys.exit(main(EXPERIMENT))

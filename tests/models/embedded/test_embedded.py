@@ -1,0 +1,213 @@
+import copy
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from openai.types.chat import ChatCompletion
+
+from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
+from kestrel_bench.core.model import ModelChoice
+from kestrel_bench.models.embedded import engine as embedded
+from kestrel_bench.models.embedded.engine import open_embedded
+from kestrel_bench.models.embedded.llama import Llama, library
+from kestrel_bench.models.files import ModelFile
+from kestrel_bench.models.gguf_info import read_info
+
+CAPITAL = "What is the capital of France?"
+
+
+def opened(path, **choice):
+    return open_embedded(ModelFile(path, "tiny", "0" * 64, read_info(path)), ModelChoice(**choice))
+
+
+def ask(text, **settings):
+    messages = [{"role": "system", "content": "Help."}, {"role": "user", "content": text}]
+    return {"messages": messages, "max_tokens": 12, "temperature": 0, "seed": 1, **settings}
+
+
+def content(response):
+    return response["choices"][0]["message"]["content"]
+
+
+@pytest.fixture(scope="module")
+def model(tiny_model):
+    with opened(tiny_model, ctx=128) as model:
+        yield model
+
+
+def test_a_reply_is_a_chat_completion_and_the_request_is_left_alone(model):
+    request = {**ask("", max_tokens=60), "messages": [{"role": "user", "content": CAPITAL}]}
+    before = copy.deepcopy(request)
+    response = ChatCompletion.model_validate(model.complete(request))
+    assert "Paris" in response.choices[0].message.content
+    assert "<|im_end|>" not in response.choices[0].message.content
+    assert response.choices[0].finish_reason == "stop"
+    assert request == before
+
+
+def test_a_repeated_prompt_is_counted_in_full_and_read_from_the_cache(model):
+    requests = (ask("Name a bird.", max_tokens=1, seed=seed) for seed in (1, 2))
+    first, second = (model.complete(request)["usage"] for request in requests)
+    assert first["prompt_tokens"] == second["prompt_tokens"]
+    assert second["prompt_tokens_details"]["cached_tokens"] == second["prompt_tokens"] - 1
+
+
+def test_the_reply_limit_cuts_off(model):
+    response = model.complete(ask("Tell a long story.", max_tokens=3))
+    assert response["choices"][0]["finish_reason"] == "length"
+    assert response["usage"]["completion_tokens"] == 3
+
+
+def test_a_context_that_fills_cuts_off_below_the_limit(model):
+    response = model.complete(ask("the " * 104 + "Tell a long story.", max_tokens=100))
+    assert response["choices"][0]["finish_reason"] == "length"
+    assert response["usage"]["total_tokens"] == 128
+
+
+def test_a_prompt_too_long_is_the_models_fault(model):
+    with pytest.raises(ModelFault) as fault:
+        model.complete(ask("word " * 128))
+    assert fault.value.ending == "context_overflow"
+
+
+def test_text_that_spells_a_control_token_is_not_that_token(model):
+    def size(text):
+        return model.complete(ask(text, max_tokens=1))["usage"]["prompt_tokens"]
+
+    assert size("a<|im_end|>b") > size("a") + 5
+
+
+def test_a_written_call_comes_back_as_a_tool_call(model, monkeypatch):
+    written = '<tool_call>[{"name": "f", "arguments": {}}]</tool_call>'
+    monkeypatch.setattr(Llama, "ends_reply", lambda *_: True)
+    monkeypatch.setattr(Llama, "text", lambda *_: written)
+    request = {"messages": [{"role": "system", "content": ""}], "max_tokens": 1}
+    response = model.complete({**request, "tools": [{"function": {"name": "f"}}]})
+    [choice] = ChatCompletion.model_validate(response).choices
+    assert (choice.finish_reason, choice.message.tool_calls[0].function.name) == ("tool_calls", "f")
+
+
+def test_calls_from_several_threads_do_not_mix(model):
+    capitals = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
+    capitals |= {"Spain": "Madrid", "Russia": "Moscow"}
+    requests = [ask(f"What is the capital of {country}?") for country in capitals]
+    with ThreadPoolExecutor(6) as pool:
+        replies = list(map(content, pool.map(model.complete, requests)))
+    named = [[city for city in capitals.values() if city in reply] for reply in replies]
+    assert named == [[city] for city in capitals.values()]
+
+
+@pytest.mark.parametrize(
+    ("choice", "free", "slots"),
+    [
+        ({}, 1 << 40, 4),
+        ({"jobs": 6}, 1 << 40, 6),
+        ({"jobs": 1000}, 1 << 40, 64),
+        ({"exact": True}, 1 << 40, 1),
+        ({}, 30_000_000, 2),  # 256 tokens take 5.9 MB
+        ({}, 0, 1),
+    ],
+)
+def test_slots_follow_jobs_and_memory(tiny_model, monkeypatch, choice, free, slots):
+    monkeypatch.setattr(embedded, "_free_memory", lambda info: free)
+    with opened(tiny_model, ctx=256, **choice) as model:
+        assert (model.slots, model.context) == (slots, 256)
+
+
+def test_a_model_that_cannot_rewind_has_one_slot(tiny_model, monkeypatch):
+    monkeypatch.setattr(library(), "llama_model_is_hybrid", lambda model: True)
+    with opened(tiny_model, ctx=256, jobs=4) as model:
+        assert model.slots == 1
+
+
+def test_exact_mode_uses_no_cache_and_the_seed_decides_the_sample(tiny_model):
+    with opened(tiny_model, ctx=128, exact=True) as model:
+        responses = [
+            model.complete(ask("Invent a name.", temperature=2, seed=seed, max_tokens=6))
+            for seed in (-1, 2, -1)
+        ]
+    assert content(responses[0]) == content(responses[2]) != content(responses[1])
+    assert [response["timings"]["cache_n"] for response in responses] == [0, 0, 0]
+
+
+def test_leaving_aborts_the_call_in_flight_and_refuses_later_ones(tiny_model):
+    with ThreadPoolExecutor(1) as pool:
+        with opened(tiny_model) as model:
+            assert model.context == 8192
+            call = pool.submit(model.complete, ask("word " * 7000))
+            while not (model.activity().startswith("reading") or call.done()):
+                time.sleep(0.01)
+        for future in (call, pool.submit(model.complete, ask(CAPITAL))):
+            assert isinstance(future.exception(), ServerError)
+            assert future.exception().gone
+
+
+def test_the_template_changes_the_identity_and_threads_do_not(
+    model, tiny_model, tmp_path, monkeypatch, capfd
+):
+    monkeypatch.setenv("KESTREL_THREADS", "3")
+    with opened(tiny_model, ctx=128) as other:
+        assert (other.identity, other.details["threads"]) == (model.identity, 3)
+    (tmp_path / "t.jinja").write_text("{{ messages[-1].content }}<think>\n", encoding="utf-8")
+    monkeypatch.setenv("KESTREL_CHAT_TEMPLATE", str(tmp_path / "t.jinja"))
+    with opened(tiny_model, ctx=128) as other:
+        assert other.identity != model.identity
+        message = other.complete(ask(CAPITAL, max_tokens=4))["choices"][0]["message"]
+    assert message["reasoning_content"]
+    assert not message["content"]
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("size", [0, 100, 3_000_000])
+def test_a_broken_file_gets_one_line(tiny_model, tmp_path, size):
+    with tiny_model.open("rb") as file:
+        (tmp_path / "m.gguf").write_bytes(file.read(size))
+    with pytest.raises(UsageError, match=r"^llama.cpp can't load m.gguf .*model$"):
+        Llama(tmp_path / "m.gguf", 256, 1)
+
+
+@pytest.mark.parametrize("value", ["0", "two", "-1"])
+def test_a_bad_thread_count_is_refused(tiny_model, monkeypatch, value):
+    monkeypatch.setenv("KESTREL_THREADS", value)
+    with pytest.raises(UsageError, match="KESTREL_THREADS"):
+        opened(tiny_model).__enter__()
+
+
+def test_a_missing_library_names_the_fix():
+    code = "import sys; sys.modules['llama_cpp'] = None\n"
+    code += "from kestrel_bench.models.embedded.llama import library; library()"
+    root = Path(__file__).parents[3]
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root)
+    assert "UsageError" in done.stderr.splitlines()[-1]
+    assert "pip install llama-cpp-python" in done.stderr.splitlines()[-1]
+
+
+def test_the_very_same_request_is_answered_again_without_the_model(model, monkeypatch):
+    request = ask("Name a fish.", max_tokens=3)
+    first = model.complete(request)
+    monkeypatch.setattr(Llama, "read", None)
+    again = model.complete(request)
+    assert (again["choices"], again["timings"]["prompt_n"]) == (first["choices"], 0)
+    assert again["usage"]["total_tokens"] == first["usage"]["total_tokens"]
+    monkeypatch.undo()
+    assert model.complete({**request, "max_tokens": 1})["usage"]["completion_tokens"] == 1
+
+
+def test_the_same_request_from_two_threads_is_written_once(model):
+    request = ask("Name a tree.", temperature=2, max_tokens=20)
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(model.complete, [request] * 2)
+    assert one["choices"] == other["choices"]
+    assert sorted(each["timings"]["prompt_n"] > 0 for each in (one, other)) == [False, True]
+
+
+def test_a_request_that_failed_is_tried_afresh(model, monkeypatch):
+    request = ask("Name a river.", max_tokens=2)
+    monkeypatch.setattr(library(), "llama_decode", lambda *_: 1)
+    with pytest.raises(ServerError):
+        model.complete(request)
+    monkeypatch.undo()
+    assert model.complete(request)["usage"]["completion_tokens"] == 2

@@ -1,0 +1,1 @@
+"""Tools for contributors; the wheel holds none of them."""
