@@ -72,8 +72,9 @@ def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> AbstractCont
 
         return open_llama_server(binary, file, context, choice, say, gpu_memory)
     from kestrel_bench.models.embedded.engine import open_embedded
+    from kestrel_bench.models.template import chat_template
 
-    return open_embedded(file, choice)
+    return open_embedded(file, choice, chat_template(file.info.template))
 
 
 def _usable_gpu_memory(binary: str | None) -> int:

@@ -1,22 +1,13 @@
-"""Which chat template a model gets, and a request rendered with it."""
+"""Which chat template a model gets."""
 
 from __future__ import annotations
 
-import functools
-import json
 import os
-from collections.abc import Iterable
-from datetime import datetime
 from pathlib import Path
-from typing import Any, NoReturn
 
-from kestrel_bench.core.errors import ServerError, UsageError
-from kestrel_bench.core.model import Json
-
-SEAM = "\ufdd0"  # a code point that Unicode keeps for a program's own use
+from kestrel_bench.core.errors import UsageError
 
 _SMOLLM2_MARK = "named SmolLM, trained by Hugging Face"
-_TODAY = datetime(2026, 1, 1)  # a template that prints the date must not change the requests
 
 
 def tool_template(own_template: str) -> Path | None:
@@ -40,7 +31,7 @@ def tool_template(own_template: str) -> Path | None:
 
 
 def chat_template(own_template: str) -> str:
-    """The text of the template to render with, known to compile."""
+    """The text of the template to render with."""
     path = tool_template(own_template)
     source = path.read_text(encoding="utf-8") if path else own_template
     if not source.strip():
@@ -48,82 +39,4 @@ def chat_template(own_template: str) -> str:
             "The model has no chat template; choose an instruction-tuned --model, "
             "or name a Jinja file in KESTREL_CHAT_TEMPLATE"
         )
-    _compile(source)
     return source
-
-
-def render(
-    source: str,
-    request: Json,
-    thinking: bool = False,
-    bos: str = "",
-    eos: str = "",
-    controls: Iterable[str] = (),
-) -> str:
-    """The prompt for a chat completion request, as transformers would render it.
-
-    Where the request spells one of the `controls`, such as `<|im_end|>`, a SEAM is put inside it.
-    Tokenise the parts between seams one by one, and that text stays text.
-    """
-    template, controls = _compile(source), [text for text in controls if len(text) > 1]
-    try:
-        prompt: str = template.render(
-            messages=_seamed([_for_template(message) for message in request["messages"]], controls),
-            tools=_seamed(request.get("tools") or None, controls),
-            add_generation_prompt=True,
-            enable_thinking=thinking,
-            bos_token=bos,
-            eos_token=eos,
-        )
-    except Exception as error:  # a template is a program, and may raise anything
-        raise ServerError(f"the chat template refused the request: {error}") from error
-    return prompt
-
-
-def _seamed(value: Any, controls: list[str]) -> Any:
-    if isinstance(value, dict):
-        return {_seamed(key, controls): _seamed(item, controls) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_seamed(item, controls) for item in value]
-    if isinstance(value, str):
-        for control in controls:
-            value = value.replace(control, control[0] + SEAM + control[1:])
-    return value
-
-
-def _for_template(message: Json) -> Json:
-    """Templates expect text where the API allows null, and arguments as a mapping."""
-    message = {**message, "content": message.get("content") or ""}
-    if calls := message.pop("tool_calls", None):
-        message["tool_calls"] = [{**c, "function": _with_mapping(c["function"])} for c in calls]
-    return message
-
-
-def _with_mapping(function: Json) -> Json:
-    arguments = function["arguments"]
-    if isinstance(arguments, str):
-        arguments = json.loads(arguments or "{}")
-    return {**function, "arguments": arguments}
-
-
-@functools.lru_cache(maxsize=8)
-def _compile(source: str) -> Any:
-    from jinja2 import TemplateError
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    def raise_exception(message: str) -> NoReturn:
-        raise TemplateError(message)
-
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    # Jinja's own tojson sorts keys and escapes HTML, which no model was trained on.
-    environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
-    environment.globals.update(raise_exception=raise_exception, strftime_now=_TODAY.strftime)
-    try:
-        return environment.from_string(source)
-    except TemplateError as error:
-        raise UsageError(
-            f"The chat template isn't valid Jinja ({error}); "
-            "name a working one in KESTREL_CHAT_TEMPLATE"
-        ) from error

@@ -1,13 +1,13 @@
 import json
 import random
-from contextlib import closing
 
 import pytest
 
 from kestrel_bench.core.errors import ServerError, UsageError
-from kestrel_bench.models.embedded.llama import Llama
+from kestrel_bench.models.embedded.render import SEAM, render
 from kestrel_bench.models.embedded.tool_calls import parse_reply
-from kestrel_bench.models.template import SEAM, chat_template, render, tool_template
+from kestrel_bench.models.gguf_info import read_info
+from kestrel_bench.models.template import chat_template, tool_template
 
 TOOLS = [{"type": "function", "function": {"name": "look", "description": "a < b, é"}}]
 HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
@@ -15,8 +15,7 @@ HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
 
 @pytest.fixture(scope="module")
 def own(tiny_model):
-    with closing(Llama(tiny_model, 64, 1)) as llama:
-        return llama.template
+    return read_info(tiny_model).template
 
 
 def conversation(*results):
@@ -77,7 +76,7 @@ def test_the_users_template_comes_before_any_other(own, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("source", "cause"), [("", "no chat template"), ("{% if %}", "valid")])
 def test_a_missing_or_broken_template_is_refused(source, cause):
     with pytest.raises(UsageError, match=cause):
-        chat_template(source)
+        render(chat_template(source), HELLO)
 
 
 def test_templates_get_what_transformers_gives_them():

@@ -15,10 +15,10 @@ from kestrel_bench.core.model import Json, Model, ModelChoice
 from kestrel_bench.models.embedded.batching import LANES, Batcher, Order, Written
 from kestrel_bench.models.embedded.llama import DEFAULT_CONTEXT, Llama, library
 from kestrel_bench.models.embedded.prefix_cache import PrefixCache
+from kestrel_bench.models.embedded.render import SEAM, compile_template, render
 from kestrel_bench.models.embedded.tool_calls import parse_reply
 from kestrel_bench.models.files import ModelFile
 from kestrel_bench.models.gguf_info import GgufInfo
-from kestrel_bench.models.template import SEAM, chat_template, render
 
 ADAPTER = 1  # raise it when a change to rendering, sampling or parsing can change a reply
 _REPLIES = 256
@@ -26,11 +26,11 @@ _MOST_SLOTS = 64  # each takes a place in the batch
 
 
 @contextmanager
-def open_embedded(file: ModelFile, choice: ModelChoice) -> Iterator[Model]:
+def open_embedded(file: ModelFile, choice: ModelChoice, template: str) -> Iterator[Model]:
     """Load the model. Leaving the context aborts the calls in flight, then frees the memory."""
+    compile_template(template)
     path, name, info = file.path, file.name, file.info
     with closing(Llama(path, choice.ctx, _threads(), _slots(file, choice))) as llama:
-        template = chat_template(llama.template)
         cache = None if choice.exact else PrefixCache(llama, _free_memory(info) // 3)
         # Measured: sharing a pass saves about the time that half of the weights take to fetch.
         batcher = Batcher(llama, cache, info.size // 2 // max(1, info.bytes_per_token))
