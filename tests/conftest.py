@@ -1,7 +1,26 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
+
+TOOLS = Path(__file__).parents[1] / ".tools"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _no_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _no_skip((yield))
+
+
+def _no_skip(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI skips nothing: {report.longrepr}"
+    return report
 
 
 @pytest.fixture(scope="session")
@@ -12,10 +31,13 @@ def tiny_model():
     return resolve("smollm2-135m", print).path
 
 
+def program(name):
+    """The path of a real program, from .ci/run's folder or PATH. Users need not have it."""
+    return next(map(str, TOOLS.glob(f"*/bin/{name}")), shutil.which(name)) or pytest.skip(
+        f"{name} is not installed"
+    )
+
+
 @pytest.fixture(scope="session")
 def llama_server():
-    """The path of a real llama-server. Users need not have one; CI must."""
-    found = shutil.which("llama-server")
-    if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("llama-server is not on PATH")
-    return found
+    return program("llama-server")

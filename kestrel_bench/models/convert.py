@@ -1,4 +1,4 @@
-"""SmolLM2's published safetensors as a GGUF file, without PyTorch."""
+"""SmolLM2's or SmolLM3's published safetensors as a GGUF file, without PyTorch."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from kestrel_bench.core.errors import UsageError
 
-QUANTS = ("Q4_K_M", "Q8_0", "F16")
+QUANTS = ("Q4_K_M", "Q8_0", "F16", "Q4_0")
 
 _TENSORS = {
     "embed_tokens": "token_embd",
@@ -34,7 +34,7 @@ def convert(source: Path, target: Path, quant: str) -> None:
     from safetensors import SafetensorError
 
     if quant not in QUANTS:
-        raise UsageError(f"SmolLM2 can't be converted to {quant}; use one of {', '.join(QUANTS)}")
+        raise UsageError(f"Can't convert to {quant}; use one of {', '.join(QUANTS)}")
     if quant == "Q4_K_M":
         from kestrel_bench.models.embedded.llama import library
 
@@ -43,7 +43,7 @@ def convert(source: Path, target: Path, quant: str) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".converting-", dir=target.parent) as folder:
             part = Path(folder, "weights.part")
-            _write(source, part, "Q8_0" if quant == "Q8_0" else "F16")
+            _write(source, part, "F16" if quant == "Q4_K_M" else quant)
             if quant == "Q4_K_M":
                 part = _quantize(part)
             with part.open("r+b") as file:
@@ -62,14 +62,15 @@ def _write(source: Path, target: Path, quant: str) -> None:
     from safetensors import safe_open
 
     config = _read(source / "config.json")
+    third = config.get("model_type") == "smollm3"
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, "smollm3" if third else "llama")
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quant}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     _describe(writer, config)
-    _add_tokenizer(writer, source)
-    weights: Any = safe_open(source / "model.safetensors", "numpy")
-    with weights:
+    _add_tokenizer(writer, source, "smaug-bpe" if third else "smollm")
+    for file in sorted(source.glob("*.safetensors")):
+        weights: Any = safe_open(file, "numpy")
         for key in sorted(weights.keys()):
             parts = key.split(".")
             block = f"blk.{parts[2]}." if parts[1] == "layers" else ""
@@ -78,7 +79,9 @@ def _write(source: Path, target: Path, quant: str) -> None:
                 # llama.cpp rotates neighbouring pairs; transformers, the two halves of a head.
                 halves = data.reshape(heads[parts[-2]], 2, -1, data.shape[1])
                 data = halves.swapaxes(1, 2).reshape(data.shape)
-            kind = gguf.GGMLQuantizationType[quant if data.ndim == 2 else "F32"]
+            # The embedding also gives the logits, where four bits cost the most.
+            fine = quant == "Q4_0" and not block
+            kind = gguf.GGMLQuantizationType["F32" if data.ndim == 1 else "Q8_0" if fine else quant]
             name = f"{block}{_TENSORS[parts[-2]]}.weight"
             writer.add_tensor(name, gguf.quantize(data, kind), raw_dtype=kind)
     try:
@@ -102,22 +105,28 @@ def _describe(writer: Any, config: Any) -> None:
     writer.add_vocab_size(config["vocab_size"])
 
 
-def _add_tokenizer(writer: Any, source: Path) -> None:
+def _add_tokenizer(writer: Any, source: Path, pre_tokenizer: str) -> None:
     from gguf import TokenType
 
     tokenizer, config = _read(source / "tokenizer.json"), _read(source / "tokenizer_config.json")
     ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
-    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    kinds = {}
+    for added in tokenizer["added_tokens"]:
+        ids.setdefault(added["content"], added.get("id"))
+        kinds[added["content"]] = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
     tokens = sorted(ids, key=ids.get)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(pre_tokenizer)
     writer.add_token_list(tokens)
-    writer.add_token_types([TokenType["CONTROL" if t in special else "NORMAL"] for t in tokens])
+    writer.add_token_types([kinds.get(token, TokenType.NORMAL) for token in tokens])
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
-    writer.add_bos_token_id(ids[config["bos_token"]])
+    if config["bos_token"]:
+        writer.add_bos_token_id(ids[config["bos_token"]])
     writer.add_eos_token_id(ids[config["eos_token"]])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(config["chat_template"])
+    writer.add_chat_template(
+        config.get("chat_template") or (source / "chat_template.jinja").read_text(encoding="utf-8")
+    )
 
 
 def _quantize(source: Path) -> Path:

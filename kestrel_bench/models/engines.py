@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import importlib.util
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.model import Model, ModelChoice
+from kestrel_bench.core.model import Json, Model, ModelChoice
 from kestrel_bench.models import files, hardware
+from kestrel_bench.models.catalogue import chat_template, needs_of
 from kestrel_bench.models.embedded.llama import DEFAULT_CONTEXT, library
+from kestrel_bench.models.llama_server import Program, find_program, open_llama_server
 
 _SMALLEST_CONTEXT = 256
 
@@ -50,45 +52,53 @@ def _check(choice: ModelChoice) -> None:
         raise UsageError(f"--ctx is in tokens: give {_SMALLEST_CONTEXT} or more.")
 
 
-def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> AbstractContextManager[Model]:
-    binary = None if choice.engine == "embedded" else shutil.which("llama-server")
-    # Both are checked before a download of many gigabytes, not after it.
-    if choice.engine == "llama-server" and not binary:
-        raise UsageError("llama-server is not on PATH: install llama.cpp, or drop --engine.")
-    if not binary and not importlib.util.find_spec("llama_cpp"):
+@contextmanager
+def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Model]:
+    # The engine is checked before a download of many gigabytes, not after it.
+    program = None if choice.engine == "embedded" else find_program()
+    if not program and not importlib.util.find_spec("llama_cpp"):
         raise UsageError(
             "The embedded engine is not installed: run `pip install llama-cpp-python`, "
-            "or use llama-server from PATH, or a running server with --base-url."
+            "or drop --engine for llama.cpp's server, which needs no compiler."
         )
-    gpu_memory = _usable_gpu_memory(binary)
+    gpu_memory = _usable_gpu_memory(program)
     file = files.resolve(choice.model, say, gpu_memory)
     context = choice.ctx or min(DEFAULT_CONTEXT, file.info.context)
     if context > file.info.context:
         raise UsageError(f"{file.name} takes {file.info.context:,} tokens at most: lower --ctx.")
     files.check_memory(file.name, file.info.size + context * file.info.bytes_per_token)
+    template = chat_template(file.info.template)
     say(f"Loading {file.name} ({hardware.gigabytes(file.info.size)}).")
-    if binary:
-        from kestrel_bench.models.llama_server import open_llama_server
+    if program:
+        opening = open_llama_server(program, file, template, context, choice, say, gpu_memory)
+    else:
+        from kestrel_bench.models.embedded.engine import open_embedded
 
-        return open_llama_server(binary, file, context, choice, say, gpu_memory)
-    from kestrel_bench.models.embedded.engine import open_embedded
-    from kestrel_bench.models.template import chat_template
-
-    return open_embedded(file, choice, chat_template(file.info.template))
+        opening = open_embedded(file, choice, template)
+    with opening as model:
+        yield _stopping_at(list(needs_of(file.info.template).stop), model)
 
 
-def _usable_gpu_memory(binary: str | None) -> int:
+def _stopping_at(stop: list[str], model: Model) -> Model:
+    def complete(body: Json) -> Json:
+        return model.complete({"stop": stop, **body} if body.get("tools") else body)
+
+    if not stop:
+        return model
+    return replace(model, complete=complete, identity={**model.identity, "stop": stop})
+
+
+def _usable_gpu_memory(program: Program | None) -> int:
     """A GPU counts only if the engine was built for it."""
     memory = sum(gpu.memory for gpu in hardware.gpus())
-    if not memory:
-        return 0
-    from kestrel_bench.models.llama_server import has_gpu
-
-    return memory if (has_gpu(binary) if binary else library().llama_supports_gpu_offload()) else 0
+    usable = memory and (program.has_gpu() if program else library().llama_supports_gpu_offload())
+    return memory if usable else 0
 
 
 def _summary(model: Model) -> str:
     engine = "an OpenAI-compatible server" if model.server == "unknown" else model.server
+    if source := model.details.get("program"):
+        engine += f" from {source}"
     facts = [f"Engine: {engine}", f"model {model.name}"]
     on_gpu, layers = model.details.get("gpu_layers"), model.details.get("layers")
     if on_gpu is not None:
@@ -102,10 +112,15 @@ def _warnings(model: Model) -> Iterator[str]:
     on_gpu, layers = model.details.get("gpu_layers"), model.details.get("layers")
     embedded = model.server == "embedded"
     if on_gpu == 0 and (gpus := hardware.gpus()):
-        build = "llama-cpp-python for it with `make`" if embedded else "llama.cpp for it"
-        yield f"the {gpus[0].name} GPU sits idle. Free its memory, or build {build}."
+        if embedded:
+            fix = "drop --engine embedded"
+        elif model.details.get("program") == "PATH":
+            fix = "replace the llama-server on PATH with a build for it"
+        else:
+            fix = "install xllamacpp's build for it, as `make gpu` does"
+        yield f"the {gpus[0].name} GPU sits idle. Free its memory, or {fix}."
     elif on_gpu and layers and on_gpu < layers:
         yield "the model is partly on the CPU, which is slow. A smaller --model or --ctx may fit."
     if model.details.get("vector_instructions") is False and not (on_gpu and on_gpu == layers):
-        fix = "Build it on this machine" + ("" if embedded else ", or try --engine embedded")
+        fix = "Build it on this machine" + ("" if embedded else ", or take it off PATH")
         yield f"this engine was built without vector instructions and will be very slow. {fix}."

@@ -15,20 +15,14 @@ from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.models import hardware
+from kestrel_bench.models.catalogue import MODELS, Known
 from kestrel_bench.models.gguf_info import SPLIT, GgufInfo, parts, read_info
 from kestrel_bench.models.hardware import gigabytes
 
 Say = Callable[[str], None]
 
-SHORT_NAMES = {
-    "qwen3.5-27b": ("unsloth/Qwen3.5-27B-GGUF", "Q4_K_M"),
-    "qwen3.5-4b": ("unsloth/Qwen3.5-4B-GGUF", "Q4_K_M"),
-    "smollm2-1.7b": ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "Q4_K_M"),
-    "smollm2-360m": ("HuggingFaceTB/SmolLM2-360M-Instruct", "Q8_0"),
-    "smollm2-135m": ("HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0"),
-}
 _GPU_FOR_27B = 19.5e9  # 16.7 GB of weights, one slot's context and working space
-_SOURCE_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+_SOURCE_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json"]
 
 
 @dataclass(frozen=True)
@@ -69,7 +63,7 @@ def _find(model: str, say: Say, gpu_memory: int) -> Path:
     if model.lower() == "auto":
         return _auto(say, gpu_memory)
     name, _, quant = model.partition(":")
-    if name.lower() in SHORT_NAMES:
+    if name.lower() in MODELS:
         return _short(name.lower(), say, quant)
     path = Path(os.path.expanduser(model))
     if os.path.isfile(path):
@@ -79,7 +73,7 @@ def _find(model: str, say: Say, gpu_memory: int) -> Path:
     if model.lower().endswith(".gguf"):
         raise UsageError(f"There is no model file {model!r}: check the path.")
     raise UsageError(
-        f"Unknown model {model!r}: give auto, {', '.join(SHORT_NAMES)}, a GGUF file or "
+        f"Unknown model {model!r}: give auto, {', '.join(MODELS)}, a GGUF file or "
         "OWNER/REPO:QUANT, or add --base-url for a model on a server."
     )
 
@@ -95,30 +89,31 @@ def _auto(say: Say, gpu_memory: int) -> Path:
             return _short(name, say)
         except _NotOnHub as refusal:
             why = str(refusal).partition(": ")[0].replace("The", "the", 1)
-    say(f"Model: taking smollm2-1.7b, as {why}. It is small: expect low scores.")
-    return _short("smollm2-1.7b", say)
+    say(f"Model: taking smollm3-3b, as {why}. It is small: expect low scores.")
+    return _short("smollm3-3b", say)
 
 
 def _short(name: str, say: Say, quant: str = "") -> Path:
-    repo, usual = SHORT_NAMES[name]
-    # Only llama-cpp-python can make a Q4_K_M file, and llama-server's users need not have it.
-    ours = name.startswith("smollm2") and not _converted(repo, usual).exists()
-    if ours and not importlib.util.find_spec("llama_cpp"):
+    model = MODELS[name]
+    usual = model.quant
+    # Only llama-cpp-python can make a Q4_K_M file, and most users don't have it.
+    to_make = model.weights and usual == "Q4_K_M" and not _converted(model.repo, usual).exists()
+    if to_make and not importlib.util.find_spec("llama_cpp"):
         usual = "Q8_0"
-    return _fetch(repo, quant.upper() or usual, say)
+    return _fetch(model.repo, quant.upper() or usual, say)
 
 
 def _fetch(repo: str, quant: str, say: Say) -> Path:
-    known = {known.lower(): known for known, _ in SHORT_NAMES.values()}.get(repo.lower())
-    if known and not known.endswith("-GGUF"):
+    known = next((model for model in MODELS.values() if model.repo.lower() == repo.lower()), None)
+    if known and known.weights:
         return _convert(known, quant, say)
-    repo = known or repo
+    repo = known.repo if known else repo
     folder = cache_folder() / repo.replace("/", "--")
     kept = [path.relative_to(folder).as_posix() for path in folder.rglob("*.gguf")]
     for first in _matching(kept, quant)[:1]:
         if all(part.exists() for part in parts(folder / first)):
             return folder / first
-    if known and quant == "Q4_K_M":
+    if known and repo.startswith("unsloth/") and quant == "Q4_K_M":  # needs no listing
         first = f"{repo.partition('/')[2].removesuffix('-GGUF')}-{quant}.gguf"
     else:
         first = _look_up(repo, quant)
@@ -155,9 +150,10 @@ def _converted(repo: str, quant: str) -> Path:
     return cache_folder() / f"{repo.partition('/')[2]}-{quant}.gguf"
 
 
-def _convert(repo: str, quant: str, say: Say) -> Path:
+def _convert(model: Known, quant: str, say: Say) -> Path:
     from kestrel_bench.models.convert import QUANTS, convert
 
+    repo, wanted = model.repo, [*_SOURCE_FILES, *model.weights]
     target = _converted(repo, quant)
     if target.exists():
         return target
@@ -166,9 +162,9 @@ def _convert(repo: str, quant: str, say: Say) -> Path:
     source = cache_folder() / repo.replace("/", "--")
     with _writing(source.name):
         if not target.exists():  # another run may have made it while we waited
-            size = _hub_size(repo, _SOURCE_FILES)
+            size = _hub_size(repo, wanted)
             # Conversion holds a 16-bit copy and the result beside the download.
-            _download(repo, _SOURCE_FILES, size, source, say, spare=size * 3 // 2)
+            _download(repo, wanted, size, source, say, spare=size * 3 // 2)
             say(f"Converting it to {target.name}, once.")
             convert(source, target, quant)
             shutil.rmtree(source, ignore_errors=True)

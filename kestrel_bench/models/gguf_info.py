@@ -29,6 +29,7 @@ class GgufInfo:
     context: int  # tokens that the model was trained for
     template: str  # empty if it has none
     bytes_per_token: int  # of attention cache; an estimate
+    recurrent: bool = False  # its state can be restored at a saved point, but not rewound
 
 
 def parts(path: Path) -> list[Path]:
@@ -53,6 +54,7 @@ def read_info(path: Path) -> GgufInfo:
             context=int(model["context_length"]),
             template=str(fields.get("tokenizer.chat_template", "")),
             bytes_per_token=_bytes_per_token(model),
+            recurrent=any(str(key).startswith(("ssm.", "wkv.", "shortconv.")) for key in model),
         )
     except (KeyError, TypeError, ValueError, ArithmeticError):
         raise UsageError(f"{path} is not a language model: name the model's own file.") from None

@@ -1,4 +1,4 @@
-"""What this machine has: memory and GPUs."""
+"""What this machine has: memory, cores and GPUs."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Json
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CARDS = Path("/sys/class/drm")
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,41 @@ def memory() -> int:
     return total
 
 
+def threads() -> int:
+    """For an engine on the CPU: KESTREL_THREADS, or the physical cores that we may use."""
+    import psutil
+
+    if text := os.environ.get("KESTREL_THREADS"):
+        if not (text.isdecimal() and 0 < int(text) <= 512):
+            raise UsageError(f"KESTREL_THREADS is {text!r}; set it to a number from 1 to 512")
+        return int(text)
+    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
+
+
+def lacks_avx2() -> bool:
+    """Whether this is an x86 CPU from before 2013 or so. Only Linux says."""
+    flags = _cpu_info("flags")
+    return flags is not None and not {"avx2", "fma", "f16c", "bmi2"} <= set(flags.split())
+
+
 def gpus() -> list[Gpu]:
-    """Apple silicon, or what NVIDIA's driver lists. A CUDA compiler is no sign of a GPU."""
+    """Apple silicon, or what NVIDIA's and AMD's drivers list. A compiler is no sign of a GPU."""
     if sys.platform == "darwin" and platform.machine() == "arm64":
         # Metal is allowed about two thirds of the memory.
         return [Gpu("Apple silicon", memory() * 2 // 3, shared=True)]
+    return _nvidia() + _amd()
+
+
+def _amd() -> list[Gpu]:
+    found = []
+    for size in sorted(_CARDS.glob("card*/device/mem_info_vram_total")):  # amdgpu's own file
+        with suppress(OSError, ValueError):
+            found.append(Gpu("AMD", int(size.read_text(encoding="ascii"))))
+    return found
+
+
+def _nvidia() -> list[Gpu]:
     query = ["--query-gpu=index,uuid,memory.total,name", "--format=csv,noheader,nounits"]
     try:
         listed = subprocess.run(
@@ -69,7 +101,7 @@ def describe() -> Json:
     return {
         "system": platform.system(),
         "machine": platform.machine(),
-        "cpu": _cpu_name(),
+        "cpu": _cpu_info("model name") or platform.processor() or None,
         "cores": os.cpu_count(),
         "memory_gb": round(memory() / 1e9, 1),
         "gpus": [{"name": gpu.name, "memory_gb": round(gpu.memory / 1e9, 1)} for gpu in gpus()],
@@ -77,9 +109,9 @@ def describe() -> Json:
     }
 
 
-def _cpu_name() -> str | None:
+def _cpu_info(field: str) -> str | None:
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text("utf-8", "replace").splitlines():
-            if line.startswith("model name"):
+            if line.startswith(field):
                 return line.partition(":")[2].strip()
-    return platform.processor() or None
+    return None

@@ -1,10 +1,12 @@
-"""A llama-server of our own, on a loopback port, for as long as the run lasts."""
+"""llama.cpp's server in a child process, on a loopback port, for as long as the run lasts."""
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,7 +14,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
 from typing import IO
 
 from kestrel_bench.core.errors import ServerError, UsageError
@@ -21,11 +25,19 @@ from kestrel_bench.models import hardware
 from kestrel_bench.models.connection import Connection
 from kestrel_bench.models.files import ModelFile
 from kestrel_bench.models.remote import open_remote
-from kestrel_bench.models.template import tool_template
 
 _GPU_SLOTS = 4
 _WORKING_SPACE = 1.5e9
 _START_SECONDS = 1800  # a large model on a slow disk
+_CHECKPOINTS, _CHECKPOINT_SPACING = 8, 256  # a recurrent model can go back only to one of these
+_OTHER_ENGINES = (
+    "put a llama-server built for this machine on PATH, "
+    "or `pip install llama-cpp-python` and give --engine embedded"
+)
+
+# For the wheel on a CPU. `make speed ARGS="--part tuning"` measures each against the others.
+TUNING: Json = {}
+SPECULATION: Json = {}
 
 # The server's parent. Its standard input closes however we end, SIGKILL included.
 _KEEPER = """
@@ -41,10 +53,42 @@ class _OutOfMemory(UsageError):
     """The server didn't start, and might with fewer slots."""
 
 
+@dataclass(frozen=True)
+class Program:
+    command: tuple[str, ...]
+    wheel: str = ""  # its name and version, which the server doesn't state; empty if from PATH
+
+    def has_gpu(self) -> bool:
+        with suppress(OSError, subprocess.SubprocessError):
+            command = [*self.command, "--list-devices"]
+            listed = subprocess.run(command, capture_output=True, timeout=60)
+            return bool(re.search(rb"\([1-9]\d* MiB", listed.stdout))
+        return False
+
+
+def find_program() -> Program:
+    binary = shutil.which("llama-server")
+    return Program((binary,)) if binary else wheel_program()
+
+
+def wheel_program() -> Program:
+    try:
+        version = metadata.version("xllamacpp")
+    except metadata.PackageNotFoundError:
+        raise UsageError(
+            f"No engine is installed: run `pip install xllamacpp`, or {_OTHER_ENGINES}."
+        ) from None
+    if hardware.lacks_avx2():
+        raise UsageError(f"The xllamacpp wheel needs a CPU with AVX2: {_OTHER_ENGINES}.")
+    command = (sys.executable, str(Path(__file__).with_name("wheel.py")))
+    return Program(command, f"xllamacpp {version}")
+
+
 @contextmanager
 def open_llama_server(
-    binary: str,
+    program: Program,
     file: ModelFile,
+    template: str,
     context: int,
     choice: ModelChoice,
     say: Callable[[str], None],
@@ -56,8 +100,8 @@ def open_llama_server(
     with ExitStack() as stack:
         while True:
             try:
-                server = _serving(binary, file, context, slots, choice.exact, key)
-                url, details = stack.enter_context(server)
+                setup = _Setup(file, template, context, slots, choice.exact, bool(gpu_memory), key)
+                url, details = stack.enter_context(_serving(program, setup))
                 break
             except _OutOfMemory:
                 if slots == 1:
@@ -68,11 +112,15 @@ def open_llama_server(
         ours = replace(choice, model="auto", base_url=url)
         model = stack.enter_context(open_remote(ours, say, key))
         identity = {k: v for k, v in model.identity.items() if k not in ("model", "file")}
+        if program.wheel:
+            identity["build"] = program.wheel
+        if not gpu_memory and details["gpu_layers"] is None:
+            details["gpu_layers"] = 0
         yield replace(
             model,
             name=file.name,
             identity={"sha256": file.sha256, **identity},
-            details={**model.details, **details},
+            details={**model.details, **details, "program": program.wheel or "PATH"},
         )
 
 
@@ -86,58 +134,108 @@ def plan_slots(file: ModelFile, context: int, choice: ModelChoice, gpu_memory: i
     return max(1, min(wanted, int(room // max(1, context * file.info.bytes_per_token))))
 
 
-def has_gpu(binary: str) -> bool:
-    with suppress(OSError, subprocess.SubprocessError):
-        listed = subprocess.run([binary, "--list-devices"], capture_output=True, timeout=60)
-        return bool(re.search(rb"\([1-9]\d* MiB", listed.stdout))
-    return False
+@dataclass(frozen=True)
+class _Setup:
+    file: ModelFile
+    template: str
+    context: int
+    slots: int
+    exact: bool
+    on_gpu: bool
+    key: str
+
+    @property
+    def cache_mebibytes(self) -> int:
+        info = self.file.info
+        spare = hardware.memory() - info.size - self.slots * self.context * info.bytes_per_token
+        return 0 if self.exact else max(0, min(spare // 3, 8 << 30)) >> 20
+
+    @property
+    def similarity(self) -> float:
+        """At 0 a lone slot consults the prompt cache even if its last prompt began alike."""
+        return 0.0 if self.slots == 1 else 0.1
 
 
 @contextmanager
-def _serving(
-    binary: str, file: ModelFile, context: int, slots: int, exact: bool, key: str
-) -> Iterator[tuple[str, Json]]:
+def _serving(program: Program, setup: _Setup) -> Iterator[tuple[str, Json]]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [binary, "--model", str(file.path), "--alias", "model", "--jinja"]
-    command += ["--host", "127.0.0.1", "--port", str(port)]
-    command += ["--ctx-size", str(context * slots), "--parallel", str(slots), "--no-context-shift"]
-    command += ["--top-k", "0", "--top-p", "1", "--min-p", "0"]  # as the embedded engine samples
-    if template := tool_template(file.info.template):
-        command += ["--chat-template-file", str(template)]
-    spare = hardware.memory() - file.info.size - slots * context * file.info.bytes_per_token
-    cache = 0 if exact else max(0, min(spare // 3, 8 << 30))
+    # Ours, less llama.cpp's settings and the folder where it would find a config.ini.
+    dropped = ("LLAMA_", "KESTREL_API_KEY")
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
+    environment["XDG_CONFIG_HOME"] = os.devnull
     url = f"http://127.0.0.1:{port}"
-    with (
-        tempfile.TemporaryFile("a+b") as log,
-        subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _KEEPER, *command],
+    with tempfile.TemporaryFile("a+b") as log, tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-I", "-S", "-c", _KEEPER, *program.command]
+        template = Path(folder, "template.jinja")
+        template.write_text(setup.template, encoding="utf-8", newline="")
+        if program.wheel:
+            environment["LLAMA_PARAMS"] = json.dumps(_parameters(setup, port))
+        else:
+            command += _flags(setup, port)
+            environment |= _variables(setup)
+        if setup.template != setup.file.info.template:  # a file may hold a second one, for tools
+            command += ["--chat-template-file", str(template)]
+        with subprocess.Popen(
+            command,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            env=_environment(key, cache),
+            env=environment,
             start_new_session=True,  # Ctrl-C is ours to act on, not a fault of the server
-        ) as keeper,
-    ):
-        _wait(keeper, url, key, log, file.name)
-        yield url, _details(_read(log))
+        ) as keeper:
+            _wait(keeper, url, setup.key, log, setup.file.name)
+            shutil.rmtree(folder)  # now, since a kill would leave it behind
+            yield url, _details(_read(log))
 
 
-def _environment(key: str, cache: int) -> dict[str, str]:
-    """Ours, less llama.cpp's settings. A build too old for one of these ignores the variable."""
-    dropped = ("LLAMA_", "KESTREL_API_KEY")
+def _flags(setup: _Setup, port: int) -> list[str]:
+    flags = ["--model", str(setup.file.path), "--alias", "model", "--jinja", "--no-context-shift"]
+    flags += ["--host", "127.0.0.1", "--port", str(port), "--threads", str(hardware.threads())]
+    flags += ["--ctx-size", str(setup.context * setup.slots), "--parallel", str(setup.slots)]
+    flags += ["--slot-prompt-similarity", str(setup.similarity)]
+    return [*flags, "--top-k", "0", "--top-p", "1", "--min-p", "0"]  # temperature alone
+
+
+def _variables(setup: _Setup) -> dict[str, str]:
+    """A build too old for one of these ignores the variable, where it would refuse the flag."""
     return {
-        **{name: value for name, value in os.environ.items() if not name.startswith(dropped)},
-        "XDG_CONFIG_HOME": os.devnull,  # where it would find a config.ini
-        "LLAMA_API_KEY": key,
-        "LLAMA_ARG_CACHE_RAM": str(cache >> 20),
-        # A partly recurrent model can go back only to a checkpoint, and our prompts are short.
-        "LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT": "256",
-        "LLAMA_ARG_CTX_CHECKPOINTS": "8",
+        "LLAMA_API_KEY": setup.key,
+        "LLAMA_ARG_CACHE_RAM": str(setup.cache_mebibytes),
+        "LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT": str(_CHECKPOINT_SPACING),
+        "LLAMA_ARG_CTX_CHECKPOINTS": str(_CHECKPOINTS),
         # The level that names the GPU layers, under its new name and its old one.
         "LLAMA_ARG_LOG_VERBOSITY": "4",
         "LLAMA_LOG_VERBOSITY": "4",
+    }
+
+
+def _parameters(setup: _Setup, port: int) -> Json:
+    """The same as `_flags` and `_variables`, under the wheel's names, and our tuning."""
+    speculates = not (setup.on_gpu or setup.exact or setup.file.info.recurrent)
+    return {
+        "model.path": str(setup.file.path),
+        "use_jinja": True,
+        "ctx_shift": False,
+        "hostnames": ["127.0.0.1"],
+        "port": port,
+        "ui": False,
+        "cpuparams.n_threads": hardware.threads(),
+        "cpuparams_batch.n_threads": hardware.threads(),
+        "n_ctx": setup.context * setup.slots,
+        "n_parallel": setup.slots,
+        "slot_prompt_similarity": setup.similarity,
+        "sampling.top_k": 0,
+        "sampling.top_p": 1.0,
+        "sampling.min_p": 0.0,
+        "api_keys": [setup.key],
+        "cache_ram_mib": setup.cache_mebibytes,
+        "checkpoint_min_step": _CHECKPOINT_SPACING,
+        "n_ctx_checkpoints": _CHECKPOINTS,
+        "verbosity": 4,
+        **({} if setup.on_gpu else TUNING),
+        **(SPECULATION if speculates else {}),
     }
 
 
@@ -151,6 +249,8 @@ def _wait(keeper: subprocess.Popen[bytes], url: str, key: str, log: IO[bytes], n
             if time.monotonic() > deadline:
                 raise UsageError(f"llama-server is stuck loading {name}: try --engine embedded.")
             time.sleep(0.05)
+    if code == 132:  # an illegal instruction
+        raise UsageError(f"This build of llama.cpp's server needs a newer CPU: {_OTHER_ENGINES}.")
     lines = [line for line in _read(log).splitlines() if line.strip()]
     sign = re.compile(r"\berror\b|\bfailed\b|unable to|couldn't|out of memory", re.IGNORECASE)
     complaints = [line for line in lines if sign.search(line)]

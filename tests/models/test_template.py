@@ -4,10 +4,10 @@ import random
 import pytest
 
 from kestrel_bench.core.errors import ServerError, UsageError
+from kestrel_bench.models.catalogue import chat_template
 from kestrel_bench.models.embedded.render import SEAM, render
 from kestrel_bench.models.embedded.tool_calls import parse_reply
 from kestrel_bench.models.gguf_info import read_info
-from kestrel_bench.models.template import chat_template, tool_template
 
 TOOLS = [{"type": "function", "function": {"name": "look", "description": "a < b, é"}}]
 HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
@@ -60,8 +60,8 @@ def test_a_spelt_control_token_is_seamed_wherever_it_stands(own):
 
 
 def test_other_models_keep_their_own_template(own):
-    assert tool_template("{{ messages }}") is None
-    assert tool_template(own + "{{ tools }}") is None
+    assert chat_template("{{ messages }}") == "{{ messages }}"
+    assert chat_template(own + "{{ tools }}") == own + "{{ tools }}"
 
 
 def test_the_users_template_comes_before_any_other(own, tmp_path, monkeypatch):
@@ -70,7 +70,7 @@ def test_the_users_template_comes_before_any_other(own, tmp_path, monkeypatch):
     assert chat_template(own) == chat_template("") == "mine"
     (tmp_path / "t.jinja").unlink()
     with pytest.raises(UsageError, match="KESTREL_CHAT_TEMPLATE"):
-        tool_template(own)
+        chat_template(own)
 
 
 @pytest.mark.parametrize(("source", "cause"), [("", "no chat template"), ("{% if %}", "valid")])

@@ -4,12 +4,12 @@ from contextlib import closing
 import pytest
 
 from kestrel_bench.core.model import ModelChoice
+from kestrel_bench.models.catalogue import chat_template
 from kestrel_bench.models.embedded.batching import Batcher
 from kestrel_bench.models.embedded.engine import _Engine
 from kestrel_bench.models.embedded.llama import Llama
 from kestrel_bench.models.embedded.prefix_cache import PrefixCache
 from kestrel_bench.models.embedded.render import render
-from kestrel_bench.models.template import chat_template
 
 WORDS = ["otter", "seal", "bear", "river", "stone", "cloud", "green", "seven", "walks", "under"]
 
