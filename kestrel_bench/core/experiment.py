@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kestrel_bench.core.records import Record
 from kestrel_bench.core.suite import Suite
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Experiment:
     grade: Callable[[Episode, Any], Grade]
     suite: Path | None = None  # the default of --suite; None if the experiment reads no suite
     flags: Callable[[ArgumentParser], object] | None = None
-    report: Callable[[Path, Iterable[dict[str, Any]]], str] | None = None
+    report: Callable[[Path, Iterable[Record]], str] | None = None
     commands: Mapping[str, Callable[[list[str]], int]] = field(default_factory=dict)
     baselines: Mapping[str, str] = field(default_factory=dict)  # compare only variant: baseline
     second_model: bool = False  # offer --second-model, which a call gets with model="second"

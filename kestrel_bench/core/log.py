@@ -9,11 +9,12 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.records import Key, key_of
+from kestrel_bench.core.records import UNREADABLE, Key, Record, key_of
 
 FORMAT = 1
 _EPISODES = "episodes.jsonl"
@@ -70,6 +71,7 @@ class Log:
         self._path = folder / _EPISODES
         self._offsets: dict[Key, list[int]] = {}
         self.damaged: list[int] = []  # numbers of the lines that can't be read
+        self.incomplete: set[Key] = set()  # found while reading: their last line is no record
         if not self._path.exists():
             return
         offset = 0
@@ -84,32 +86,39 @@ class Log:
     def __len__(self) -> int:
         return len(self._offsets)
 
-    def __iter__(self) -> Iterator[Json]:
+    def __iter__(self) -> Iterator[Record]:
         """The standing record of each episode, stale ones and errors included."""
         return (next(versions) for versions in self.histories())
 
-    def histories(self) -> Iterator[Iterator[Json]]:
+    def scored(self) -> Iterator[Record]:
+        """The records that count: neither stale nor errors."""
+        return (record for record in self if record.score is not None and not record.stale)
+
+    def histories(self) -> Iterator[Iterator[Record]]:
         """For each episode, its lines from the last back to the first."""
         if not self._offsets:
             return
         with self._path.open("rb") as lines:
 
-            def read(offset: int) -> Json:
+            def read(offset: int) -> Record | None:
                 lines.seek(offset)
-                record: Json = json.loads(lines.readline())
-                return record
+                try:
+                    return Record(json.loads(lines.readline()))
+                except UNREADABLE:  # edited by hand
+                    return None
 
-            for offsets in self._offsets.values():
-                yield map(read, reversed(offsets))
+            for key, offsets in self._offsets.items():
+                if standing := read(offsets[-1]):
+                    yield chain([standing], filter(None, map(read, offsets[-2::-1])))
+                else:
+                    self.incomplete.add(key)
 
 
 def _key_in(line: bytes) -> Key | None:
     try:
         record = json.loads(line)
-        key = key_of(record)
-        hash(key)
-        return key if record.keys() >= {"ending", "score", "calls", "pool"} else None
-    except (ValueError, KeyError, TypeError, RecursionError):
+        return key_of(record) if record.keys() >= {"ending", "score", "calls", "pool"} else None
+    except UNREADABLE:
         return None
 
 
@@ -118,7 +127,7 @@ class Writer:
         self._descriptor = descriptor
         self._synced = 0.0
 
-    def append(self, record: Json) -> None:
+    def append(self, record: Record) -> None:
         line = memoryview(json.dumps(record, separators=(",", ":")).encode() + b"\n")
         start = os.lseek(self._descriptor, 0, os.SEEK_END)
         try:

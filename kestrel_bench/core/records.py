@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from kestrel_bench.core.client import Call, Exchange
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.replies import has_reasoning
+from kestrel_bench.core.replies import Usage, has_reasoning
 from kestrel_bench.core.suite import Document
+
+UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+_COUNTS = tuple(vars(Usage()))
+_Value = TypeVar("_Value")
+_Else = TypeVar("_Else")
 
 
 class Key(NamedTuple):
@@ -20,8 +25,70 @@ class Key(NamedTuple):
     seed: int
 
 
-def key_of(record: Json) -> Key:
-    return Key(*(record[name] for name in Key._fields))
+def key_of(line: Json) -> Key:
+    names = (line.get("condition") or "", line["pattern"], line["round"], line["task"])
+    return Key._make([*map(str, names), int(line["seed"])])
+
+
+@dataclass(frozen=True)
+class LoggedCall:
+    agent: str
+    docs: list[str]  # the documents whose whole text stood in the request
+    request: Json  # as sent, with the pooled messages and tools put back
+    reply: Any  # the server's raw response, or None
+    ending: str
+    thinking: bool
+    fault: Json | None  # why there was no reply: an ending and a message
+    retries: tuple[str, ...]
+    usage: Usage
+    seconds: float
+
+    @property
+    def exchange(self) -> Exchange:
+        return Exchange(self.reply, self.fault, None, self.seconds, self.retries)
+
+
+class Record(dict[str, Any]):
+    """One logged episode. Read its attributes; a count is None where the server gave none.
+
+    It is also the line itself, as a dict, so that fields of a later release survive and a
+    `report` that reads by key keeps working. A line that is no record raises one of `UNREADABLE`.
+    """
+
+    def __init__(self, line: Json) -> None:
+        super().__init__(line)
+        self.setdefault("condition", "")
+        self.key = key_of(self)
+        self.condition, self.pattern, self.round, self.task, self.seed = self.key
+        self.cluster = self._field("cluster", str, self.task) or self.task
+        self.kind = self._field("kind", str, "")
+        self.stale = self._field("stale", bool, False)
+        self.ending = str(self["ending"])
+        self.score: float | None = None if self["score"] is None else +self["score"]  # None: error
+        self.answer: Any = self.setdefault("answer", None)
+        self.expected: Any = self.setdefault("expected", None)
+        self.passed = self._field("passed", int, None)
+        self.measures: Json = self._field("measures", dict, {})
+        self.cause = self._field("cause", str, None)
+        self.explanation = self._field("explanation", str, None)
+        self.failed_call = self._field("failed_call", int, None)
+        self.options: Json = self._field("options", dict, {})
+        self.cut_offs = self._field("cut_offs", int, 0)
+        self.prompt_tokens = self._field("prompt_tokens", int, None)
+        self.completion_tokens = self._field("completion_tokens", int, None)
+        self.cached_tokens = self._field("cached_tokens", int, None)
+        self.seconds = self._field("seconds", float, 0.0)
+        self.calls = [_decode_call(call, self["pool"]) for call in self["calls"]]
+
+    def _field(self, name: str, kind: Callable[[Any], _Value], default: _Else) -> _Value | _Else:
+        value = self.setdefault(name, default)
+        return default if value is None else kind(value)
+
+
+def regraded(logged: Record, fresh: Record) -> Record:
+    """A replayed record, with whatever the logged one held that this release doesn't know."""
+    calls = [old | new for old, new in zip(logged["calls"], fresh["calls"], strict=False)]
+    return Record({**logged, **fresh, "calls": calls})
 
 
 def encode_calls(calls: Sequence[Call], documents: Sequence[Document]) -> Json:
@@ -42,21 +109,28 @@ def encode_calls(calls: Sequence[Call], documents: Sequence[Document]) -> Json:
 
 
 def request_of(record: Json, call: Json) -> Json:
-    """A logged call's request, with the pooled messages and tools put back."""
-    pool, request = record["pool"], dict(call["request"])
+    return _decode_call(call, record["pool"]).request
+
+
+def _decode_call(call: Json, pool: list[Any]) -> LoggedCall:
+    request, usage = dict(call["request"]), call.get("usage") or {}
     request["messages"] = [
         {**pool[index], "content": pool[pool[index]["content"]]} for index in request["messages"]
     ]
     if "tools" in request:
         request["tools"] = pool[request["tools"]]
-    return request
-
-
-def exchanges_of(record: Json) -> Iterator[tuple[Json, Exchange]]:
-    for call in record["calls"]:
-        retries = tuple(call["retries"])
-        exchange = Exchange(call["reply"], call["fault"], None, call["seconds"], retries)
-        yield request_of(record, call), exchange
+    return LoggedCall(
+        agent=str(call.get("agent", "agent")),
+        docs=list(map(str, call.get("docs") or ())),
+        request=request,
+        reply=call["reply"],
+        ending=str(call.get("ending", "answered")),
+        thinking=bool(call.get("thinking")),
+        fault=dict(call["fault"]) if call.get("fault") else None,
+        retries=tuple(map(str, call.get("retries") or ())),
+        usage=Usage(**{name: int(usage[name]) for name in _COUNTS if usage.get(name) is not None}),
+        seconds=float(call.get("seconds") or 0),
+    )
 
 
 @dataclass(frozen=True)

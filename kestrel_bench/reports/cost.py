@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.records import request_of
-from kestrel_bench.core.replies import Usage, read_reply
+from kestrel_bench.core.records import Record
+from kestrel_bench.core.replies import read_reply
 from kestrel_bench.reports.entries import Entry
 
 _Path = list[tuple[int, int]]  # for each message: the prefix that it ends, and its characters
@@ -41,22 +41,21 @@ class PrefixCache:
         self._nodes = array("q")  # node, parent, tokens up to its end, flags
         self.episodes = 0
 
-    def add(self, record: Json) -> None:
+    def add(self, record: Record) -> None:
         """Take in a scored episode whose prompt tokens are known."""
         paths: list[_Path] = []
         counted: dict[int, int] = {}
         written: dict[int, int | None] = {}
-        for call in record["calls"]:
-            usage = Usage(**call["usage"])
+        for call in record.calls:
+            request, usage = call.request, call.usage
             if usage.prompt_tokens is None:  # turned away as too long, so never read
                 continue
-            request = request_of(record, call)
-            paths.append(path := _path(request, record["seed"]))
+            paths.append(path := _path(request, record.seed))
             counted[path[-1][0]] = usage.prompt_tokens
-            reply = read_reply(request, call["reply"], usage, None)
+            reply = read_reply(request, call.reply, usage, None)
             node, _ = _extend(path[-1][0], reply.as_message())
             # Reasoning and half a tool call are written, but not sent back.
-            whole = reply.ending == "answered" and not call["thinking"]
+            whole = reply.ending == "answered" and not call.thinking
             size = usage.completion_tokens if whole else None
             written[node] = None if size is None else usage.prompt_tokens + size
 

@@ -1,4 +1,4 @@
-"""What a report keeps of an episode: its marks and its counts, without the transcript."""
+"""What a report keeps of a `Record`: no transcript, so that 100,000 of them fit in memory."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from sys import intern
 from typing import TypeVar
 
-from kestrel_bench.core.model import Json
-from kestrel_bench.core.records import Key
+from kestrel_bench.core.records import Record
 
 CODING = "coding"  # the round that is marked in hidden tests
 
@@ -45,10 +44,6 @@ class Entry:
     seconds: float
 
     @property
-    def key(self) -> Key:
-        return Key(self.condition, self.pattern, self.round, self.task, self.seed)
-
-    @property
     def correct(self) -> bool:
         return self.score == 1
 
@@ -59,29 +54,29 @@ class Entry:
         return self.prompt_tokens + self.completion_tokens
 
 
-def entry_of(record: Json) -> Entry:
+def entry_of(record: Record) -> Entry:
     return Entry(
-        condition=intern(record["condition"]),
-        pattern=intern(record["pattern"]),
-        round=intern(record["round"]),
-        task=intern(record["task"]),
-        seed=int(record["seed"]),
-        cluster=intern(record.get("cluster") or record["task"]),
-        kind=intern(record.get("kind") or ""),
-        ending=intern(record["ending"]),
-        score=None if record["score"] is None else float(record["score"]),
-        answer=_shown(record.get("answer"), 80),
-        expected=_shown(record.get("expected"), 80),
-        passed=_count(record.get("passed")),
-        writer=_shown((record.get("measures") or {}).get("writer"), 80),
-        cause=_shown(record.get("cause"), 80),
-        explanation=_shown(record.get("explanation"), 600),
-        cut_offs=int(record["cut_offs"]),
-        calls=len(record["calls"]),
-        prompt_tokens=_count(record["prompt_tokens"]),
-        completion_tokens=_count(record["completion_tokens"]),
-        cached_tokens=_count(record["cached_tokens"]),
-        seconds=float(record["seconds"]),
+        condition=intern(record.condition),
+        pattern=intern(record.pattern),
+        round=intern(record.round),
+        task=intern(record.task),
+        seed=record.seed,
+        cluster=intern(record.cluster),
+        kind=intern(record.kind),
+        ending=intern(record.ending),
+        score=None if record.score is None else float(record.score),
+        answer=_shown(record.answer, 80),
+        expected=_shown(record.expected, 80),
+        passed=record.passed,
+        writer=_shown(record.measures.get("writer"), 80),
+        cause=_shown(record.cause, 80),
+        explanation=_shown(record.explanation, 600),
+        cut_offs=record.cut_offs,
+        calls=len(record.calls),
+        prompt_tokens=record.prompt_tokens,
+        completion_tokens=record.completion_tokens,
+        cached_tokens=record.cached_tokens,
+        seconds=record.seconds,
     )
 
 
@@ -95,10 +90,6 @@ def grouped(items: Iterable[_Item], by: Callable[[_Item], _Name]) -> dict[_Name,
 def natural(name: str) -> tuple[str, str]:
     """A sort key that puts size=500 before size=2000."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
-
-
-def _count(value: int | None) -> int | None:
-    return None if value is None else int(value)  # a line of the wrong type fails here, and alone
 
 
 def _shown(value: object, limit: int) -> str | None:

@@ -24,9 +24,9 @@ def write_csv(folder: Path) -> Path:
     lines = csv.writer(text)
     lines.writerow(_FIELDS)
     for record in Log(folder):
-        if not record.get("stale"):
-            record |= {"calls": len(record["calls"]), "measures": record.get("measures") or None}
-            lines.writerow(spreadsheet(record.get(name)) for name in _FIELDS)
+        if not record.stale:
+            cells = vars(record) | {"calls": len(record.calls), "measures": record.measures or None}
+            lines.writerow(spreadsheet(cells[name]) for name in _FIELDS)
     try:
         write_whole(path, text.getvalue())
     except OSError as error:

@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kestrel_bench.core.log import Log
-from kestrel_bench.core.model import Json
+from kestrel_bench.core.records import Record
 from kestrel_bench.core.text import block, count, plain
 from kestrel_bench.reports import chart
-from kestrel_bench.reports.entries import entry_of
 from kestrel_bench.reports.summary import Summary
 from kestrel_bench.reports.transcript import explanation_of, facts_of, outcome_of, steps_of
 
@@ -62,20 +61,16 @@ def _lines(folder: Path, summary: Summary) -> Iterator[str]:
     shared: dict[bytes, int] = {}
     size = kept = written = 0
     for record in Log(folder):
-        try:
-            entry, facts = entry_of(record), facts_of(record)
-        except (LookupError, TypeError, ValueError, AttributeError):  # the notes count these
-            continue
         line = None
         if kept < MOST_TRANSCRIPTS and size < MOST_MEGABYTES * 1e6:
-            for text in map(_json, _transcript(written, record, facts, shared)):
+            for text in map(_json, _transcript(written, record, shared)):
                 size += len(text.encode(errors="replace"))
                 written += 1
                 yield text
             kept, line = kept + 1, written - 1
         why = plain(explanation_of(record))
         why = why if len(why) <= _LONGEST_EXPLANATION else f"{why[:_LONGEST_EXPLANATION]}…"
-        cells.append((*entry.key, entry.kind, outcome_of(record), why, line))
+        cells.append((*record.key, record.kind, outcome_of(record), why, line))
     left_out = (
         f"To stay quick, this page holds at most {MOST_TRANSCRIPTS:,} transcripts or "
         f"{MOST_MEGABYTES} MB of them: the first {kept:,} of {len(cells):,}. The show command "
@@ -91,9 +86,7 @@ def _lines(folder: Path, summary: Summary) -> Iterator[str]:
     yield _json(index)
 
 
-def _transcript(
-    first_line: int, record: Json, facts: list[tuple[str, str]], shared: dict[bytes, int]
-) -> list[object]:
+def _transcript(first_line: int, record: Record, shared: dict[bytes, int]) -> list[object]:
     """An episode's line, after one for each long text that no earlier episode had."""
     texts: list[str] = []
 
@@ -112,8 +105,8 @@ def _transcript(
         | {"reply": [stored(*part) for part in step.reply]}
         for step in steps_of(record)
     ]
-    facts = [(plain(name), plain(value)) for name, value in facts]
-    episode = {"facts": facts, "steps": steps, "failed": record.get("failed_call")}
+    facts = [(plain(name), plain(value)) for name, value in facts_of(record)]
+    episode = {"facts": facts, "steps": steps, "failed": record.failed_call}
     return [*texts, episode]
 
 

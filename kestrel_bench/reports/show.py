@@ -8,6 +8,7 @@ from pathlib import Path
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.log import Log
 from kestrel_bench.core.model import Json
+from kestrel_bench.core.records import Record
 from kestrel_bench.core.text import block, count, plain
 from kestrel_bench.reports.entries import natural
 from kestrel_bench.reports.transcript import Step, explanation_of, facts_of, outcome_of, steps_of
@@ -25,14 +26,14 @@ def show(
     found = []
     for record in Log(folder):
         for field, value in wanted.items():
-            known[field].add(str(record[field]))
-            if record[field] != value:
+            known[field].add(str(getattr(record, field)))
+            if getattr(record, field) != value:
                 break
         else:
             found.append(record)
     if not found:
         raise UsageError(plain(_missing(folder, wanted, known)))
-    found.sort(key=lambda r: [natural(str(r[field])) for field in ("condition", "round", "seed")])
+    found.sort(key=lambda r: (natural(r.condition), natural(r.round), natural(str(r.seed))))
     return "\n\n\n".join("\n".join(_episode(record)) for record in found)
 
 
@@ -49,16 +50,16 @@ def _missing(folder: Path, wanted: Json, known: dict[str, set[str]]) -> str:
     )
 
 
-def _episode(record: Json) -> Iterator[str]:
-    where = [record["round"], record["condition"], f"seed {record['seed']}"]
-    title = f"{record['pattern']} on {record['task']} ({', '.join(map(str, filter(None, where)))})"
+def _episode(record: Record) -> Iterator[str]:
+    where = [record.round, record.condition, f"seed {record.seed}"]
+    title = f"{record.pattern} on {record.task} ({', '.join(filter(None, where))})"
     outcome = plain(": ".join(filter(None, [outcome_of(record), explanation_of(record)])))
     yield f"==== {plain(title)}"
     yield from (plain(f"{name}: {value}") for name, value in facts_of(record))
     for index, step in enumerate(steps_of(record)):
-        yield from _call(index + 1, step, index == record.get("failed_call"))
+        yield from _call(index + 1, step, index == record.failed_call)
     # Last, because that is what a terminal still shows after a long transcript.
-    failed = record.get("failed_call")
+    failed = record.failed_call
     yield f"\nOutcome{f' (see call {failed + 1})' if isinstance(failed, int) else ''}: {outcome}"
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kestrel_bench.core.log import Log, read_run
 from kestrel_bench.core.model import Json
+from kestrel_bench.core.records import UNREADABLE
 from kestrel_bench.core.text import count, listed
 from kestrel_bench.reports.cost import Cost, PrefixCache
 from kestrel_bench.reports.entries import CODING, Entry, entry_of, grouped, natural
@@ -37,21 +38,18 @@ def summarise(folder: Path) -> Summary:
     stale: Counter[str] = Counter()
     thinking = incomplete = unparsed = 0
     for record in log:
-        if record.get("stale"):
-            stale[str(record["pattern"])] += 1
+        if record.stale:
+            stale[record.pattern] += 1
             continue
         try:
-            entry = entry_of(record)
-            thought = any(call["thinking"] for call in record["calls"])
-            garbled = any(call["ending"] == "bad_output" for call in record["calls"])
-            if entry.score is not None and entry.prompt_tokens is not None:
-                caches[entry.condition, entry.round, entry.pattern].add(record)
-        except (LookupError, TypeError, ValueError, AttributeError):  # edited by hand
+            if record.score is not None and record.prompt_tokens is not None:
+                caches[record.condition, record.round, record.pattern].add(record)
+        except UNREADABLE:  # a reply was edited by hand
             incomplete += 1
             continue
-        entries.append(entry)
-        thinking += thought
-        unparsed += garbled or entry.ending == "bad_output"
+        entries.append(entry_of(record))
+        thinking += any(call.thinking for call in record.calls)
+        unparsed += "bad_output" in (record.ending, *(call.ending for call in record.calls))
 
     entries = _in_order(entries, run.get("patterns") or [])
     sampled = ((run.get("settings") or {}).get("temperature") or 0) > 0
@@ -59,7 +57,7 @@ def summarise(folder: Path) -> Summary:
     rows = [row_of(cell, caches[name], sampled) for name, cell in cells.items()]
     comparisons = list(_comparisons(entries, run.get("baselines") or {}))
     notes = [
-        *_left_out(run, stale, log.damaged, incomplete),
+        *_left_out(run, stale, log.damaged, incomplete + len(log.incomplete)),
         *_warnings(run, entries, thinking, unparsed),
     ]
     return Summary(run, entries, rows, comparisons, verdicts_of(entries, comparisons), notes)

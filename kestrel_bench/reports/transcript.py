@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.records import request_of
-from kestrel_bench.core.replies import as_object, without_reasoning
+from kestrel_bench.core.records import LoggedCall, Record
+from kestrel_bench.core.replies import Usage, as_object, without_reasoning
 
 
 @dataclass(frozen=True)
@@ -25,25 +25,19 @@ class Step:
     reply: list[tuple[str, str]]
 
 
-def steps_of(record: Json) -> list[Step]:
+def steps_of(record: Record) -> list[Step]:
     steps = []
     last: dict[str, tuple[list[Json], Json]] = {}  # by agent: what it was sent, and what it said
-    for call in _list(record.get("calls")):
-        call = as_object(call)
-        agent, said = _text(call.get("agent")), _message_in(call.get("reply"))
-        try:
-            request = request_of(record, call)
-        except (LookupError, TypeError, ValueError):  # the line was edited by hand
-            request = {"messages": [{"role": "log", "content": "This request can't be read."}]}
-        messages = request["messages"]
+    for call in record.calls:
+        agent, messages, said = call.agent, call.request["messages"], _message_in(call.reply)
         earlier = _already_read(messages, *last.get(agent, ([], {})))
         last[agent] = messages, said
         step = Step(
             agent=agent,
-            docs=[_text(doc) for doc in _list(call.get("docs"))],
-            tools=[_text(_function(tool).get("name")) for tool in _list(request.get("tools"))],
-            cost=cost_of(as_object(call.get("usage")), call.get("seconds")),
-            ending=_text(call.get("ending")),
+            docs=call.docs,
+            tools=[_text(_function(tool).get("name")) for tool in _list(call.request.get("tools"))],
+            cost=_cost(call.usage, call.seconds),
+            ending=call.ending,
             earlier=earlier,
             new=[part for m in messages[earlier:] for part in _parts(m, _text(m.get("role")))],
             reply=_reply(call, said),
@@ -52,43 +46,40 @@ def steps_of(record: Json) -> list[Step]:
     return steps
 
 
-def outcome_of(record: Json) -> str:
+def outcome_of(record: Record) -> str:
     """`stale`, `error`, `correct`, or the cause of the failure."""
-    if record.get("stale"):
+    if record.stale:
         return "stale"
-    if record["score"] is None:
+    if record.score is None:
         return "error"
-    return "correct" if record["score"] == 1 else _text(record.get("cause")) or "unexplained"
+    return "correct" if record.score == 1 else record.cause or "unexplained"
 
 
-def explanation_of(record: Json) -> str:
-    if record.get("stale"):
+def explanation_of(record: Record) -> str:
+    if record.stale:
         return "Today's code would send other requests, so the tables leave this episode out."
-    return _text(record.get("explanation"))
+    return record.explanation or ""
 
 
-def facts_of(record: Json) -> list[tuple[str, str]]:
+def facts_of(record: Record) -> list[tuple[str, str]]:
     """The marks and the cost of an episode, as pairs of a name and a value."""
-    facts = {"Ending": _text(record["ending"])}
-    if record.get("passed") is not None:
-        facts["Hidden tests"] = f"{record['passed']} of {record.get('expected')}"
-    elif record.get("expected") is not None:
-        facts["Answer"] = "none" if record.get("answer") is None else _value(record["answer"])
-        facts["Expected"] = _value(record["expected"])
-    if isinstance(record["score"], float) and 0 < record["score"] < 1:
-        facts["Score"] = str(round(record["score"], 4))
-    facts["Calls"] = str(len(_list(record["calls"])))
-    facts["Tokens"] = cost_of(record, record.get("seconds"))
-    measures = as_object(record.get("measures"))
-    return [*facts.items(), *((name, _text(value)) for name, value in measures.items())]
+    facts = {"Ending": record.ending}
+    if record.passed is not None:
+        facts["Hidden tests"] = f"{record.passed} of {record.expected}"
+    elif record.expected is not None:
+        facts["Answer"] = "none" if record.answer is None else _value(record.answer)
+        facts["Expected"] = _value(record.expected)
+    if record.score and record.score < 1:
+        facts["Score"] = str(round(record.score, 4))
+    facts["Calls"] = str(len(record.calls))
+    facts["Tokens"] = _cost(record, record.seconds)
+    return [*facts.items(), *((name, _text(value)) for name, value in record.measures.items())]
 
 
-def cost_of(counts: Json, seconds: object) -> str:
-    sent, written, cached = (counts.get(f"{k}_tokens") for k in ("prompt", "completion", "cached"))
-    cost = f"{_count(sent)} in"
-    cost += f" ({_count(cached)} cached)" if cached else ""
-    cost += f", {_count(written)} out"
-    return f"{cost}, {seconds:,.1f} s" if isinstance(seconds, int | float) else cost
+def _cost(counts: Record | Usage, seconds: float) -> str:
+    cached = f" ({counts.cached_tokens:,} cached)" if counts.cached_tokens else ""
+    sent, written = _count(counts.prompt_tokens), _count(counts.completion_tokens)
+    return f"{sent} in{cached}, {written} out, {seconds:,.1f} s"
 
 
 def _already_read(messages: list[Json], sent: list[Json], said: Json) -> int:
@@ -102,16 +93,16 @@ def _already_read(messages: list[Json], sent: list[Json], said: Json) -> int:
     return same + is_own
 
 
-def _reply(call: Json, said: Json) -> list[tuple[str, str]]:
-    parts = [("retried after", _text(error)) for error in _list(call.get("retries"))]
+def _reply(call: LoggedCall, said: Json) -> list[tuple[str, str]]:
+    parts = [("retried after", error) for error in call.retries]
     aside = {"reasoning": said.get("reasoning_content") or said.get("reasoning")}
     aside["refusal"] = said.get("refusal")
-    aside["fault"] = as_object(call.get("fault")).get("message")
+    aside["fault"] = as_object(call.fault).get("message")
     parts += [(label, _text(text)) for label, text in aside.items() if text]
     if said:
         parts += _parts(said, "reply")
-    elif call.get("reply") is not None:
-        parts.append(("unreadable reply", _text(call["reply"])))
+    elif call.reply is not None:
+        parts.append(("unreadable reply", _text(call.reply)))
     return parts
 
 
@@ -152,8 +143,8 @@ def _value(value: object) -> str:
     return _text(value).removesuffix(".0") if isinstance(value, float) else _text(value)
 
 
-def _count(value: object) -> str:
-    return f"{value:,}" if isinstance(value, int) else "?"
+def _count(value: int | None) -> str:
+    return "?" if value is None else f"{value:,}"
 
 
 def _text(value: object) -> str:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment, Task
 from kestrel_bench.core.log import Log
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.records import Key, key_of
+from kestrel_bench.core.records import Key, Record
 from kestrel_bench.core.suite import Suite
 from kestrel_bench.runs.play import Planned, Stage
 
@@ -31,9 +32,9 @@ class Plan:
         self._logged_tasks = lru_cache(maxsize=64)(self._remake_tasks)
         self.episodes = self._choose(args)
 
-    def find(self, record: Json) -> Planned | None:
+    def find(self, record: Record) -> Planned | None:
         """A logged episode as today's code has it, asked for or not; None if it has no such."""
-        key, options = key_of(record), record.get("options", {})
+        key, options = record.key, record.options
         tasks = self._tasks if options == self._options else self._logged_tasks(json.dumps(options))
         place = (key.condition, key.round, key.task)
         # The task that is asked for now decides, should other flags have made one of the same name.
@@ -101,7 +102,7 @@ class Resumed:
 
 
 def resume(
-    log: Log, plan: Plan, stage: Stage, can_grade: bool, append: Callable[[Json], None]
+    log: Log, plan: Plan, stage: Stage, can_grade: bool, append: Callable[[Record], None]
 ) -> Resumed:
     """Replay every logged episode, and append the line that should stand for it where that differs.
 
@@ -113,26 +114,16 @@ def resume(
         planned = plan.find(standing)
         if planned and planned.task.needs_sandbox and not can_grade:
             continue
-        record = _first_match(stage, planned, standing, history) if planned else None
-        if record is None and planned and standing["score"] is None:
+        # Earlier lines count too, so undoing an edit brings back its episodes without a call.
+        lines = (line for line in chain([standing], history) if line.score is not None)
+        record = planned and next(filter(None, map(partial(stage.replay, planned), lines)), None)
+        if record is None and planned and standing.score is None:
             continue  # an error stays one until it is run again
         if record is None:
-            record = {**standing, "stale": True}
+            record = Record({**standing, "stale": True})
             resumed.stale += 1
-        elif record["score"] is not None:
-            resumed.scored.add(key_of(record))
+        elif record.score is not None:
+            resumed.scored.add(record.key)
         if record != standing:
             append(record)
     return resumed
-
-
-def _first_match(
-    stage: Stage, planned: Planned, standing: Json, earlier: Iterator[Json]
-) -> Json | None:
-    """Earlier lines count too, so undoing an edit brings back its episodes without a call."""
-    logged: Json | None = standing
-    while logged is not None:
-        if logged["score"] is not None and (record := stage.replay(planned, logged)):
-            return record
-        logged = next(earlier, None)
-    return None

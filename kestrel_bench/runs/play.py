@@ -15,7 +15,7 @@ from kestrel_bench.core.episode import Episode
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.experiment import Experiment, Task
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.records import Key, encode_calls, exchanges_of
+from kestrel_bench.core.records import Key, Record, encode_calls, regraded
 from kestrel_bench.grading.diagnosis.endings import explained
 
 
@@ -35,7 +35,7 @@ class Planned:
 
 @dataclass(frozen=True)
 class Played:
-    record: Json
+    record: Record
     error: ServerError | None = None
 
 
@@ -51,42 +51,34 @@ class Stage:
     serial: bool = True
 
     def play(self, planned: Planned, send: Callable[[Json], Exchange]) -> Played:
-        episode, cause = self._episode(planned, send), None
+        episode, task = self._episode(planned, send), planned.task
+        place = {**planned.key._asdict(), "cluster": task.cluster or task.id, "kind": task.kind}
+
+        def record(marks: Json) -> Record:
+            calls = encode_calls(episode.calls, episode.suite.documents)
+            return Record({**place, "stale": False, **marks, "options": planned.options, **calls})
+
         try:
             outcome = self.experiment.patterns[planned.pattern](episode)
             grade = explained(self.experiment.grade(episode, outcome), episode.calls)
             # Through JSON now, so that a grade that can't be logged fails this episode alone.
             marks = {**vars(grade), "measures": dict(grade.measures)}
-            marks = json.loads(json.dumps(marks, allow_nan=False, default=_number))
+            return Played(record(json.loads(json.dumps(marks, allow_nan=False, default=_number))))
         except ServerError as error:
-            marks, cause = _error_marks(str(error), episode), error
+            return Played(record(_error_marks(str(error), episode)), error)
         except UsageError:
             raise
         except Exception as error:  # a fault of ours must never be scored as the model's
-            marks = _error_marks(_describe(error), episode)
-        task = planned.task
-        record = {
-            **planned.key._asdict(),
-            "cluster": task.cluster or task.id,
-            "kind": task.kind,
-            "stale": False,
-            **marks,
-            "options": planned.options,
-            **encode_calls(episode.calls, episode.suite.documents),
-        }
-        return Played(record, cause)
+            return Played(record(_error_marks(_describe(error), episode)))
 
-    def replay(self, planned: Planned, logged: Json) -> Json | None:
+    def replay(self, planned: Planned, logged: Record) -> Record | None:
         """The episode graded afresh, if today's code sends exactly the logged requests."""
-        try:
-            replies = Replay(exchanges_of(logged))
-        except (LookupError, TypeError):  # the line was edited by hand
-            return None
+        replies = Replay((call.request, call.exchange) for call in logged.calls)
         try:
             record = replace(self, serial=True).play(planned, replies).record
         except Mismatch:
             return None
-        return record if replies.used_up else None
+        return regraded(logged, record) if replies.used_up else None
 
     def first_request(self, planned: Planned) -> Json | None:
         """What the episode would send first. No model is called."""
@@ -117,9 +109,8 @@ def _number(value: object) -> float | str:
 
 def _error_marks(message: str, episode: Episode) -> Json:
     return {
-        **dict.fromkeys(("score", "answer", "expected", "passed")),
         "ending": "error",
-        "measures": {},
+        "score": None,
         "cause": "error",
         "explanation": message.replace(str(Path.home()), "~"),
         "failed_call": len(episode.calls) - 1 if episode.calls else None,

@@ -16,6 +16,7 @@ from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.log import FORMAT, Log, folder_name, read_run, write_whole, writing
 from kestrel_bench.core.model import Json, ModelChoice
 from kestrel_bench.core.progress import progress, say
+from kestrel_bench.core.records import Record
 from kestrel_bench.core.suite import Suite
 from kestrel_bench.grading import sandbox
 from kestrel_bench.models import hardware
@@ -69,8 +70,7 @@ def publish(experiment: Experiment, folder: Path) -> None:
     from kestrel_bench.reports.write import write_reports
 
     if experiment.report and read_run(folder)["experiment"] == experiment.name:
-        scored = (r for r in Log(folder) if r["score"] is not None and not r["stale"])
-        write_whole(folder / "study.md", experiment.report(folder, scored))
+        write_whole(folder / "study.md", experiment.report(folder, Log(folder).scored()))
     print(write_reports(folder), flush=True)
     say(f"The tables are in {folder / 'README.md'}, and every episode in report.html beside it.")
 
@@ -194,7 +194,7 @@ def _play_all(
     players: Players,
     stage: Stage,
     todo: Sequence[Planned],
-    append: Callable[[Json], None],
+    append: Callable[[Record], None],
     thinking: bool,
 ) -> int:
     """Play and log until all is done, the server is gone, or Ctrl-C. Counts the scored."""
@@ -210,7 +210,7 @@ def _play_all(
             append(played.record)
             del running[future]
             finished += 1
-            scored += played.record["score"] is not None
+            scored += played.record.score is not None
             if error := played.error:
                 outage += _OUTAGE if error.gone else error.retry
             elif outage < _OUTAGE:
@@ -240,16 +240,16 @@ def _play_all(
     return scored
 
 
-def _warnings(record: Json, thinking: bool) -> set[str]:
+def _warnings(record: Record, thinking: bool) -> set[str]:
     warnings = set()
-    if record["ending"] == "error":
-        warnings.add(f"error: {record['explanation']}")
-    if not thinking and any(call["thinking"] for call in record["calls"]):
+    if record.ending == "error":
+        warnings.add(f"error: {record.explanation}")
+    if not thinking and any(call.thinking for call in record.calls):
         warnings.add(
             "warning: thinking is on. Reasoning is never graded but uses up the reply limit; "
             "`check` names the fix for this server."
         )
-    if any(call["ending"] == "bad_output" for call in record["calls"]):
+    if any(call.ending == "bad_output" for call in record.calls):
         warnings.add(
             "warning: a tool call could not be parsed (bad_output). If `show` has it well formed, "
             "check the server's tool parser."

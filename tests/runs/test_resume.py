@@ -19,7 +19,6 @@ import bench
 from kestrel_bench import Task
 from kestrel_bench.core import log as _log
 from kestrel_bench.core.log import Log, writing
-from kestrel_bench.core.records import request_of
 from kestrel_bench.grading import sandbox as _sandbox
 
 FEW = ("--only", "q01,q05")
@@ -146,7 +145,7 @@ def test_tasks_made_by_other_flags_are_replayed_with_those_flags(tmp_path):
 
 def test_the_log_gives_back_every_request_and_holds_a_document_once(tmp_path):
     outcome = play(tmp_path, "--pattern", "skills", "--only", "q14")
-    logged = [request_of(outcome.record, call) for call in outcome.record["calls"]]
+    logged = [call.request for call in outcome.record.calls]
     for ours, sent in zip(logged, outcome.requests, strict=True):
         assert (ours["messages"], ours["tools"]) == (sent["messages"], sent["tools"])
     assert log_of(outcome).read_text("utf-8").count("Kestrel Supply Shipping Policy") == 1
@@ -173,6 +172,39 @@ def test_a_damaged_line_is_kept_skipped_and_run_again(tmp_path):
     path.write_bytes(b"\xff" + path.read_bytes())
     outcome = play(tmp_path, *FEW, "--pattern", "single")
     assert (len(outcome.requests), len(outcome.records), Log(path.parent).damaged) == (1, 2, [1])
+
+
+def edit_log(outcome, edit):
+    lines = [json.loads(line) for line in log_of(outcome).read_bytes().splitlines()]
+    edit(lines[0])
+    log_of(outcome).write_text("".join(json.dumps(line) + "\n" for line in lines), "utf-8")
+
+
+def test_fields_of_a_later_release_survive_a_regrading(tmp_path):
+    def later(line):
+        line.update(mood="calm", explanation="outdated")
+        line["calls"][0]["price"] = line["calls"][0]["usage"]["audio_tokens"] = 3
+
+    edit_log(play(tmp_path, "--only", "q01", "--pattern", "single"), later)
+    outcome = play(tmp_path, "--only", "q01", "--pattern", "single")
+    record = outcome.record
+    assert (outcome.requests, record.score, record.explanation) == ([], 1, None)
+    assert (record["mood"], record["calls"][0]["price"]) == ("calm", 3)
+
+
+def test_a_missing_field_gets_its_default_by_attribute_and_by_key(tmp_path):
+    defaults = {"stale": False, "cluster": "q01", "measures": {}, "cached_tokens": None}
+    outcome = play(tmp_path, "--only", "q01", "--pattern", "single")
+    edit_log(outcome, lambda line: [line.pop(name) for name in defaults])
+    assert {name: getattr(outcome.record, name) for name in defaults} == defaults
+    assert defaults.items() <= {**outcome.record}.items()
+
+
+@pytest.mark.parametrize("fault", [{"score": "1"}, {"pool": []}, {"calls": [7]}])
+def test_a_line_with_a_field_of_the_wrong_type_is_run_again(tmp_path, fault):
+    edit_log(play(tmp_path, *FEW, "--pattern", "single"), lambda line: line.update(fault))
+    outcome = play(tmp_path, *FEW, "--pattern", "single")
+    assert (len(outcome.requests), [record.score for record in outcome.records]) == (1, [1, 1])
 
 
 def test_a_full_disk_stops_the_run_with_whole_lines(tmp_path, monkeypatch, capsys):

@@ -12,7 +12,8 @@ from pathlib import Path
 from kestrel_bench.core.log import Log, read_run
 from kestrel_bench.core.model import Json, ModelChoice
 from kestrel_bench.core.progress import say
-from kestrel_bench.core.records import request_of
+from kestrel_bench.core.records import Record
+from kestrel_bench.core.replies import Usage
 from kestrel_bench.models import files
 from kestrel_bench.models.embedded.batching import LANES
 from kestrel_bench.models.embedded.engine import _threads, open_embedded, prompt_for
@@ -32,9 +33,9 @@ def floor(run: Path, model: str) -> _Rows:
     prompts = sorted(_prompts(model, [request for request, _ in calls]))
     shared = sum(shared_length(*pair) for pair in pairwise(prompts))
     sent = sum(map(len, prompts))
-    if sent != sum(usage["prompt_tokens"] for _, usage in calls):
+    if sent != sum(usage.prompt_tokens or 0 for _, usage in calls):
         raise RuntimeError(f"{run} was not made with {model} and today's template")
-    read = sent - sum(usage["cached_tokens"] for _, usage in calls)
+    read = sent - sum(usage.cached_tokens or 0 for _, usage in calls)
     yield (
         f"Prompt tokens read, of {sent:,} sent in {len(calls)} calls",
         f"{read:,}, or {read / (sent - shared):.3f} times the floor of {sent - shared:,}",
@@ -43,8 +44,8 @@ def floor(run: Path, model: str) -> _Rows:
 
 def replay(run: Path, model: str, tasks: Sequence[str]) -> _Rows:
     """The teams' requests for some tasks, from cold: ours, a plain loop, and ours with --exact."""
-    sample = [r for r in _questions(run) if r["pattern"] in _TEAMS and r["task"] in tasks]
-    sample.sort(key=lambda record: (_TEAMS.index(record["pattern"]), record["task"]))
+    sample = [r for r in _questions(run) if r.pattern in _TEAMS and r.task in tasks]
+    sample.sort(key=lambda record: (_TEAMS.index(record.pattern), record.task))
     episodes = [[request for request, _ in _answered_calls(record)] for record in sample]
     requests = list(chain.from_iterable(episodes))
     file, context = files.resolve(model, say), read_run(run)["model"]["context"]
@@ -81,8 +82,8 @@ def replay(run: Path, model: str, tasks: Sequence[str]) -> _Rows:
 
 def tuning(run: Path, model: str) -> _Rows:
     """Our settings on a CPU, and each one changed alone: the best of two rounds, in turns."""
-    first = next(record for record in _questions(run) if record["pattern"] == "single")
-    tokens = _prompts(model, [request_of(first, first["calls"][0])])[0][: _READ + _WRITTEN]
+    first = next(record for record in _questions(run) if record.pattern == "single")
+    tokens = _prompts(model, [first.calls[0].request])[0][: _READ + _WRITTEN]
     threads = _threads()
     variants = {
         "Our settings": (threads, LANES, Tuning()),
@@ -114,12 +115,12 @@ def _rate(llama: Llama, slots: Sequence[Slot], tokens: Sequence[int], step: int)
     return len(slots) * len(tokens) / (time.perf_counter() - start)
 
 
-def _questions(run: Path) -> Iterator[Json]:
-    return (r for r in Log(run) if r["round"] == "questions" and not r["stale"])
+def _questions(run: Path) -> Iterator[Record]:
+    return (r for r in Log(run) if r.round == "questions" and not r.stale)
 
 
-def _answered_calls(record: Json) -> Iterator[tuple[Json, Json]]:
-    return ((request_of(record, call), call["usage"]) for call in record["calls"] if call["reply"])
+def _answered_calls(record: Record) -> Iterator[tuple[Json, Usage]]:
+    return ((call.request, call.usage) for call in record.calls if call.reply)
 
 
 def _prompts(model: str, requests: Sequence[Json]) -> list[list[int]]:
@@ -129,4 +130,4 @@ def _prompts(model: str, requests: Sequence[Json]) -> list[list[int]]:
 
 
 def _work(seconds: float, replies: Sequence[Json]) -> str:
-    return f"{seconds:.0f} s, {sum(r['usage']['completion_tokens'] for r in replies):,} written"
+    return f"{seconds:.0f} s, {sum(r.usage['completion_tokens'] for r in replies):,} written"

@@ -20,7 +20,6 @@ from urllib.request import ProxyHandler, build_opener
 import bench
 from kestrel_bench import main
 from kestrel_bench.core.log import Log, runs_in
-from kestrel_bench.core.records import request_of
 from kestrel_bench.grading.coding import check
 from kestrel_bench.suites.load import load_suite
 
@@ -51,7 +50,7 @@ def cpu_per_call(peers: str | None) -> _Rows:
     seconds = defaultdict(list)
     with _server(1, 0) as url, TemporaryDirectory() as scratch:
         record = next(iter(Log(run_skills(url, scratch, 10))))
-        first, second = (request_of(record, call) for call in record["calls"])
+        first, second = (call.request for call in record.calls)
         job = {"url": f"{url}/v1", "request": first, "document": second["messages"][-1]["content"]}
         for turn in range(_ROUNDS):  # in turns, so that a busy moment falls on all alike
             start = time.process_time()
