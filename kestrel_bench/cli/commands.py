@@ -8,7 +8,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from kestrel_bench.cli.flags import COMMANDS, command_parser, run_parser
+from kestrel_bench.cli.flags import COMMANDS, command_parser, run_parser, settings_of
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.log import find_run, runs_in
@@ -42,10 +42,10 @@ def _dispatch(experiment: Experiment, argv: list[str]) -> int:
     if command in COMMANDS:
         handler = {"report": _report, "show": _show, "compare": _compare, "check": _check}[command]
         return handler(experiment, command_parser(experiment, command).parse_args(argv[1:]))
-    args = run_parser(experiment).parse_args(argv)
+    settings = settings_of(experiment, run_parser(experiment).parse_args(argv))
     from kestrel_bench.runs.runner import run
 
-    return run(experiment, args)
+    return run(experiment, settings)
 
 
 def _report(experiment: Experiment, args: Namespace) -> int:
@@ -84,6 +84,6 @@ def _check(experiment: Experiment, args: Namespace) -> int:
     if args.suite:
         print(describe(load_suite(args.suite)))
     if not args.suite or args.model or args.base_url or args.engine:
-        check(experiment, run_parser(experiment).parse_args([], args))
+        check(experiment, settings_of(experiment, run_parser(experiment).parse_args([], args)))
         print("The server is fit for a run.")
     return 0

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
+from kestrel_bench.core.model import ModelChoice
+from kestrel_bench.runs.settings import Settings
 
 COMMANDS = {
     "report": "rebuild a run's tables and pages from its log",
@@ -82,6 +86,42 @@ def run_parser(experiment: Experiment) -> Parser:
     add("--cluster", metavar="ADDRESS", help="run the episodes on this Dask scheduler's workers")
     add("--unsafe-no-sandbox", action="store_true", help="run model code even with no sandbox")
     return parser
+
+
+def settings_of(experiment: Experiment, args: argparse.Namespace) -> Settings:
+    """The parsed flags of a run, in the form that the runner takes."""
+    own_flags = argparse.ArgumentParser()
+    if experiment.flags:
+        experiment.flags(own_flags)
+    defaults = {**vars(own_flags.parse_args([])), "quick": False}
+    model = "auto" if args.model is None else args.model
+    main = ModelChoice(
+        model, args.base_url, args.engine, args.ctx, args.jobs, args.exact, args.thinking
+    )
+    models = {"main": main}
+    if args.second_base_url:
+        models["second"] = replace(
+            main, model=args.second_model or "auto", base_url=args.second_base_url, engine=None
+        )
+    elif args.second_model:
+        models["second"] = replace(main, model=args.second_model)
+    return Settings(
+        patterns=tuple(dict.fromkeys(args.pattern or ["all"])),
+        round=args.round,
+        seeds=tuple(dict.fromkeys(args.seed or [42])),
+        only=tuple(args.only or ()),
+        options=json.loads(json.dumps({name: getattr(args, name) for name in defaults})),
+        default_options=defaults,
+        suite=experiment.suite and (args.suite or experiment.suite),
+        models=models,
+        temperature=args.temperature,
+        max_tokens=args.max_tokens,
+        results=args.results,
+        name=args.name,
+        preflight=not args.no_preflight,
+        cluster=args.cluster,
+        unsafe=args.unsafe_no_sandbox,
+    )
 
 
 def command_parser(experiment: Experiment, command: str) -> Parser:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -14,23 +14,21 @@ from kestrel_bench.core.experiment import Experiment, Task
 from kestrel_bench.core.log import Log
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Key, Record
-from kestrel_bench.core.suite import Suite
 from kestrel_bench.runs.play import Planned, Stage
+from kestrel_bench.runs.settings import Settings
+from kestrel_bench.suites.load import load_suite
 
 _Tasks = dict[tuple[str, str, str], Task]  # by condition, round and id
 
 
 class Plan:
-    def __init__(self, experiment: Experiment, args: Namespace, suite: Suite | None) -> None:
-        self._experiment, self._suite = experiment, suite
-        own_flags = ArgumentParser()
-        if experiment.flags:
-            experiment.flags(own_flags)
-        self._defaults = {**vars(own_flags.parse_args([])), "quick": False}
-        self._options = json.loads(json.dumps({key: getattr(args, key) for key in self._defaults}))
+    def __init__(self, experiment: Experiment, settings: Settings) -> None:
+        self.suite = load_suite(settings.suite) if settings.suite else None
+        self._experiment = experiment
+        self._defaults, self._options = settings.default_options, settings.options
         self._tasks = self._make_tasks(self._options)
         self._logged_tasks = lru_cache(maxsize=64)(self._remake_tasks)
-        self.episodes = self._choose(args)
+        self.episodes = self._choose(settings)
 
     def find(self, record: Record) -> Planned | None:
         """A logged episode as today's code has it, asked for or not; None if it has no such."""
@@ -45,7 +43,7 @@ class Plan:
         return None
 
     def _make_tasks(self, options: Json) -> _Tasks:
-        values = Namespace(**{**self._defaults, **options}, suite=self._suite)
+        values = Namespace(**{**self._defaults, **options}, suite=self.suite)
         tasks: _Tasks = {}
         for task in self._experiment.tasks(values):
             if tasks.setdefault((task.condition, task.round, task.id), task) is not task:
@@ -58,18 +56,17 @@ class Plan:
         except UsageError:
             return {}
 
-    def _choose(self, args: Namespace) -> list[Planned]:
-        patterns = list(self._experiment.patterns)
-        if args.pattern:
-            _check_known("pattern", args.pattern, [*patterns, "all"])
-            patterns = patterns if "all" in args.pattern else list(dict.fromkeys(args.pattern))
+    def _choose(self, settings: Settings) -> list[Planned]:
+        known = list(self._experiment.patterns)
+        _check_known("pattern", settings.patterns, [*known, "all"])
+        patterns = known if "all" in settings.patterns else settings.patterns
         tasks = list(self._tasks.values())
-        if args.round != "all":
-            _check_known("round", [args.round], [*(task.round for task in tasks), "all"])
-            tasks = [task for task in tasks if task.round == args.round]
-        if args.only:
-            _check_known("task", args.only, [task.id for task in tasks])
-            tasks = [task for task in tasks if task.id in args.only]
+        if settings.round != "all":
+            _check_known("round", [settings.round], [*(task.round for task in tasks), "all"])
+            tasks = [task for task in tasks if task.round == settings.round]
+        if settings.only:
+            _check_known("task", settings.only, [task.id for task in tasks])
+            tasks = [task for task in tasks if task.id in settings.only]
         # Neighbours share the longest prefixes: a pattern's system prompt, then a task's turn.
         episodes = [
             Planned(pattern, task, seed, self._options)
@@ -77,7 +74,7 @@ class Plan:
             for pattern in patterns
             for task in tasks
             if task.condition == condition and _applies(pattern, task, self._experiment)
-            for seed in dict.fromkeys(args.seed or [42])
+            for seed in settings.seeds
         ]
         if not episodes:
             raise UsageError("these flags leave no episode to run; choose another --pattern")

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import json
-from argparse import Namespace
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.log import FORMAT, Log, folder_name, read_run, write_whole, writing
-from kestrel_bench.core.model import Json, ModelChoice
+from kestrel_bench.core.model import Json
 from kestrel_bench.core.progress import progress, say
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.suite import Suite
@@ -23,24 +21,24 @@ from kestrel_bench.models import hardware
 from kestrel_bench.runs.plan import Plan, resume
 from kestrel_bench.runs.play import Planned, Played, Stage
 from kestrel_bench.runs.players import Players, on_this_machine
-from kestrel_bench.suites.load import fingerprint, load_suite
+from kestrel_bench.runs.settings import Settings
+from kestrel_bench.suites.load import fingerprint
 
 _OUTAGE = 5  # episodes in a row whose retries all failed, after which the server counts as gone
 _NO_SANDBOX = "this system has no sandbox for the model's code; --unsafe-no-sandbox runs it anyway"
 
 
-def run(experiment: Experiment, args: Namespace) -> int:
-    suite = _suite(experiment, args)
-    plan = Plan(experiment, args, suite)
-    with _open_players(args) as players:
-        stage = _stage(experiment, args, players)
-        header = _header(experiment, args, suite, players)
-        folder = args.results / _folder_name(header)
+def run(experiment: Experiment, settings: Settings) -> int:
+    plan = Plan(experiment, settings)
+    with _open_players(settings) as players:
+        stage = _stage(experiment, settings, players)
+        header = _header(experiment, settings, plan.suite, players)
+        folder = settings.results / _folder_name(header)
         can_grade = stage.unsafe or header["sandbox"] is not None
         episodes = _runnable(plan.episodes, stage, can_grade, header["not_run"])
-        untested = not args.no_preflight
+        untested = settings.preflight
         if untested and not folder.exists():  # so that a broken server leaves no empty run
-            _preflight(players, stage, episodes, args.thinking)
+            _preflight(players, stage, episodes, settings.thinking)
             untested = False
         with writing(folder) as writer:
             earlier = read_run(folder) if (folder / "run.json").exists() else None
@@ -49,9 +47,9 @@ def run(experiment: Experiment, args: Namespace) -> int:
             stale = f", {resumed.stale} stale in the log" if resumed.stale else ""
             say(f"{folder}: {len(todo)} episodes to run, {len(episodes) - len(todo)} reused{stale}")
             if untested and todo:
-                _preflight(players, stage, todo, args.thinking)
+                _preflight(players, stage, todo, settings.thinking)
             _save_header(folder, header, earlier, bool(todo))
-            scored = _play_all(players, stage, todo, writer.append, args.thinking)
+            scored = _play_all(players, stage, todo, writer.append, settings.thinking)
     publish(experiment, folder)
     if scored < len(todo):
         say(f"{len(todo) - scored} episodes were not scored; the same command runs them.")
@@ -59,10 +57,10 @@ def run(experiment: Experiment, args: Namespace) -> int:
     return int(scored < len(todo) or (skipped and not episodes))
 
 
-def check(experiment: Experiment, args: Namespace) -> None:
-    plan = Plan(experiment, args, _suite(experiment, args))
-    with _open_players(args) as players:
-        _preflight(players, _stage(experiment, args, players), plan.episodes, args.thinking)
+def check(experiment: Experiment, settings: Settings) -> None:
+    plan = Plan(experiment, settings)
+    with _open_players(settings) as players:
+        _preflight(players, _stage(experiment, settings, players), plan.episodes, settings.thinking)
 
 
 def publish(experiment: Experiment, folder: Path) -> None:
@@ -75,49 +73,37 @@ def publish(experiment: Experiment, folder: Path) -> None:
     say(f"The tables are in {folder / 'README.md'}, and every episode in report.html beside it.")
 
 
-def _suite(experiment: Experiment, args: Namespace) -> Suite | None:
-    return load_suite(args.suite or experiment.suite) if experiment.suite else None
-
-
-def _open_players(args: Namespace) -> AbstractContextManager[Players]:
-    main = ModelChoice(
-        "auto" if args.model is None else args.model,
-        args.base_url,
-        args.engine,
-        args.ctx,
-        args.jobs,
-        args.exact,
-        args.thinking,
-    )
-    choices = {"main": main}
-    if args.second_base_url:
-        choices["second"] = replace(
-            main, model=args.second_model or "auto", base_url=args.second_base_url, engine=None
-        )
-    elif args.second_model:
-        choices["second"] = replace(main, model=args.second_model)
-    if not args.cluster:
-        return on_this_machine(choices)
+def _open_players(settings: Settings) -> AbstractContextManager[Players]:
+    if not settings.cluster:
+        return on_this_machine(settings.models)
     from kestrel_bench.runs.cluster import on_cluster
 
-    return on_cluster(args.cluster, choices)
+    return on_cluster(settings.cluster, settings.models)
 
 
-def _stage(experiment: Experiment, args: Namespace, players: Players) -> Stage:
+def _stage(experiment: Experiment, settings: Settings, players: Players) -> Stage:
     contexts = {role: model["context"] for role, model in players.models.items()}
-    unsafe, serial = args.unsafe_no_sandbox, players.jobs == 1
-    return Stage(experiment, contexts, args.temperature, args.max_tokens, unsafe, serial)
+    serial = players.jobs == 1
+    return Stage(
+        experiment, contexts, settings.temperature, settings.max_tokens, settings.unsafe, serial
+    )
 
 
-def _header(experiment: Experiment, args: Namespace, suite: Suite | None, players: Players) -> Json:
-    settings = ("temperature", "max_tokens", "thinking", "exact")
+def _header(
+    experiment: Experiment, settings: Settings, suite: Suite | None, players: Players
+) -> Json:
     return {
         "format": FORMAT,
         "experiment": experiment.name,
-        "name": args.name,
+        "name": settings.name,
         "model": players.models["main"],
         "second_model": players.models.get("second"),
-        "settings": {name: getattr(args, name) for name in settings},
+        "settings": {
+            "temperature": settings.temperature,
+            "max_tokens": settings.max_tokens,
+            "thinking": settings.thinking,
+            "exact": settings.models["main"].exact,
+        },
         "suite": fingerprint(suite) if suite else None,
         "sandbox": sandbox.mechanism(),
         "hardware": hardware.describe(),

@@ -1,0 +1,32 @@
+"""What a run is asked to do. cli/flags.py makes this from the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kestrel_bench.core.model import Json, ModelChoice
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    patterns: tuple[str, ...]
+    round: str
+    seeds: tuple[int, ...]
+    only: tuple[str, ...]  # task ids; empty means all
+    options: Json  # `quick` and the experiment's own flags, as the log holds them
+    default_options: Json  # for a logged episode that is older than one of those flags
+    suite: Path | None
+    models: Mapping[str, ModelChoice]  # "main", and perhaps "second"
+    temperature: float
+    max_tokens: int | None
+    results: Path
+    name: str
+    preflight: bool
+    cluster: str | None
+    unsafe: bool  # run the model's code even with no sandbox
+
+    @property
+    def thinking(self) -> bool:
+        return self.models["main"].thinking
