@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import threading
 import time
 from collections import defaultdict, deque
@@ -10,11 +11,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kestrel_bench.core.errors import ModelFault, ServerError
+from kestrel_bench.core.errors import LONGEST_WAIT, ModelFault, ServerError
 from kestrel_bench.core.model import Json, Model
 from kestrel_bench.core.replies import Reply, Usage, read_reply, read_usage
 
 _RETRY_WAITS = (0.5, 2.0, 6.0)
+# A token at least, each. Chinese and Japanese have no spaces.
+_WORD = re.compile(r"[\u2e80-\ud7ff]{1,4}|[^\s\u2e80-\ud7ff]+")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Exchange:
     error: ServerError | None = None
     seconds: float = 0.0
     retries: tuple[str, ...] = ()
+    may_cut: bool = False  # as `Model.may_cut`
 
 
 @dataclass(frozen=True)
@@ -91,16 +95,44 @@ class Client:
         return _Response((_Choice(reply),), usage)
 
     def _check_nothing_was_dropped(self, call: Call) -> None:
-        now = call.usage.prompt_tokens
-        for earlier in self.calls[:-1]:
-            before = earlier.usage.prompt_tokens
-            if now and before and now < before and _extends(call.request, earlier.request):
-                context = self.contexts[call.request["model"]]
-                size = f"{context:,} tokens" if context else f"about {before:,} tokens"
-                raise ServerError(
-                    f"the server cut the prompt silently: it counted {before:,} tokens, then "
-                    f"{now:,} for a longer request. Its context is {size}; raise it to 16,384"
-                )
+        now, context = call.usage.prompt_tokens, self.contexts[call.request["model"]]
+        earlier = next((c for c in self.calls[-2::-1] if _extends(call.request, c.request)), None)
+        if not (now and earlier and (before := earlier.usage.prompt_tokens)):
+            return
+        old = earlier.request["messages"]
+        added = call.request["messages"][len(old) :]
+        if context and before + _most_tokens(added) <= context:
+            return  # it had no cause to cut, so a low count is the template's doing
+        least = 0
+        if call.exchange.may_cut:
+            # A template may shorten a text that it has shown already.
+            least = _least_tokens(m for m in added if context or not _repeats(m, old))
+        if any(message["role"] == "user" for message in added):
+            # At a new turn it may also drop, as reasoning, what was said beside earlier calls.
+            least -= _most_tokens(
+                m["content"] for m in old if m.get("tool_calls") and m.get("content")
+            )
+        if now < before + least:
+            size = f"{context:,} tokens" if context else f"about {max(before, now):,} tokens"
+            raise ServerError(
+                f"the server cut the prompt silently: it counted {before:,} tokens, then {now:,}, "
+                f"which is less than was added. Its context is {size}; raise it to "
+                f"{max(16384, 2 * (context or 0)):,}"
+            )
+
+
+def _least_tokens(messages: Iterable[Json]) -> int:
+    """A floor for any vocabulary and template. Some leave out a call, or the text beside it."""
+    texts = [str(m.get("content") or "") for m in messages if not m.get("tool_calls")]
+    return sum(min(len(_WORD.findall(text)), len(text) // 4) for text in texts)
+
+
+def _most_tokens(parts: Iterable[object]) -> int:
+    return sum(len(str(part).encode("utf-8", "replace")) + 16 for part in parts)
+
+
+def _repeats(message: Json, earlier: Iterable[Json]) -> bool:
+    return any(message.get("content") == each.get("content") for each in earlier)
 
 
 def _extends(request: Json, earlier: Json) -> bool:
@@ -124,25 +156,34 @@ class Live:
         self._slots = threading.Semaphore(jobs)
 
     def __call__(self, request: Json) -> Exchange:
-        complete = self.models[request["model"]].complete
+        model = self.models[request["model"]]
         body = {name: value for name, value in request.items() if name != "model"}
         retries: list[str] = []
+        pauses, waited = iter(_RETRY_WAITS), 0.0
         while True:
             with self._slots:
+                while (wait := model.wait_left()) and not self.stopped.wait(wait):
+                    pass  # before the clock starts, since this is no time of the model's
                 if self.stopped.is_set():
                     return Exchange(error=ServerError("the run was stopped", gone=True))
                 start = time.perf_counter()
                 response = fault = error = None
                 try:
-                    response = complete(body)
+                    response = model.complete(body)
                 except ModelFault as caught:
                     fault = {"ending": caught.ending, "message": caught.message}
                 except ServerError as caught:
                     error = caught
                 seconds = round(time.perf_counter() - start, 4)
-            if error is None or not error.retry or len(retries) == len(_RETRY_WAITS):
-                return Exchange(response, fault, error, seconds, tuple(retries))
-            self.stopped.wait(_RETRY_WAITS[len(retries)])
+            pause = None
+            if error and error.wait:  # a wait that the server asks for uses up no try
+                waited += max(error.wait, 1)
+                pause = error.wait if waited <= LONGEST_WAIT else None
+            elif error and error.retry:
+                pause = next(pauses, None)
+            if pause is None:
+                return Exchange(response, fault, error, seconds, tuple(retries), model.may_cut)
+            self.stopped.wait(pause)
             retries.append(str(error))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+LONGEST_WAIT = 300  # seconds in all that a call waits at its server's request
+
 
 class UsageError(Exception):
     """A wrong call or input. The message is one line with the cause and the fix; exit code 2."""
@@ -11,19 +13,23 @@ class ServerError(Exception):
     """A call failed and the model is not to blame, so the episode is not scored.
 
     `retry` says that the same request may succeed later. `gone` says that no request can succeed
-    while this lasts (nothing listens, the key is refused), so the run should stop.
+    while this lasts (nothing listens, the key is refused), so the run should stop. `wait` is the
+    seconds for which the server asked to be left alone.
     """
 
-    def __init__(self, message: str, retry: bool = False, gone: bool = False) -> None:
+    def __init__(
+        self, message: str, retry: bool = False, gone: bool = False, wait: float = 0.0
+    ) -> None:
         super().__init__(message)
         self.retry = retry
         self.gone = gone
+        self.wait = wait
 
 
 class ModelFault(Exception):
     """The server gave no reply because of what the model wrote or was sent. This is scored.
 
-    `ending` is `context_overflow`, `bad_output` or `refused`.
+    `ending` is `context_overflow`, `cut_off`, `bad_output` or `refused`.
     """
 
     def __init__(self, ending: str, message: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from kestrel_bench.core.model import Json
@@ -12,9 +12,18 @@ from kestrel_bench.core.model import Json
 _THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
 _CALL_AS_TEXT = re.compile(r"<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>")
 _BARE_CALL = re.compile(
-    r'\s*(?:```\w*\s*)?\[?\s*\{\s*"name"\s*:\s*"[^"]*"\s*,\s*"(?:arguments|parameters)"\s*:'
+    r'\s*(?:```\w*\s*)?(?:\[\s*)?\{\s*"name"\s*:\s*"[^"]*"\s*,\s*"(?:arguments|parameters)"\s*:'
 )
 _CONTEXT_SLACK = 8  # servers stop a few tokens short of a full context
+_REASONING_FIELDS = (
+    "reasoning_content",
+    "reasoning",
+    "reasoning_details",
+    "thinking",
+    "thinking_blocks",
+)
+_EMPTY_THOUGHT = 3  # tokens: the two tags and a blank line
+_SHORTEST_CALL = 8  # tokens; an empty reply with an empty thought has fewer
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class ToolCall:
     id: str
     function: Function
     arguments: Json | None  # None unless the model wrote a JSON object
+    extra_content: Json | None = field(default=None, repr=False)  # Gemini wants it back
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,7 @@ class Reply:
         if self.tool_calls:
             message["tool_calls"] = [
                 {"id": call.id, "type": "function", "function": dict(vars(call.function))}
+                | ({"extra_content": call.extra_content} if call.extra_content else {})
                 for call in self.tool_calls
             ]
         return message
@@ -66,8 +77,31 @@ def has_reasoning(response: Json) -> bool:
     message = response["choices"][0]["message"]
     content = _text(message.get("content"))
     thoughts = content.partition("</think>")[0] if "think>" in content else ""
-    apart = _text(message.get("reasoning_content")) + _text(message.get("reasoning"))
-    return bool((apart + thoughts.replace("<think>", "")).strip())
+    parts = message.get("content") if isinstance(message.get("content"), list) else ()
+    details = as_object(as_object(response.get("usage")).get("completion_tokens_details"))
+    counted = details.get("reasoning_tokens") or as_object(response.get("usage")).get(
+        "reasoning_tokens"
+    )
+    return (
+        bool(thoughts.replace("<think>", "").strip())
+        or any(_holds_words(message.get(name)) for name in _REASONING_FIELDS)
+        or any(_is_reasoning(part) and _holds_words(part) for part in parts)
+        or (_count(counted) or 0) > _EMPTY_THOUGHT
+    )
+
+
+def _is_reasoning(part: object) -> bool:
+    kind = str(as_object(part).get("type"))
+    return "thinking" in kind or "reasoning" in kind or as_object(part).get("thought") is True
+
+
+def _holds_words(value: object) -> bool:
+    """Whether reasoning, in any of its nestings, is more than an empty block."""
+    if isinstance(value, dict):
+        value = [value.get(key) for key in ("text", "thinking", "reasoning", "summary", "data")]
+    if isinstance(value, list):
+        return any(map(_holds_words, value))
+    return isinstance(value, str) and bool(value.strip())
 
 
 def read_usage(response: Json) -> Usage:
@@ -94,8 +128,10 @@ def read_reply(request: Json, response: Json, usage: Usage, context: int | None)
     written, limit = usage.completion_tokens, request.get("max_tokens")
     used_up = written is not None and limit is not None and written >= limit
 
-    if finish == "content_filter" or finish == "refusal" or message.get("refusal"):
+    if str(finish).startswith(("content_filter", "refusal")) or message.get("refusal"):
         return Reply(content, "refused")
+    if finish in ("model_length", "model_context_window_exceeded"):  # Mistral's, and Anthropic's
+        return Reply(content, "context_overflow")
     if finish == "length" or (used_up and (raw_calls or finish == "tool_calls")):
         held = (usage.prompt_tokens or 0) + (written or 0)
         full = context is not None and not used_up and held >= context - _CONTEXT_SLACK
@@ -109,7 +145,17 @@ def read_reply(request: Json, response: Json, usage: Usage, context: int | None)
         return Reply(content, tool_calls=calls)
     if _CALL_AS_TEXT.search(content) or (request.get("tools") and _BARE_CALL.match(content)):
         return Reply(content, "bad_output")
+    if not content and request.get("tools") and was_withheld(response):
+        return Reply(content, "bad_output")
     return Reply(content, "answered" if content else "empty")
+
+
+def was_withheld(response: Json) -> bool:
+    """Whether the model wrote what the server kept back, as Ollama does an unknown tool's call."""
+    message = response["choices"][0]["message"]
+    text, written = _text(message.get("content")), read_usage(response).completion_tokens or 0
+    returned = text.strip() or message.get("tool_calls") or has_reasoning(response)
+    return not returned and written - len(text) >= _SHORTEST_CALL
 
 
 def _tool_call(raw: object, number: int) -> ToolCall:
@@ -117,7 +163,9 @@ def _tool_call(raw: object, number: int) -> ToolCall:
     arguments = _arguments(function.get("arguments"))
     text = json.dumps(arguments or {}, ensure_ascii=False)
     name = _text(function.get("name")) or "unnamed"
-    return ToolCall(f"call{number:05}", Function(name, text), arguments)  # Mistral wants 9 letters
+    extra = as_object(as_object(raw).get("extra_content")) or None
+    # Mistral wants an id of 9 letters.
+    return ToolCall(f"call{number:05}", Function(name, text), arguments, extra)
 
 
 def _arguments(raw: object) -> Json | None:
@@ -137,7 +185,9 @@ def _reject(constant: str) -> NoReturn:
 
 def _text(value: object) -> str:
     if isinstance(value, list):
-        value = "".join(_text(as_object(part).get("text")) for part in value)
+        value = "".join(
+            _text(as_object(part).get("text")) for part in value if not _is_reasoning(part)
+        )
     # Half a surrogate pair is valid JSON, but can be neither sent back nor printed.
     return value.encode("utf-8", "replace").decode() if isinstance(value, str) else ""
 
@@ -147,4 +197,4 @@ def as_object(value: object) -> Json:
 
 
 def _count(value: object) -> int | None:
-    return value if type(value) is int and value >= 0 else None
+    return value if type(value) is int and 0 <= value < 2**31 else None  # more is a wrapped -1

@@ -1,141 +1,98 @@
-"""HTTP to one server, with each failure laid at the right door."""
+"""HTTP to one server: the key, the time-out, and the waits that it asks for."""
 
 from __future__ import annotations
 
-import ipaddress
 import json
 import re
-from typing import Any
-from urllib.parse import urlsplit
+import time
+from concurrent import futures
+from urllib.parse import parse_qsl, urlsplit
 
-import openai
+import httpx2
 
-from kestrel_bench.core.errors import ModelFault, ServerError
+from kestrel_bench.core.errors import ServerError
 from kestrel_bench.core.model import Json
+from kestrel_bench.core.threads import DaemonThreads
+from kestrel_bench.models.address import is_loopback
+from kestrel_bench.models.refusals import BadAnswer, read_refusal
 
-# llama-server's "Context size has been exceeded" is left out on purpose: it says that other
-# requests have filled a cache that the slots share.
-_MODEL_FAULTS = {
-    "context_overflow": re.compile(
-        r"exceed_context_size_error|exceeds the available context size"  # llama-server
-        r"|context_length_exceeded|maximum (context|model) length|context length is only"  # vLLM
-        r"|context length of only|greater than the context length"  # LM Studio
-        r"|exceeds (the )?(max(imum)? )?context length|longer than the context length",  # Ollama
-        re.IGNORECASE,
-    ),
-    "bad_output": re.compile(
-        r"does not match the expected .* format|failed to parse input at pos"  # llama-server
-        r"|error parsing tool call|XML syntax error",  # Ollama
-        re.IGNORECASE,
-    ),
-    "refused": re.compile(r"content_filter|content_policy_violation"),
-}
 _CONNECT_SECONDS = 10
-
-
-class BadAnswer(ServerError):
-    """The server answered, but not with what was asked for."""
-
-    def __init__(self, message: str, status: int = 200) -> None:
-        retry = status in (200, 408, 409, 429) or status >= 500
-        super().__init__(message, retry, gone=300 <= status < 400 or 401 <= status <= 405)
-        self.status = status
 
 
 class Connection:
     """Talks to the server at `url` and to no other. Safe to share between threads."""
 
-    def __init__(self, url: str, key: str) -> None:
-        host = urlsplit(url).hostname or ""
+    def __init__(self, url: str, key: str, query: str = "") -> None:
+        """`query` goes with every request."""
+        host, self._query = urlsplit(url).hostname or "", query
         headers = {"Content-Type": "application/json", "User-Agent": "kestrel-bench"}
         if key:
             headers["Authorization"] = f"Bearer {key}"
-
-        class Client(openai.OpenAI):
-            # The SDK's own headers hold OPENAI_* variables, which are meant for another server.
-            @property
-            def default_headers(self) -> dict[str, Any]:
-                return headers
-
-        self._options: Any = {} if key else {"headers": {"Authorization": openai.Omit()}}
-        self._client = Client(
-            base_url=url,
-            api_key=key or "none",
-            max_retries=0,
-            http_client=openai.DefaultHttpxClient(
-                follow_redirects=False, trust_env=not _is_loopback(host)
-            ),
+            if "api-version=" in query:  # Azure's dated API takes a key under this name
+                headers["api-key"] = key
+        self._client = httpx2.Client(
+            headers=headers,
+            trust_env=not is_loopback(host),
+            limits=httpx2.Limits(max_connections=None),
         )
-        secrets = [rf"(?<![\w-])(?i:{re.escape(host)})(?![\w-])(:\d+)?"]
-        self._secret = re.compile("|".join([re.escape(key), *secrets] if key else secrets))
+        self._resume_at = 0.0
+        # Some gateways take their key in the query.
+        values = [value for name, value in parse_qsl(query) if name != "api-version"]
+        secrets = [re.escape(s) for s in (key, query, *(v for v in values if len(v) > 7)) if s]
+        self._secret = re.compile(
+            "|".join([*secrets, rf"(?<![\w-])(?i:{re.escape(host)})(?![\w-])(:\d+)?"])
+        )
 
     def close(self) -> None:
         self._client.close()
 
-    def send(self, url: str, body: Json | None = None, seconds: float = 30) -> Json:
-        """GET, or POST if there is a body. Bytes go both ways: the SDK's types cost CPU."""
-        timeout = openai.Timeout(seconds, connect=_CONNECT_SECONDS)
-        options: Any = {**self._options, "timeout": timeout}
-        try:
-            if body is None:
-                data = self._client.get(url, cast_to=bytes, options=options)
-            else:
-                content = json.dumps(body).encode()
-                data = self._client.post(url, cast_to=bytes, content=content, options=options)
-        except openai.APIStatusError as error:
-            raise self._fault(error.status_code, error.response.text) from None
-        except openai.APIConnectionError as error:
-            cause = error.__cause__ or error
-            if type(cause).__name__ in ("ConnectError", "ConnectTimeout", "ProxyError"):
-                message = f"cannot connect to the server ({self._clean(cause)})"
-                raise ServerError(message, retry=True, gone=True) from None
-            if isinstance(error, openai.APITimeoutError):
-                raise ServerError(f"no reply within {seconds:.0f} s", retry=True) from None
-            raise ServerError(f"the connection broke ({self._clean(cause)})", retry=True) from None
-        try:
-            # Like llama.cpp, a server may cut a reply in the middle of a character.
-            reply = json.loads(data.decode("utf-8", "replace"), parse_constant=lambda _: None)
-        except (ValueError, RecursionError):
-            reply = None
-        if not isinstance(reply, dict):
-            start = self._clean(data.decode("utf-8", "replace"))
-            raise BadAnswer(f"the reply is not a JSON object: {start}")
-        if reply.get("error") and not reply.get("choices"):
-            raise self._fault(200, json.dumps(reply))
-        return reply
+    def wait_left(self) -> float:
+        """Seconds until the time that the server named for the next request."""
+        return max(0.0, self._resume_at - time.monotonic())
 
-    def _fault(self, status: int, text: str) -> Exception:
+    def send(self, url: str, body: Json | None = None, seconds: float = 30) -> Json:
+        """GET, or POST if there is a body. `seconds` is for the whole call."""
+        while wait := self.wait_left():
+            time.sleep(wait)
+        if self._query:
+            url += ("&" if "?" in url else "?") + self._query
         try:
-            error = json.loads(text)
-            error = error.get("error") or error
-        except (ValueError, AttributeError, RecursionError):
-            error = text
-        labels = ""
-        if isinstance(error, dict):
-            labels = f"{error.get('type')} {error.get('code')}"
-            error = error.get("message") or error
-        message = f"HTTP {status}: {self._clean(error)}"
-        if 300 <= status < 400:
-            return BadAnswer(f"HTTP {status}: a redirect, which is not followed", status)
-        if status in (401, 403):
-            return BadAnswer(f"{message} (set KESTREL_API_KEY to the server's key)", status)
-        if status in (200, 400, 413, 422, 500):
-            # Only the start is searched: the rest may quote the request.
-            start = f"{labels} {error}"[:400]
-            for ending, sign in _MODEL_FAULTS.items():
-                if sign.search(start):
-                    return ModelFault(ending, message)
-        return BadAnswer(message, status)
+            # The library's time-outs are for each read, which a reply that trickles never reaches.
+            response, text = DaemonThreads().submit(self._fetch, url, body, seconds).result(seconds)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            message = f"cannot connect to the server ({self._clean(error)})"
+            raise ServerError(message, retry=True, gone=True) from None
+        except (httpx2.TimeoutException, futures.TimeoutError):
+            raise ServerError(f"no reply within {seconds:.0f} s", retry=True) from None
+        except httpx2.HTTPError as error:
+            raise ServerError(f"the connection broke ({self._clean(error)})", retry=True) from None
+        if response.is_success:
+            try:
+                reply = json.loads(text, parse_constant=lambda _: None)
+            except (ValueError, RecursionError):
+                reply = None
+            if not isinstance(reply, dict):
+                raise BadAnswer(f"the reply is not a JSON object: {self._clean(text)}")
+            if reply.get("choices") or not reply.get("error"):
+                return reply
+        refusal = read_refusal(response.status_code, text, response.headers, self._clean)
+        if isinstance(refusal, ServerError):
+            self._resume_at = max(self._resume_at, time.monotonic() + refusal.wait)
+        raise refusal
+
+    def _fetch(self, url: str, body: Json | None, seconds: float) -> tuple[httpx2.Response, str]:
+        deadline, data = time.monotonic() + seconds, bytearray()
+        method, content = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
+        timeout = httpx2.Timeout(seconds, connect=_CONNECT_SECONDS)
+        with self._client.stream(method, url, content=content, timeout=timeout) as response:
+            for chunk in response.iter_bytes():
+                if time.monotonic() > deadline:  # hang up, so that the server stops writing
+                    raise futures.TimeoutError
+                data += chunk
+        # Like llama.cpp, a server may cut a reply in the middle of a character.
+        return response, data.decode("utf-8", "replace")
 
     def _clean(self, text: object) -> str:
         """One short line, fit for a log that may be shared."""
         line = " ".join(self._secret.sub("***", str(text)).split())[:400]
         return "".join(char if char.isprintable() else "?" for char in line)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified

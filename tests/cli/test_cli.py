@@ -72,7 +72,7 @@ def test_help_imports_no_heavy_library():
     )
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "--pattern" in done.stdout and "argparse" in imported
-    assert not imported & {"openai", "numpy", "scipy", "matplotlib", "llama_cpp", "huggingface_hub"}
+    assert not imported & {"httpx2", "openai", "numpy", "scipy", "matplotlib", "llama_cpp", "huggingface_hub"}
 
 
 def test_tables_go_to_standard_output_and_report_rebuilds_every_page(tmp_path, capsys):

@@ -10,7 +10,7 @@ from fake_server import RESET, Raw, completion, serve
 
 from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import ModelChoice
-from kestrel_bench.models import remote
+from kestrel_bench.models import chat
 from kestrel_bench.models.engines import open_model
 
 BODY = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 8, "seed": 42}
@@ -298,8 +298,8 @@ def test_a_server_that_has_stopped_is_gone():
 
 
 def test_the_time_limit_grows_with_the_call_and_ends_a_silent_one(monkeypatch):
-    assert remote.time_limit(0, 8) < remote.time_limit(0, 4096) < remote.time_limit(40000, 4096)
-    monkeypatch.setattr(remote, "time_limit", lambda *_: 0.05)
+    assert chat.time_limit(0, 8) < chat.time_limit(0, 4096) < chat.time_limit(40000, 4096)
+    monkeypatch.setattr(chat, "time_limit", lambda *_: 0.05)
     release = threading.Event()
     with serve(lambda body: release.wait() and RESET) as server, opened(server.url) as model:
         with pytest.raises(ServerError, match="no reply within") as raised:

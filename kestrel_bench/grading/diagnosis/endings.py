@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from kestrel_bench.core.client import Call
 from kestrel_bench.core.experiment import Grade
+from kestrel_bench.core.replies import was_withheld
 
 _ENDINGS = {
     "no_answer": "The {agent} finished without an answer in the form that was asked for",
@@ -34,10 +35,12 @@ def explained(grade: Grade, calls: Sequence[Call]) -> Grade:
         return replace(grade, cause="unexplained", explanation=sentence)
     alike = [index for index, call in enumerate(calls) if call.reply.ending == grade.ending]
     index = alike[-1] if alike else len(calls) - 1
-    name = calls[index].agent
+    name, response = calls[index].agent, calls[index].exchange.response
     sentence = _ENDINGS[grade.ending].format(agent=name if name == "agent" else f"{name} agent")
     if grade.ending == "step_limit" and len(repeats := _repeats_of_last(calls)) >= _LOOP:
         sentence, index = f"{sentence}, giving the same reply {len(repeats)} times", repeats[0]
+    elif grade.ending == "bad_output" and response and was_withheld(response):
+        sentence += ". The server returned none of it, as Ollama does when the tool is unknown"
     elif grade.ending == "no_answer" and (failed := _failed_tool_call(calls)):
         index, error = failed
         sentence = f"{sentence}, after its tool call failed ({error})"

@@ -1,0 +1,193 @@
+"""A chat request in the form that one server takes, and the checks on its reply."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+
+from kestrel_bench.core.errors import ModelFault, ServerError
+from kestrel_bench.core.model import Json, ModelChoice
+from kestrel_bench.core.replies import as_object, read_usage
+from kestrel_bench.models.connection import Connection
+from kestrel_bench.models.refusals import BadAnswer
+from kestrel_bench.models.served import Served, without_path
+
+_NO_PENALTY = {
+    "llama-server": {"repeat_penalty": 1.0},
+    "lm-studio": {"repeat_penalty": 1.0},
+    "vllm": {"repetition_penalty": 1.0},
+}
+# What a request can do without, and the words by which a refusal may name it.
+_OPTIONAL = {
+    "chat_template_kwargs": "chat.?template.?kwargs|enable.?thinking",
+    "reasoning_effort": "reasoning.?effort|think value|thinking.?(budget|level)|budget 0"
+    "|reasoning is mandatory",
+    "presence_penalty": r"presence.?penalty|\bpenalty is not",
+    "frequency_penalty": r"frequency.?penalty|\bpenalty is not",
+    "repeat_penalty": "repeat.?penalty",
+    "repetition_penalty": "repetition.?penalty",
+    "cache_prompt": "cache.?prompt",
+    "parallel_tool_calls": "parallel.?tool.?calls",
+    "temperature": "temperature",
+    "top_p": r"\btop.?p\b",
+    "seed": r"\bseed\b",
+    "random_seed": "random.?seed",
+    "max_tokens": r"\bmax.?tokens",
+}
+# Gemini's documented stand-in, for a call in the history that it did not sign.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+class Chat:
+    """A `Model.complete` for one model on one server."""
+
+    def __init__(
+        self, connection: Connection, base: str, model: str, served: Served, choice: ModelChoice
+    ) -> None:
+        self._connection, self._url, self._served = connection, f"{base}/chat/completions", served
+        self._fields: Json = {
+            "model": model,
+            "presence_penalty": 0,
+            "frequency_penalty": 0,
+            "chat_template_kwargs": {"enable_thinking": choice.thinking},
+            **_NO_PENALTY.get(served.kind, {}),
+        }
+        if not choice.thinking:
+            self._fields["reasoning_effort"] = "none"
+        if choice.exact:
+            self._fields["cache_prompt"] = False
+        # With more calls in flight than the server is known to take, each may wait for the others.
+        jobs = choice.jobs or 1
+        self._queue = max(1.0, jobs / (served.slots or (jobs if served.kind == "vllm" else 1)))
+        self._refused: dict[str, str | None] = {}  # each field's new name, or None if it is dropped
+        self._first: dict[str, str] = {}
+
+    def __call__(self, body: Json) -> Json:
+        request, served = {**body, **self._fields}, self._served
+        if body.get("tools"):
+            request.setdefault("parallel_tool_calls", served.parallel_calls)
+        if not served.parallel_calls:
+            request["messages"] = list(_one_call_each(body["messages"]))
+        characters = sum(len(message.get("content") or "") for message in body["messages"])
+        seconds = self._queue * time_limit(characters, body.get("max_tokens") or 4096)
+        reply = self._fitted(request, lambda each: self._connection.send(self._url, each, seconds))
+        _check_message(reply, served, characters)
+        if name := without_path(reply.get("model")):
+            reply["model"] = name
+            if (first := self._first.setdefault("model", name)) != name:
+                raise ServerError(
+                    f"the server answered as {first!r} and now as {name!r}; "
+                    "serve the first again, or start another run with --name",
+                    gone=True,
+                )
+        if served.counts_thoughts_apart:
+            _count_thoughts(reply)
+        served.check_whole(request, reply)
+        return reply
+
+    def _fitted(self, wanted: Json, send: Callable[[Json], Json]) -> Json:
+        """Send, giving way on each optional field that the server refuses by name."""
+        refused, signed = dict(self._refused), False
+        while True:
+            request = dict(wanted)
+            for field, name in refused.items():
+                if field in request:
+                    value = request.pop(field)
+                    request.update({name: value} if name else {})
+            try:
+                reply = send(request)
+                break
+            except BadAnswer as error:
+                if error.status not in (400, 422):
+                    raise
+                if "thought_signature" in str(error) and not signed:
+                    wanted = {**wanted, "messages": list(map(_signed, wanted["messages"]))}
+                    signed = True
+                elif field := _first_named(str(error), request.keys() - refused.keys()):
+                    refused[field] = _other_name(field, str(error))
+                else:
+                    raise
+            except ModelFault as fault:
+                # Some refuse a prompt that fits if the reply's limit doesn't. With no limit they
+                # write until the context is full, as the other servers do.
+                blames_limit = self._served.kind == "vllm" or re.search(
+                    r"max_\w*tokens|(in|for) the (completion|output)", fault.message
+                )
+                if fault.ending != "context_overflow" or not (
+                    blames_limit and "max_tokens" in wanted
+                ):
+                    raise
+                wanted = {key: value for key, value in wanted.items() if key != "max_tokens"}
+        # Kept only once it has helped: a refusal may quote a field that was not its cause.
+        self._refused = {**self._refused, **refused}
+        return {**reply, "refused_fields": refused} if refused else reply
+
+
+def time_limit(characters: int, max_tokens: int) -> float:
+    """Seconds for a call, ample for a CPU that reads five tokens a second and writes one."""
+    return 120 + characters / 4 / 5 + max_tokens
+
+
+def _first_named(refusal: str, sent: set[str]) -> str | None:
+    named = [
+        (found.start(), field)
+        for field in sent & _OPTIONAL.keys()
+        if (found := re.search(_OPTIONAL[field], refusal, re.IGNORECASE))
+    ]
+    return min(named)[1] if named else None
+
+
+def _other_name(field: str, refusal: str) -> str | None:
+    if field == "seed" and "extra_forbidden" in refusal:  # Mistral's words
+        return "random_seed"
+    return "max_completion_tokens" if field == "max_tokens" else None
+
+
+def _signed(message: Json) -> Json:
+    if not (calls := message.get("tool_calls")):
+        return message
+    return {**message, "tool_calls": [{"extra_content": _UNSIGNED, **calls[0]}, *calls[1:]]}
+
+
+def _one_call_each(messages: list[Json]) -> Iterator[Json]:
+    """The history as a template that takes one call a reply can render it."""
+    held: dict[str, Json] = {}
+    for message in messages:
+        first, *others = message.get("tool_calls") or [None]
+        for call in others:
+            held[call["id"]] = {"role": "assistant", "content": "", "tool_calls": [call]}
+        if message.get("tool_call_id") in held:
+            yield held.pop(message["tool_call_id"])
+        yield {**message, "tool_calls": [first]} if others else message
+
+
+def _check_message(reply: Json, served: Served, characters: int) -> None:
+    choices = reply.get("choices")
+    first = as_object(choices[0] if isinstance(choices, list) and choices else None)
+    message, finish = first.get("message"), str(first.get("finish_reason")).lower()
+    wrote = any(value for part, value in as_object(message).items() if part != "role")
+    read = as_object(reply.get("usage")).get("prompt_tokens")
+    if served.kind == "lm-studio" and not wrote and not read:  # how it can report an overflow
+        if served.context and characters > 2 * served.context:
+            raise ModelFault("context_overflow", f"the prompt exceeds {served.context} tokens")
+        raise ServerError("the reply has neither text nor usage", retry=True)
+    if "malformed_function_call" in f"{finish} {first.get('native_finish_reason')}".lower():
+        raise ModelFault("bad_output", "the server withheld a malformed call")
+    if finish in ("error", "abort", "insufficient_system_resource"):
+        raise ServerError("the server gave up in the middle of the reply", retry=True)
+    if not isinstance(message, dict):
+        if finish.startswith("content_filter"):
+            raise ModelFault("refused", "the server's content filter withheld the reply")
+        if finish != "length":
+            raise ServerError("the reply holds no message", retry=True)
+        first["message"] = {"role": "assistant"}  # hidden reasoning took the whole limit
+
+
+def _count_thoughts(reply: Json) -> None:
+    """Count as OpenAI does, for a server that has its reasoning in the total alone."""
+    usage, counts = as_object(reply.get("usage")), read_usage(reply)
+    if counts.prompt_tokens and isinstance(total := usage.get("total_tokens"), int):
+        written = total - counts.prompt_tokens
+        if (thoughts := written - (counts.completion_tokens or 0)) > 0:
+            usage["completion_tokens"] = written
+            usage["completion_tokens_details"] = {"reasoning_tokens": thoughts}
