@@ -40,5 +40,6 @@ class Model:
     slots: int  # calls that it can work on at once
     complete: Callable[[Json], Json]
     activity: Callable[[], str] = str  # a few words on the call under way, for the progress bar
+    prompt: Callable[[Json], str] | None = None  # the text that the model would read for a request
     wait_left: Callable[[], float] = float  # seconds until its server will take calls again
     may_cut: bool = False  # it may shorten a prompt unasked, as only the counts would show

@@ -63,11 +63,7 @@ class Chat:
         self._first: dict[str, str] = {}
 
     def __call__(self, body: Json) -> Json:
-        request, served = {**body, **self._fields}, self._served
-        if body.get("tools"):
-            request.setdefault("parallel_tool_calls", served.parallel_calls)
-        if not served.parallel_calls:
-            request["messages"] = list(_one_call_each(body["messages"]))
+        request, served = self._request(body), self._served
         characters = sum(len(message.get("content") or "") for message in body["messages"])
         seconds = self._queue * time_limit(characters, body.get("max_tokens") or 4096)
         reply = self._fitted(request, lambda each: self._connection.send(self._url, each, seconds))
@@ -84,6 +80,19 @@ class Chat:
             _count_thoughts(reply)
         served.check_whole(request, reply)
         return reply
+
+    def prompt(self, body: Json) -> str:
+        """The text that llama-server would give the model."""
+        url = self._url.removesuffix("/chat/completions").removesuffix("/v1") + "/apply-template"
+        return str(self._connection.send(url, self._request(body)).get("prompt", ""))
+
+    def _request(self, body: Json) -> Json:
+        request = {**body, **self._fields}
+        if body.get("tools"):
+            request.setdefault("parallel_tool_calls", self._served.parallel_calls)
+        if not self._served.parallel_calls:
+            request["messages"] = list(_one_call_each(body["messages"]))
+        return request
 
     def _fitted(self, wanted: Json, send: Callable[[Json], Json]) -> Json:
         """Send, giving way on each optional field that the server refuses by name."""

@@ -106,6 +106,7 @@ def _open(
         slots=1 if choice.exact else slots,
         complete=chat,
         activity=activity,
+        prompt=chat.prompt if kind == "llama-server" else None,
         wait_left=connection.wait_left,
         may_cut=server.may_cut,
     )
