@@ -26,6 +26,7 @@ test-more: .venv/.more
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 speed: .venv/.more .tools/peers/.done

@@ -21,22 +21,31 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-import calculator
-from kestrel_bench import Document, Episode, Experiment, Grade, Reply, Task, ToolCall, main
-from kestrel_bench.core.replies import without_reasoning
-from kestrel_bench.grading.coding import report
-from kestrel_bench.grading.diagnosis.coding import diagnose_coding
-from kestrel_bench.grading.diagnosis.questions import diagnose_question
-from kestrel_bench.suites.answers import same_text
+from kestrel_bench import (
+    Document,
+    Episode,
+    Experiment,
+    Grade,
+    Reply,
+    Task,
+    ToolCall,
+    built_in_suite,
+    diagnose,
+    main,
+    same_text,
+)
 
 # The rest of this file is for reading and forking, and may change between releases.
 __all__ = ["EXPERIMENT", "PATTERNS", "Agent", "Tool", "ask", "converse", "file_tools", "run"]
 __all__ += ["handoffs", "router", "single", "skills", "subagents"]
 
 Message = dict[str, Any]
+
+# A copy of this file runs anywhere: what doesn't stand beside it comes from the installed package.
+SUITE = built_in_suite(__file__)
+calculator = import_module("calculator")
 
 # ---- The prompts -------------------------------------------------------------------------------
 
@@ -233,7 +242,7 @@ def file_tools(episode: Episode) -> tuple[Tool, ...]:
     return (
         Tool("read_file", "Read kestrel.py.", file.read),
         Tool("write_file", "Replace kestrel.py.", write_file, content),
-        Tool("run_tests", "Run the public tests on kestrel.py.", lambda: report(file.run_public())),
+        Tool("run_tests", "Run the public tests on kestrel.py.", file.public_report),
     )
 
 
@@ -358,7 +367,7 @@ NUMBER = re.compile(
 
 def last_line(text: str, label: str) -> str | None:
     """What follows `label:` on the last line, if that is how it starts. Markdown is ignored."""
-    plain = re.sub(r"`|(?<![\d*])\*+|\*+(?![\d*])", "", without_reasoning(text))  # keeps 2*8
+    plain = re.sub(r"`|(?<![\d*])\*+|\*+(?![\d*])", "", text)  # keeps 2*8
     last = next((line.strip() for line in reversed(plain.splitlines()) if line.strip()), "")
     found = re.fullmatch(rf"[#\s]*{label}\s*:\s*(.+)", last, re.IGNORECASE)
     return found[1] if found else None
@@ -372,13 +381,13 @@ def read_number(text: str) -> Decimal | None:
 
 def grade(episode: Episode, reply: Reply) -> Grade:
     if file := episode.workspace:  # the file as last saved counts, whatever the ending
-        checked = file.run_hidden() if file.source is not None else []
-        passed = sum(case.passed for case in checked)
+        passed = sum(case.passed for case in file.run_hidden())
         total = len(episode.task.data.hidden)
         marks = Grade(ending=reply.ending, score=passed / total, passed=passed, expected=total)
-        return diagnose_coding(episode, marks, checked)
+        return diagnose(episode, marks, calculator.work)
 
     expected = episode.task.data.answer
+    # A reply's content comes without its reasoning, so an answer in <think> is no answer.
     text = reply.content if reply.ending == "answered" else ""  # cut off is wrong, whatever it says
     answer: Decimal | str | None
     if isinstance(expected, Decimal):
@@ -393,7 +402,7 @@ def grade(episode: Episode, reply: Reply) -> Grade:
         answer=answer,
         expected=expected,
     )
-    return diagnose_question(episode, marks, calculator.work)
+    return diagnose(episode, marks, calculator.work)  # says why it failed; the score stays
 
 
 def tasks(options: Namespace) -> Iterator[Task]:
@@ -431,7 +440,7 @@ EXPERIMENT = Experiment(
     patterns=PATTERNS,
     tasks=tasks,
     grade=grade,
-    suite=Path(__file__).resolve().parent,
+    suite=SUITE,
     commands={"shop": lambda argv: import_module("shops").command(argv)},
 )
 

@@ -5,10 +5,16 @@ The names in `__all__` are the public interface. Everything else may change betw
 
 from kestrel_bench.cli.commands import main
 from kestrel_bench.core.episode import Episode
-from kestrel_bench.core.experiment import Experiment, Grade, Task
+from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.replies import Reply, ToolCall
 from kestrel_bench.core.suite import Document
+from kestrel_bench.core.task import Grade, Task
+from kestrel_bench.core.workspace import Workspace
+from kestrel_bench.grading.coding import check
+from kestrel_bench.grading.diagnosis import diagnose
+from kestrel_bench.suites.answers import same_text
+from kestrel_bench.suites.built_in import built_in_suite
 
 __all__ = [
     "Document",
@@ -19,5 +25,10 @@ __all__ = [
     "Reply",
     "Task",
     "ToolCall",
+    "built_in_suite",
+    "diagnose",
     "main",
+    "same_text",
 ]
+
+Workspace.check = check

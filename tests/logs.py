@@ -3,6 +3,7 @@
 import json
 
 from kestrel_bench.core.client import Client, Exchange
+from kestrel_bench.core.episode import documents_in_view
 from kestrel_bench.core.records import encode_calls
 from kestrel_bench.reports.summary import summarise
 
@@ -57,7 +58,7 @@ def record(
         "explanation": cause and ("The server is gone." if score is None else "It is wrong."),
         "failed_call": None,
         "options": {},
-        **encode_calls(calls, documents),
+        **encode_calls(calls, [documents_in_view(each, documents) for each in calls]),
         **fields,
     }
 

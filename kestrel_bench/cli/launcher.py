@@ -7,20 +7,20 @@ import runpy
 import sys
 from pathlib import Path
 
+from kestrel_bench.suites.built_in import CHECKOUT
+
 
 def launch() -> None:
-    package = Path(__file__).resolve().parents[1]
-    root = package / "checkout"
-    if not (root / "bench.py").is_file():  # an editable install
-        root = package.parent
-    sys.path.insert(0, str(root))
+    sys.path.insert(0, str(CHECKOUT))
     first = sys.argv[1] if len(sys.argv) > 1 else ""
-    studies = {module.name for module in pkgutil.iter_modules([str(root / "studies")])} - {"shared"}
+    studies = {module.name for module in pkgutil.iter_modules([str(CHECKOUT / "studies")])} - {
+        "shared"
+    }
     if first in studies:
         del sys.argv[1]
         runpy.run_module(f"studies.{first}", run_name="__main__", alter_sys=True)
         return
-    script = root / "bench.py"
+    script = CHECKOUT / "bench.py"
     if first.endswith(".py") and not first.startswith("-"):
         script = Path(sys.argv.pop(1))
         if not script.is_file():

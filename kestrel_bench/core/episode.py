@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from kestrel_bench.core.client import Call, Client
-from kestrel_bench.core.experiment import Task
-from kestrel_bench.core.suite import CodingTask
+from kestrel_bench.core.suite import CodingTask, Document
+from kestrel_bench.core.task import Task
 from kestrel_bench.core.threads import DaemonThreads
-from kestrel_bench.grading.coding import Workspace
+from kestrel_bench.core.workspace import Workspace
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,6 +29,7 @@ class Episode:
         self.sampling = sampling  # max_tokens, temperature and seed
         coding = task.data if isinstance(task.data, CodingTask) else None
         self.workspace = Workspace(coding, unsafe) if coding else None
+        self._in_view: list[list[str]] = []
         self._unsafe = unsafe
         self._serial = serial
         self._call_limit = task.max_calls
@@ -37,6 +38,13 @@ class Episode:
     def calls(self) -> Sequence[Call]:
         """Every call so far, by every agent."""
         return self.client.calls
+
+    @property
+    def in_view(self) -> Sequence[list[str]]:
+        """For each call, the names of the documents whose whole text stood in its request."""
+        new = self.calls[len(self._in_view) :]
+        self._in_view += [documents_in_view(call, self.suite.documents) for call in new]
+        return self._in_view
 
     @property
     def calls_left(self) -> int:
@@ -81,3 +89,8 @@ class Episode:
         branch = Episode(self.task, client, self.sampling, self._unsafe, self._serial)
         branch.suite, branch.workspace, branch._call_limit = self.suite, self.workspace, budget
         return branch
+
+
+def documents_in_view(call: Call, documents: Sequence[Document]) -> list[str]:
+    texts = [m["content"] for m in call.request["messages"] if isinstance(m.get("content"), str)]
+    return [doc.name for doc in documents if any(doc.text.strip() in text for text in texts)]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 from kestrel_bench.core.client import Call, Exchange
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.replies import Usage, has_reasoning
-from kestrel_bench.core.suite import Document
 
 UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 _COUNTS = tuple(vars(Usage()))
@@ -91,10 +90,10 @@ def regraded(logged: Record, fresh: Record) -> Record:
     return Record({**logged, **fresh, "calls": calls})
 
 
-def encode_calls(calls: Sequence[Call], documents: Sequence[Document]) -> Json:
+def encode_calls(calls: Sequence[Call], in_view: Sequence[list[str]]) -> Json:
     """The fields of a record that its calls decide."""
     pool = _Pool([], {})
-    encoded = [_encode_call(call, pool, documents) for call in calls]
+    encoded = [_encode_call(call, pool, docs) for call, docs in zip(calls, in_view, strict=True)]
     # A request that was turned away as too long cost nothing; any other missing count is unknown.
     paid = [c for c in calls if c.exchange.response or c.reply.ending != "context_overflow"]
     return {
@@ -148,7 +147,7 @@ class _Pool:
         return self.places[key]
 
 
-def _encode_call(call: Call, pool: _Pool, documents: Sequence[Document]) -> Json:
+def _encode_call(call: Call, pool: _Pool, docs: list[str]) -> Json:
     request, exchange = dict(call.request), call.exchange
     request["messages"] = [
         pool.put({**message, "content": pool.put(message.get("content"))})
@@ -158,7 +157,7 @@ def _encode_call(call: Call, pool: _Pool, documents: Sequence[Document]) -> Json
         request["tools"] = pool.put(request["tools"])
     return {
         "agent": call.agent,
-        "docs": documents_in_view(call, documents),
+        "docs": docs,
         "request": request,
         "reply": exchange.response,
         "ending": call.reply.ending,
@@ -168,12 +167,6 @@ def _encode_call(call: Call, pool: _Pool, documents: Sequence[Document]) -> Json
         "usage": dict(vars(call.usage)),
         "seconds": exchange.seconds,
     }
-
-
-def documents_in_view(call: Call, documents: Sequence[Document]) -> list[str]:
-    """The documents whose whole text stands in the call's request."""
-    texts = [m["content"] for m in call.request["messages"] if isinstance(m.get("content"), str)]
-    return [doc.name for doc in documents if any(doc.text.strip() in text for text in texts)]
 
 
 def _was_cut_off(call: Call) -> bool:

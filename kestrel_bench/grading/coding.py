@@ -1,71 +1,21 @@
-"""The coding round's file, and its tests. Values are compared here, outside the sandbox."""
+"""Running the coding round's tests. Values are compared here, outside the sandbox."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from kestrel_bench.core.suite import Case, CodingTask
+from kestrel_bench.core.suite import Case
+from kestrel_bench.core.workspace import Checked
 from kestrel_bench.grading.sandbox import Call, Result, run_calls, tidy
 
 TOLERANCE = 0.005  # half a cent
 NOISE = 1e-6  # what float arithmetic may add to a rounded amount
 
 
-@dataclass(frozen=True)
-class Checked:
-    case: Case
-    passed: bool
-    loaded: bool  # whether the file could be imported
-    detail: str  # what went wrong; empty for a pass
-
-
 def check(source: str, cases: Sequence[Case], *, unsafe: bool = False) -> list[Checked]:
     calls = [Call("kestrel", case.function, case.arguments) for case in cases]
     results = run_calls({"kestrel.py": source}, calls, unsafe=unsafe)
     return [_mark(case, result) for case, result in zip(cases, results, strict=True)]
-
-
-def report(checked: Sequence[Checked]) -> str:
-    """A line for each failure and a count, as pytest -q would give, without the time."""
-    failed = [item for item in checked if not item.passed]
-    if failed and not any(item.loaded for item in checked):
-        lines = [f"ERROR importing kestrel.py - {failed[0].detail}"]
-    else:
-        lines = [f"FAILED {item.case.name} - {_call(item.case)}: {item.detail}" for item in failed]
-    count = f"{len(checked) - len(failed)} passed"
-    return "\n".join([*lines, f"{len(failed)} failed, {count}" if failed else count])
-
-
-class Workspace:
-    """One episode's kestrel.py. It lives in memory and reaches the disk only in the sandbox."""
-
-    def __init__(self, task: CodingTask, unsafe: bool = False) -> None:
-        self.task = task
-        self.unsafe = unsafe
-        self.source: str | None = None  # as last saved
-        self._checked: dict[tuple[str, str], list[Checked]] = {}
-
-    def read(self) -> str:
-        return self.task.starter if self.source is None else self.source
-
-    def write(self, content: str) -> None:
-        self.source = content
-
-    def run_public(self) -> list[Checked]:
-        return self._run("public", self.task.public)
-
-    def run_hidden(self) -> list[Checked]:
-        """With no file saved every case fails, whatever the starter would have passed."""
-        if self.source is None:
-            return [Checked(case, False, False, "no file was saved") for case in self.task.hidden]
-        return self._run("hidden", self.task.hidden)
-
-    def _run(self, kind: str, cases: Sequence[Case]) -> list[Checked]:
-        source = self.read()
-        if (kind, source) not in self._checked:
-            self._checked[kind, source] = check(source, cases, unsafe=self.unsafe)
-        return list(self._checked[kind, source])
 
 
 def _mark(case: Case, result: Result) -> Checked:
@@ -81,8 +31,3 @@ def _close(value: float, expected: float) -> bool:
     # Every unrounded amount is within half a cent of its rounding, so nearness alone can't test it.
     rounded = abs(expected - round(expected, 2)) < NOISE
     return abs(value - expected) < (NOISE if rounded else TOLERANCE)
-
-
-def _call(case: Case) -> str:
-    arguments = ", ".join(f"{name}={value!r}" for name, value in case.arguments.items())
-    return f"{case.function}({arguments})"

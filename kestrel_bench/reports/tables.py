@@ -43,7 +43,7 @@ class Table:
 
 
 def score_tables(rows: Sequence[Row]) -> Iterator[Table]:
-    """One for each round: the published article's two, for the benchmark."""
+    """One for each round. A column is a line here, and a new figure a field of `rows.Row`."""
     for round_, own in grouped(rows, lambda row: row.round).items():
         columns = _coding(own) if round_ == CODING else _scores(own)
         columns["Avg tokens"] = [tokens(row) for row in own]

@@ -12,9 +12,10 @@ from pathlib import Path
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.log import FORMAT, write_whole
 from kestrel_bench.core.text import markdown, wrapped
-from kestrel_bench.reports import html, plot, tables
+from kestrel_bench.reports import plot, tables
 from kestrel_bench.reports.about import heading, set_up
 from kestrel_bench.reports.entries import Entry, grouped
+from kestrel_bench.reports.page import write_html
 from kestrel_bench.reports.summary import Summary, summarise
 
 _STUDY = "study.md"
@@ -36,7 +37,7 @@ def write_reports(folder: Path) -> str:
             page = folder / page_name(pattern)
             if pattern in of or page.exists():  # an old page must not outlive its episodes
                 write_whole(page, _joined(_page(summary, pattern, of.get(pattern, []))))
-        html.write_html(folder, summary)
+        write_html(folder, summary)
     except OSError as error:
         raise UsageError(
             f"can't write the reports in {folder}: {error.strerror}; "

@@ -10,10 +10,11 @@ from functools import lru_cache, partial
 from itertools import chain
 
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.experiment import Experiment, Task
+from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.log import Log
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Key, Record
+from kestrel_bench.core.task import Task
 from kestrel_bench.runs.play import Planned, Stage
 from kestrel_bench.runs.settings import Settings
 from kestrel_bench.suites.load import load_suite

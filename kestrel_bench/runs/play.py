@@ -13,9 +13,10 @@ from pathlib import Path
 from kestrel_bench.core.client import Client, Exchange, Mismatch, Replay
 from kestrel_bench.core.episode import Episode
 from kestrel_bench.core.errors import ServerError, UsageError
-from kestrel_bench.core.experiment import Experiment, Task
+from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Key, Record, encode_calls, regraded
+from kestrel_bench.core.task import Task
 from kestrel_bench.grading.diagnosis.endings import explained
 
 
@@ -55,7 +56,7 @@ class Stage:
         place = {**planned.key._asdict(), "cluster": task.cluster or task.id, "kind": task.kind}
 
         def record(marks: Json) -> Record:
-            calls = encode_calls(episode.calls, episode.suite.documents)
+            calls = encode_calls(episode.calls, episode.in_view)
             return Record({**place, "stale": False, **marks, "options": planned.options, **calls})
 
         try:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scripted import in_order, play
 
 import bench
+from kestrel_bench.core.replies import without_reasoning
 
 FORMS = [
     tuple(json.loads(line).values()) for line in read("tests/grading/answers.jsonl").splitlines()
@@ -43,7 +44,7 @@ seeded = settings(derandomize=True, deadline=None)
 
 @pytest.mark.parametrize(("reply", "reads_as"), FORMS)
 def test_forms_of_the_last_line(reply, reads_as):
-    assert bench.read_number(reply) == (reads_as and Decimal(reads_as))
+    assert bench.read_number(without_reasoning(reply)) == (reads_as and Decimal(reads_as))
 
 
 @seeded

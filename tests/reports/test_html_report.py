@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from logs import article, call, record, scores, summary_of
 
-from kestrel_bench.reports import html
+from kestrel_bench.reports import page as html
 
 MARKUP = "</script><!--<script><img src=x onerror=alert(1)>\"'&amp;{{7*7}}</svg><marquee>"
 SHIPPING = SimpleNamespace(name="shipping", text="Zone 5 costs $18.00. " * 20)

@@ -1,1 +1,16 @@
 """Why an episode fell short, worked out by code from its calls and the ground truth."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kestrel_bench.core.episode import Episode
+from kestrel_bench.core.task import Grade
+from kestrel_bench.grading.diagnosis.coding import diagnose_coding
+from kestrel_bench.grading.diagnosis.questions import diagnose_question
+
+
+def diagnose(episode: Episode, grade: Grade, work: Callable[..., Any]) -> Grade:
+    """The grade of a suite's task, with its cause. `work` is the calculator's. No score moves."""
+    if episode.workspace:
+        return diagnose_coding(episode, grade, episode.workspace)
+    return diagnose_question(episode, grade, work)

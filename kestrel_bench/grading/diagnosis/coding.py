@@ -11,9 +11,9 @@ from dataclasses import replace
 from decimal import Decimal
 
 from kestrel_bench.core.episode import Episode
-from kestrel_bench.core.experiment import Grade
+from kestrel_bench.core.task import Grade
 from kestrel_bench.core.text import listed
-from kestrel_bench.grading.coding import Checked
+from kestrel_bench.core.workspace import Checked, Workspace
 from kestrel_bench.grading.diagnosis.endings import explained
 from kestrel_bench.grading.diagnosis.trace import never_seen, numbers, sentence, unseen_clause
 
@@ -21,8 +21,8 @@ from kestrel_bench.grading.diagnosis.trace import never_seen, numbers, sentence,
 _NEUTRAL = {Decimal(text) for text in ("0", "1", "2", "0.5", "0.01", "0.005", "100", "1000")}
 
 
-def diagnose_coding(episode: Episode, grade: Grade, checked: Sequence[Checked]) -> Grade:
-    source = episode.workspace.source if episode.workspace else None
+def diagnose_coding(episode: Episode, grade: Grade, file: Workspace) -> Grade:
+    source, checked = file.source, file.run_hidden()
     saved = _saving_call(episode, source)
     writer = None if saved is None else episode.calls[saved].agent
     grade = replace(grade, measures={"writer": writer})

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kestrel_bench.core.client import Call
-from kestrel_bench.core.experiment import Grade
 from kestrel_bench.core.replies import was_withheld
+from kestrel_bench.core.task import Grade
 
 _ENDINGS = {
     "no_answer": "The {agent} finished without an answer in the form that was asked for",
@@ -16,8 +16,7 @@ _ENDINGS = {
     "context_overflow": "The conversation of the {agent} outgrew the model's context",
     "empty": "The {agent} sent an empty reply",
     "refused": "The {agent} refused, or a content filter stopped it",
-    "bad_output": "The {agent} wrote a tool call that could not be parsed (if it looks well "
-    "formed, check the server's tool parser)",
+    "bad_output": "The {agent} wrote a tool call that could not be parsed",
 }
 _LOOP = 3  # times the same reply
 

@@ -10,9 +10,8 @@ from itertools import combinations
 from typing import Any
 
 from kestrel_bench.core.episode import Episode
-from kestrel_bench.core.experiment import Grade
-from kestrel_bench.core.records import documents_in_view
 from kestrel_bench.core.suite import Question
+from kestrel_bench.core.task import Grade
 from kestrel_bench.core.text import listed
 from kestrel_bench.grading.diagnosis.endings import explained
 from kestrel_bench.grading.diagnosis.trace import (
@@ -109,10 +108,9 @@ def _cut_off_specialist(episode: Episode) -> int | None:
     latest = {call.agent: index for index, call in enumerate(episode.calls)}
     for index in sorted(latest.values()):
         call = episode.calls[index]
-        held = documents_in_view(call, episode.suite.documents)
         if (
             call.reply.ending in ("cut_off", "context_overflow")
-            and (not needed or needed.intersection(held))
+            and (not needed or needed.intersection(episode.in_view[index]))
             and any(call.reply.content in text for text in given)
         ):
             return index
@@ -123,8 +121,7 @@ def _lost_figure(
     episode: Episode, without: _Without, skipped: Sequence[Any]
 ) -> tuple[int, str] | None:
     """The last call that held a figure which the answering agent never got, and the hop."""
-    calls, documents = episode.calls, episode.suite.documents
-    in_view = [documents_in_view(call, documents) for call in calls]
+    calls, in_view = episode.calls, episode.in_view
     arrived = {*numbers(request_text(calls[-1])), *numbers(" ".join(episode.task.turns))}
     # Where the answer is the calculator's but for one rule, the other rules' figures did arrive.
     used = {figure.name for rule in skipped for figure in without([rule.name]).figures}

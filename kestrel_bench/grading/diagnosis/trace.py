@@ -8,7 +8,6 @@ from decimal import Decimal
 
 from kestrel_bench.core.client import Call
 from kestrel_bench.core.episode import Episode
-from kestrel_bench.core.records import documents_in_view
 from kestrel_bench.core.text import listed
 
 _NUMBER = re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15})(?:\.\d+)?", re.ASCII)
@@ -30,8 +29,7 @@ def request_text(call: Call) -> str:
 
 
 def never_seen(episode: Episode, needed: Iterable[str]) -> list[str]:
-    documents = episode.suite.documents
-    seen = {name for call in episode.calls for name in documents_in_view(call, documents)}
+    seen = {name for names in episode.in_view for name in names}
     return [name for name in needed if name not in seen]
 
 
