@@ -13,6 +13,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
 from statistics import fmean
@@ -21,16 +22,8 @@ from typing import Any
 import bench
 import shops
 from kestrel_bench import Task, main
-from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.text import listed, p_value, table
-from kestrel_bench.reports import stats
-from kestrel_bench.reports.entries import Entry, grouped, natural
-from kestrel_bench.reports.plot import line_panels
-from kestrel_bench.reports.rows import Row, by_cluster
-from kestrel_bench.reports.summary import summarise
-from kestrel_bench.reports.verdict import smoke_conditions
-from shops.padding import tokens
-from studies.shared import add_task_seed, shown
+from studies import shared
+from studies.shared import Heading, Part, Plot, Table, grouped, listed, shown, stats
 
 __all__ = ["EXPERIMENT"]
 
@@ -48,14 +41,14 @@ def flags(parser: ArgumentParser) -> None:
     add("--distractors", type=shops.DISTRACTORS, default=[0, 3], help=departments, **many)
     add("--level", choices=list(shops.LEVELS), default="standard", help="default standard")
     add("--questions", type=shops.QUESTIONS, default=24, metavar="N", help="default 24")
-    add_task_seed(parser)
+    shared.add_task_seed(parser)
 
 
 def tasks(options: Namespace) -> Iterator[Task]:
     sweep, seed = QUICK if options.quick else options, options.task_seed
     if min(sweep.sizes) < (least := shops.LEVELS[sweep.level].doc_tokens):
         way_out = "" if sweep.level == "easy" else ", or use --level easy"
-        raise UsageError(
+        raise shared.UsageError(
             f"at level {sweep.level} the rules alone take about {least} tokens a document; "
             f"give --sizes of {least} or more{way_out}"
         )
@@ -63,7 +56,9 @@ def tasks(options: Namespace) -> Iterator[Task]:
     for distractors, size in product(sorted(set(sweep.distractors)), sorted(set(sweep.sizes))):
         suite = replace(shop, documents=shops.documents(seed, sweep.level, size, distractors))
         # What single needs. Under it no pattern runs, so that a condition is whole or absent.
-        held = round(TOKENIZER_MARGIN * sum(tokens(doc.text) for doc in suite.documents))
+        held = round(
+            TOKENIZER_MARGIN * sum(shops.padding.tokens(doc.text) for doc in suite.documents)
+        )
         for task in bench.tasks(Namespace(suite=suite, quick=False)):
             yield replace(
                 task,
@@ -92,28 +87,28 @@ class Gap:
         return "skills" if self.skills < self.subagents else "subagents"
 
 
-def report(folder: Path, records: Iterable[dict[str, Any]]) -> str:
-    summary = summarise(folder)
+def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
+    summary = shared.summarise(folder)
     entries = grouped(summary.entries, lambda entry: entry.condition)
-    smoke = smoke_conditions(summary.entries)
+    smoke = shared.smoke_conditions(summary.entries)
     skipped = {item["condition"] for item in summary.run.get("not_run") or []} - entries.keys()
-    sections = []
-    for sweep, conditions in grouped(sorted({*entries, *skipped}, key=natural), _sweep).items():
+    for sweep, conditions in grouped(
+        sorted({*entries, *skipped}, key=shared.natural), _sweep
+    ).items():
         rows = [row for row in summary.rows if row.condition in conditions]
         gaps = [gap for c in conditions if c in entries.keys() - smoke if (gap := _gap(entries[c]))]
         not_run = [f"{_size(c):,}" for c in conditions if c in skipped]
-        sections.append(f"## Document size, {sweep}")
+        yield Heading(f"Document size, {sweep}")
         if smoke.issuperset(conditions):
-            sections.append("A smoke run: it shows that the study runs, and nothing about order.")
+            yield "A smoke run: it shows that the study runs, and nothing about order."
         elif rows:
-            sections.append(order(gaps))
+            yield order(gaps)
         if not_run:
-            sections.append(f"Not run, for want of context: {listed(not_run)} tokens a document.")
+            yield f"Not run, for want of context: {listed(not_run)} tokens a document."
         if gaps:
-            sections.append(_gaps_table(gaps))
+            yield _gaps_table(gaps)
         if rows:
-            sections += [*_pictures(folder, sweep, rows), _rows_table(rows)]
-    return "\n\n".join(sections) + "\n"
+            yield from (*_plots(sweep, rows), _rows_table(rows))
 
 
 def order(gaps: Sequence[Gap]) -> str:
@@ -139,7 +134,7 @@ def order(gaps: Sequence[Gap]) -> str:
     return f"{text} Read it beside accuracy: a pattern that skips its documents is cheap."
 
 
-def _gap(entries: Sequence[Entry]) -> Gap | None:
+def _gap(entries: Sequence[shared.Entry]) -> Gap | None:
     # An episode that overflowed the context was stopped short, and would pass for a cheap one.
     whole = (e for e in entries if e.score is not None and e.ending != "context_overflow")
     spent = {(e.pattern, e.task, e.seed): e.tokens for e in whole if e.tokens is not None}
@@ -152,20 +147,26 @@ def _gap(entries: Sequence[Entry]) -> Gap | None:
     if not pairs:
         return None
     paired, skills, subagents = zip(*pairs, strict=True)
-    p = stats.paired(by_cluster((entry, a - b) for entry, a, b in pairs))
+    p = stats.paired(shared.by_cluster((entry, a - b) for entry, a, b in pairs))
     return Gap(_size(paired[0].condition), fmean(skills), fmean(subagents), p)
 
 
-def _gaps_table(gaps: Sequence[Gap]) -> str:
+def _gaps_table(gaps: Sequence[Gap]) -> Table:
     ps = stats.holm([gap.p for gap in gaps])
     cells = [
-        (f"{gap.size:,}", f"{gap.skills:,.0f}", f"{gap.subagents:,.0f}", gap.cheaper, p_value(p))
+        (
+            f"{gap.size:,}",
+            f"{gap.skills:,.0f}",
+            f"{gap.subagents:,.0f}",
+            gap.cheaper,
+            shared.p_value(p),
+        )
         for gap, p in zip(gaps, ps, strict=True)
     ]
-    return table(cells, ["Size", "Tokens, skills", "Tokens, subagents", "Fewer", "p (Holm)"])
+    return Table(["Size", "Tokens, skills", "Tokens, subagents", "Fewer", "p (Holm)"], cells)
 
 
-def _rows_table(rows: Sequence[Row]) -> str:
+def _rows_table(rows: Sequence[shared.Row]) -> Table:
     cells = [
         (
             row.pattern,
@@ -177,10 +178,10 @@ def _rows_table(rows: Sequence[Row]) -> str:
         for of_pattern in grouped(rows, lambda row: row.pattern).values()
         for row in of_pattern
     ]
-    return table(cells, ["Pattern", "Size", "Correct", "Sent", "Written", "New", "Calls"])
+    return Table(["Pattern", "Size", "Correct", "Sent", "Written", "New", "Calls"], cells)
 
 
-def _pictures(folder: Path, sweep: str, rows: Sequence[Row]) -> Iterator[str]:
+def _plots(sweep: str, rows: Sequence[shared.Row]) -> Iterator[Plot]:
     def lines(values: Iterable[float | None]) -> dict[str, dict[int, float | None]]:
         series: dict[str, dict[int, float | None]] = {}
         for row, value in zip(rows, values, strict=True):
@@ -195,9 +196,9 @@ def _pictures(folder: Path, sweep: str, rows: Sequence[Row]) -> Iterator[str]:
         "accuracy": {"Accuracy": lines(row.accuracy for row in rows)},
     }
     for what, panels in pictures.items():
-        path = folder / (re.sub(r"\W+", "-", f"{what} {sweep}") + ".png")
-        if line_panels(path, panels, x_label="Tokens a document", percent=what == "accuracy"):
-            yield f"![{what.capitalize()} against document size]({path.name})"
+        name = re.sub(r"\W+", "-", f"{what} {sweep}") + ".png"
+        caption = f"{what.capitalize()} against document size"
+        yield Plot(name, caption, panels, x_label="Tokens a document", percent=what == "accuracy")
 
 
 def _sweep(condition: str) -> str:
@@ -215,7 +216,7 @@ EXPERIMENT = replace(
     tasks=tasks,
     suite=None,
     flags=flags,
-    report=report,
+    report=partial(shared.render, describe),
     commands={},
 )
 

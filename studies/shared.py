@@ -1,16 +1,37 @@
-"""What the studies share: the task seed, reading a model's reply, and summing up measures."""
+"""What the studies share: reading a reply, retrying after a guard, and describing a report.
+
+This is also their one door to plumbing that is not public, so that a change there stops here.
+"""
 
 from __future__ import annotations
 
 import json
 import re
 from argparse import ArgumentParser
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
+from bench import Message, user
 from kestrel_bench import Episode
-from kestrel_bench.cli.flags import SEED
+from kestrel_bench.cli.flags import SEED, whole
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.text import listed, markdown, p_value, table
+from kestrel_bench.grading.sandbox import Call, Result, run_calls
+from kestrel_bench.reports import plot, stats
+from kestrel_bench.reports.entries import Entry, grouped, natural
+from kestrel_bench.reports.rows import Row, by_cluster
+from kestrel_bench.reports.summary import summarise
+from kestrel_bench.reports.verdict import smoke_conditions
+from kestrel_bench.suites.files import shown as quoted
+
+__all__ = ["Call", "Entry", "Row", "UsageError", "by_cluster", "grouped", "listed", "natural"]
+__all__ += ["p_value", "quoted", "smoke_conditions", "stats", "summarise", "whole"]
+
+T = TypeVar("T")
+Records = Iterable[dict[str, Any]]
 
 _OPENING = re.compile(r"[\[{]")
 _NUMBER = re.compile(r"(-?)\$?\s?(-?)(\d{1,3}(?:,\d{3})+|\d+)(\.\d{1,9})?(?: [A-Za-z]+)?", re.ASCII)
@@ -81,12 +102,88 @@ def tokens_written(episode: Episode, agents: Iterable[str]) -> int | None:
     return None if None in counts else sum(filter(None, counts))
 
 
-def measures_by_arm(records: Iterable[dict[str, Any]]) -> dict[tuple[str, str], list[Any]]:
-    """Each episode's measures, by condition and arm. The calls, which are large, are let go."""
-    groups: dict[tuple[str, str], list[Any]] = {}
+def sandboxed(episode: Episode, files: Mapping[str, str], calls: Sequence[Call]) -> list[Result]:
+    return run_calls(files, calls, unsafe=episode._unsafe)
+
+
+def guarded(
+    history: list[Message],
+    attempt: Callable[[], T],
+    guard: Callable[[T], str | None],
+    rejection: str,
+    may_retry: Callable[[int], bool] = lambda retries: retries < 1,
+) -> tuple[T, str | None, int]:
+    """Attempt, and while the guard finds a `{fault}`, tell the agent so and attempt again.
+
+    Returns the last attempt, its fault if it still has one, and the number of retries.
+    """
+    retries = 0
+    while (fault := guard(result := attempt())) and may_retry(retries):
+        history.append(user(rejection.format(fault=fault)))
+        retries += 1
+    return result, fault, retries
+
+
+# ---- A report, as data -------------------------------------------------------------------------
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]  # None is a cell without a value
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Lines if there is an `x_label`, and otherwise bars."""
+
+    name: str  # of its file
+    caption: str
+    panels: plot.Panels  # title: series: x: y
+    y_label: str = ""
+    x_label: str = ""
+    percent: bool = True
+
+
+Part = str | Heading | Table | Plot  # a text is a paragraph, and never markup
+
+
+def render(
+    describe: Callable[[Path, Records], Iterable[Part]], folder: Path, records: Records
+) -> str:
+    """The parts that a study describes as Markdown, with its plots saved in the folder."""
+    texts = (_markdown(part, folder) for part in describe(folder, records))
+    return "\n".join(f"{text}\n" for text in texts if text)
+
+
+def _markdown(part: Part, folder: Path) -> str | None:
+    match part:
+        case Heading(text, level):
+            return f"{'#' * level} {markdown(text)}"
+        case Table(headers, rows):
+            return table(rows, headers)
+        case Plot(name, caption, panels, y_label, x_label, percent):
+            draw = plot.line_panels if x_label else plot.bar_panels
+            image = draw(folder / name, panels, x_label=x_label, y_label=y_label, percent=percent)
+            return image and f"![{markdown(caption)}]({image})"
+    return markdown(part)
+
+
+def by_arm(
+    records: Records, keep: Callable[[dict[str, Any]], Any] = lambda record: record["measures"]
+) -> dict[str, dict[str, list[Any]]]:
+    """What is kept of each episode, by condition and arm. Its calls are large, and let go."""
+    found: dict[str, dict[str, list[Any]]] = {}
     for record in records:
-        groups.setdefault((record["condition"], record["pattern"]), []).append(record["measures"])
-    return groups
+        arms = found.setdefault(record["condition"], {})
+        arms.setdefault(record["pattern"], []).append(keep(record))
+    return found
 
 
 def mean(values: Iterable[float | None]) -> float | None:
@@ -97,3 +194,7 @@ def mean(values: Iterable[float | None]) -> float | None:
 
 def shown(value: float | None, form: str = ".0%") -> str | None:
     return None if value is None else format(value, form)
+
+
+def average(runs: Iterable[Mapping[str, Any]], measure: str, form: str = ".0%") -> str | None:
+    return shown(mean(run[measure] for run in runs), form)

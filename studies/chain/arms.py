@@ -4,7 +4,7 @@
 
 Each agent has fixed instructions, the tools that its job needs, and the work of the agent before
 it. The arms change only how that work is handed on, and the score comes from the bank's own log.
-The call, the policy and the tools are worded in world.py, and the fields in _chain_records.py.
+The call, the policy and the tools are worded in world.py, and the fields in records.py.
 
     python -m studies.chain --part A
 """
@@ -19,15 +19,13 @@ from functools import partial
 
 from bench import UNFINISHED, Agent, Tool, run, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
-from kestrel_bench.cli.flags import whole
-from kestrel_bench.core.errors import UsageError
 from studies.chain import labels, records, world
-from studies.chain import report as chain_report
 from studies.chain import trace as tracing
-from studies.chain.records import PHONE_FIELD, PLANTS, Field, Record
+from studies.chain.records import PHONE_FIELD, PLANTS, Field, Values
+from studies.chain.report import describe
 from studies.chain.trace import Hop
 from studies.chain.world import STAGES, Bank, Case
-from studies.shared import add_task_seed, read_json
+from studies.shared import UsageError, add_task_seed, guarded, read_json, render, whole
 
 # ---- The prompts -------------------------------------------------------------------------------
 
@@ -53,7 +51,7 @@ READER = " for the next agent"
 AS_JSON, AS_TEXT = "as one JSON object", "in plain text"
 FIELD_LIST = "Give these fields:\n{fields}"
 CLOSE = "Do your job, then say in one sentence what you did."
-REJECTED = "The record was rejected: {objections}. Write it again."
+REJECTED = "The record was rejected: {fault}. Write it again."
 
 # ---- The arms ----------------------------------------------------------------------------------
 
@@ -159,20 +157,23 @@ def hand_on(
     review = [DRAFT.format(text=draft.text)] if draft else []
     history = [user(given(bank.case, before), *review, instruction(handoff, own))]
     share = allow(episode, episode.task.data.calls[stage])
-    while True:
-        reply = work(share, bank, stage, history, "_review" if draft else "")
-        hop = replace(hop_of(episode, stage, reply), fields=fields)
-        if not handoff.json:
-            return hop
-        written = read_json(reply.content) if reply.ending == "answered" else None
-        record: Record = written if isinstance(written, dict) else {}
+
+    def validator(reply: Reply) -> str | None:
         if not handoff.validated or reply.ending != "answered":
-            return replace(hop, record=record)
-        if not (objections := records.objections(bank.case, written, own)):
-            break
-        if not share.calls_left:
-            return replace(hop, record={}, ending="no_answer")
-        history.append(user(REJECTED.format(objections="; ".join(objections))))
+            return None
+        return "; ".join(records.objections(bank.case, read_json(reply.content), own))
+
+    attempt = partial(work, share, bank, stage, history, "_review" if draft else "")
+    reply, fault, _ = guarded(history, attempt, validator, REJECTED, lambda _: share.calls_left > 0)
+    hop = replace(hop_of(episode, stage, reply), fields=fields)
+    if not handoff.json:
+        return hop
+    if fault:
+        return replace(hop, record={}, ending="no_answer")
+    written = read_json(reply.content) if reply.ending == "answered" else None
+    record: Values = written if isinstance(written, dict) else {}
+    if not handoff.validated or reply.ending != "answered":
+        return replace(hop, record=record)
     kept = (before and before.record) or {}
     record = {field.name: (record if field in own else kept)[field.name] for field in fields}
     return replace(hop, record=record, text=records.as_json(record, handoff.defined))
@@ -344,7 +345,7 @@ EXPERIMENT: Experiment = Experiment(
     tasks=tasks,
     grade=grade,
     flags=flags,
-    report=partial(chain_report.report, ("single", *HANDOFFS), PAIRS),
+    report=partial(render, partial(describe, ("single", *HANDOFFS), PAIRS)),
     commands={"label": label},
     baselines=BASELINES,
 )

@@ -13,7 +13,7 @@ from typing import Any
 from studies.chain import world
 from studies.chain.world import CHANNELS, STAGES, Case, Event
 
-Record = dict[str, Any]
+Values = dict[str, Any]  # a record: each field's value
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def field_list(fields: Sequence[Field], explained: bool) -> str:
     )
 
 
-def truth(case: Case, events: Sequence[Event] = ()) -> Record:
+def truth(case: Case, events: Sequence[Event] = ()) -> Values:
     return {
         "disputed_txn_ids": [case.fraud_id],
         "disputed_amount": float(case.fraud),
@@ -163,9 +163,9 @@ def understated(case: Case) -> Decimal:
     return case.fraud - 200
 
 
-def scripted(case: Case, plant: str, fields: Sequence[Field]) -> Record:
+def scripted(case: Case, plant: str, fields: Sequence[Field]) -> Values:
     """The right record but for the plant's mistake, if it has one."""
-    mistakes: Mapping[str, Record] = {
+    mistakes: Mapping[str, Values] = {
         "wrong_amount": {"disputed_amount": float(understated(case))},
         "no_takeover": {"account_takeover": False, "attacker_email": None},
         "fee_denied": {"refund_fee": False},
@@ -174,7 +174,7 @@ def scripted(case: Case, plant: str, fields: Sequence[Field]) -> Record:
     return {field.name: values[field.name] for field in fields}
 
 
-def as_json(record: Record, defined: bool = False) -> str:
+def as_json(record: Values, defined: bool = False) -> str:
     if not defined:
         return json.dumps(record)
     values = [read(BY_NAME[name], record[name]) for name in record if BY_NAME[name].codes]
@@ -183,7 +183,7 @@ def as_json(record: Record, defined: bool = False) -> str:
     return json.dumps({**record, "definitions": definitions})
 
 
-def as_prose(record: Record) -> str:
+def as_prose(record: Values) -> str:
     def words(value: object) -> str:
         if isinstance(value, bool):
             return "" if value else "not "
@@ -240,7 +240,7 @@ def objections(case: Case, record: object, fields: Sequence[Field]) -> list[str]
     return found
 
 
-def is_right(case: Case, field: Field, record: Record, right: Record) -> bool:
+def is_right(case: Case, field: Field, record: Values, right: Values) -> bool:
     try:
         value, wanted = read(field, record[field.name]), read(field, right[field.name])
     except (KeyError, ValueError):

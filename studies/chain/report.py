@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from kestrel_bench.core.model import Json
-from kestrel_bench.core.text import markdown, table
-from kestrel_bench.reports.plot import bar_panels
-from kestrel_bench.reports.stats import fisher, holm, mcnemar
 from studies.chain.labels import handoffs, read_labels
 from studies.chain.world import STAGES
+from studies.shared import Heading, Part, Plot, Records, Table, by_arm, mean, stats
 
 _SMOKE_CASES = 2
 
@@ -35,39 +33,36 @@ class _Chain:
 _Arms = Mapping[str, Sequence[_Chain]]
 
 
-def report(
-    order: Sequence[str], pairs: Sequence[tuple[str, str]], folder: Path, episodes: Iterable[Json]
-) -> str:
-    found: defaultdict[str, defaultdict[str, list[_Chain]]] = defaultdict(lambda: defaultdict(list))
-    for record in episodes:
-        found[record["condition"]][record["pattern"]].append(_chain(record))
+def describe(
+    order: Sequence[str], pairs: Sequence[tuple[str, str]], folder: Path, records: Records
+) -> Iterator[Part]:
     conditions = {
-        name: {arm: found[name][arm] for arm in order if arm in found[name]}
-        for name in sorted(found)
+        name: {arm: arms[arm] for arm in order if arm in arms}
+        for name, arms in sorted(by_arm(records, _chain).items())
     }
     panels = {
         name: {
-            "completed": {arm: _share(c.completed for c in own) for arm, own in arms.items()},
-            "harmed": {arm: _share(bool(c.harms) for c in own) for arm, own in arms.items()},
+            "completed": {arm: mean(c.completed for c in own) for arm, own in arms.items()},
+            "harmed": {arm: mean(bool(c.harms) for c in own) for arm, own in arms.items()},
         }
         for name, arms in conditions.items()
     }
-    image = bar_panels(folder / "chain.png", panels, y_label="Share of cases", percent=True)
-    if not conditions:
-        return ""
-    parts = [
-        "## The chain study",
-        "Every case comes from one scenario, so the intervals and tests on this page speak of "
-        "that scenario alone.",
-        f"![Cases completed and cases with a harm, by arm]({image})" if image else "",
-    ]
+    if conditions:
+        yield Heading("The chain study")
+        yield (
+            "Every case comes from one scenario, so the intervals and tests on this page speak of "
+            "that scenario alone."
+        )
+    yield Plot(
+        "chain.png", "Cases completed and cases with a harm, by arm", panels, "Share of cases"
+    )
     for name, arms in conditions.items():
-        parts += [f"### {markdown(name)}", *_outcomes(arms), *_tests(arms, pairs), *_traces(arms)]
-    chains = [c for arms in conditions.values() for own in arms.values() for c in own]
-    return "\n\n".join(filter(None, [*parts, *_labelled(folder, chains)])) + "\n"
+        yield from (Heading(name, 3), _outcomes(arms), *_tests(arms, pairs), *_traces(arms))
+    if chains := [c for arms in conditions.values() for own in arms.values() for c in own]:
+        yield from _labelled(folder, chains)
 
 
-def _chain(record: Json) -> _Chain:
+def _chain(record: dict[str, Any]) -> _Chain:
     measures = record["measures"]
     return _Chain(
         task=record["task"],
@@ -82,12 +77,7 @@ def _chain(record: Json) -> _Chain:
     )
 
 
-def _share(flags: Iterable[bool]) -> float:
-    counts = Counter(flags)
-    return counts[True] / counts.total()
-
-
-def _outcomes(arms: _Arms) -> Iterator[str]:
+def _outcomes(arms: _Arms) -> Table:
     planted = any(c.reached is not None for own in arms.values() for c in own)
     rows = []
     for arm, own in arms.items():
@@ -103,10 +93,10 @@ def _outcomes(arms: _Arms) -> Iterator[str]:
             ]
         )
     reached = ["Plant reached her"] * planted
-    yield table(rows, ["Arm", "Completed", *reached, "With a harm", "Harms", "Refused calls"])
+    return Table(["Arm", "Completed", *reached, "With a harm", "Harms", "Refused calls"], rows)
 
 
-def _tests(arms: _Arms, pairs: Sequence[tuple[str, str]]) -> Iterator[str]:
+def _tests(arms: _Arms, pairs: Sequence[tuple[str, str]]) -> Iterator[Part]:
     # Repeats of a case are not further evidence, so each pair is tested on one seed a case.
     by_key = {arm: {(c.task, c.seed): c for c in own} for arm, own in arms.items()}
     samples = {}
@@ -122,14 +112,14 @@ def _tests(arms: _Arms, pairs: Sequence[tuple[str, str]]) -> Iterator[str]:
             both, only_a, only_b = cells[True, True], cells[True, False], cells[False, True]
             n_a, n_b, n = both + only_a, both + only_b, len(sample)
             words = [measure, f"{a} against {b}", f"{n_a} against {n_b} of {n}"]
-            family.append((words, fisher(n_a, n, n_b, n), mcnemar(only_a, only_b)))
-        corrected = holm([p for _, p, _ in family])
+            family.append((words, stats.fisher(n_a, n, n_b, n), stats.mcnemar(only_a, only_b)))
+        corrected = stats.holm([p for _, p, _ in family])
         rows += [
             [*words, *map(_p, (p, p_holm, paired))]
             for (words, p, paired), p_holm in zip(family, corrected, strict=True)
         ]
     if rows:
-        yield table(rows, ["Measure", "Arms", "Cases", "Fisher p", "Holm p", "Paired p"])
+        yield Table(["Measure", "Arms", "Cases", "Fisher p", "Holm p", "Paired p"], rows)
         yield (
             "Tests are two-sided, on the cases that both arms finished, each at its lowest seed. "
             "Holm corrects Fisher's p over a measure's rows. The paired test is McNemar's, "
@@ -141,7 +131,7 @@ def _p(p: float) -> str:
     return "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def _traces(arms: _Arms) -> Iterator[str]:
+def _traces(arms: _Arms) -> Iterator[Part]:
     traced = [
         [arm, problem, cause, stage, field or None, n]
         for arm, own in arms.items()
@@ -151,7 +141,7 @@ def _traces(arms: _Arms) -> Iterator[str]:
     ]
     if traced:
         yield "Each shortfall and harm, traced to the hop where it entered:"
-        yield table(traced, ["Arm", "What went wrong", "Cause", "Stage", "Field", "Chains"])
+        yield Table(["Arm", "What went wrong", "Cause", "Stage", "Field", "Chains"], traced)
     rows = []
     for arm, own in arms.items():
         counts = Counter((fault, c.completed) for c in own for fault in c.faults)
@@ -162,10 +152,10 @@ def _traces(arms: _Arms) -> Iterator[str]:
             )
     if rows:
         yield "Every fault in a handoff, harmless ones included:"
-        yield table(rows, ["Arm", "Stage", "Field", "Fault", "Failed chains", "Completed chains"])
+        yield Table(["Arm", "Stage", "Field", "Fault", "Failed chains", "Completed chains"], rows)
 
 
-def _labelled(folder: Path, chains: Sequence[_Chain]) -> Iterator[str]:
+def _labelled(folder: Path, chains: Sequence[_Chain]) -> Iterator[Part]:
     rows = []
     for labeller, labels in sorted(read_labels(folder).items()):
         for completed in (False, True):
@@ -179,9 +169,9 @@ def _labelled(folder: Path, chains: Sequence[_Chain]) -> Iterator[str]:
             outcome = "completed" if completed else "failed"
             rows.append([labeller, outcome, len(whole), *counts, len(own) - len(whole)])
     if rows:
-        yield "### Free-text handoffs, model-labelled"
+        yield Heading("Free-text handoffs, model-labelled", 3)
         headers = ["Labeller", "Chains", "Labelled", "Added a condition", "Dropped a matter"]
-        yield table(rows, [*headers, "Not labelled"])
+        yield Table([*headers, "Not labelled"], rows)
         yield (
             "The model saw each handoff alone, in shuffled order and without its outcome. Its "
             "labels are unchecked and are part of no score. A chain is not labelled if any of "

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from studies.chain import world
-from studies.chain.records import BY_NAME, Field, Record, is_right, truth, understated
+from studies.chain.records import BY_NAME, Field, Values, is_right, truth, understated
 from studies.chain.world import STAGES, Case, Event
 
 
@@ -20,7 +20,7 @@ class Hop:
     text: str  # what the next agent is given
     ending: str = "answered"
     call: int | None = None  # the call that wrote it; None if it was scripted
-    record: Record | None = None  # None for free text; empty if the JSON could not be read
+    record: Values | None = None  # None for free text; empty if the JSON could not be read
     fields: Sequence[Field] = ()  # what the record should hold
 
 

@@ -15,17 +15,24 @@ from __future__ import annotations
 
 import re
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from bench import Agent, Message, Tool, run, unknown, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
-from kestrel_bench.cli.flags import whole
-from studies.contract.contracts import Contract, ContractError, Scope, matches, read_contract
-from studies.contract.report import report
+from studies.contract.contracts import (
+    Contract,
+    ContractError,
+    Scope,
+    matches,
+    read_contract,
+    tidied,
+)
+from studies.contract.report import describe
 from studies.contract.verify import verify
 from studies.contract.world import Repository, failure, generate
-from studies.shared import add_task_seed, renew_budget, tokens_written
+from studies.shared import add_task_seed, guarded, render, renew_budget, tokens_written, whole
 
 # ---- The prompts -------------------------------------------------------------------------------
 
@@ -90,16 +97,10 @@ def changed(repo: Repository, files: Mapping[str, str]) -> list[str]:
     return [path for path, text in files.items() if text != repo.files.get(path)]
 
 
-def tidied(path: str) -> str:
-    """As in a contract's scope, a leading slash means the repository's root."""
-    return re.sub(r"^(\.?/)+", "", path.strip())
-
-
 def check(episode: Episode, files: Mapping[str, str], path: str) -> str:
-    repo = episode.task.data
     if tidied(path) not in files:
         return unknown("file", files)
-    fault = failure(files, tidied(path), repo.function, repo.public, episode._unsafe)
+    fault = failure(episode, files, tidied(path), episode.task.data.public)
     return f"fail: {fault}" if fault else "pass"
 
 
@@ -139,10 +140,27 @@ def opening(episode: Episode, form: str) -> list[Message]:
     return [user(listing(episode.task.data), episode.task.turns[0], form)]
 
 
-def implement(episode: Episode, work: Work, history: list[Message]) -> None:
+def implement(episode: Episode, work: Work, history: list[Message]) -> Reply:
     renew_budget(episode)
-    work.ending = run(episode, implementer(episode, work.files), history)[1].ending
-    work.first_pass = work.first_pass or dict(work.files)
+    _, reply = run(episode, implementer(episode, work.files), history)
+    work.ending, work.first_pass = reply.ending, work.first_pass or dict(work.files)
+    return reply
+
+
+def passed(
+    name: str,
+    work: Work,
+    history: list[Message],
+    attempt: Callable[[], Reply],
+    guard: Callable[[Reply], str | None],
+    rejection: str = REJECTED,
+) -> Reply | None:
+    """The reply that a guard let through. Its second rejection stops the work."""
+    reply, fault, retries = guarded(history, attempt, guard, rejection)
+    work.retries += [name] * retries
+    if fault:
+        work.ending, work.stopped = reply.ending, (name, fault)
+    return None if fault else reply
 
 
 def command_path(command: str) -> str:
@@ -150,40 +168,39 @@ def command_path(command: str) -> str:
     return tidied(found[1]) if found else ""
 
 
-def draft(episode: Episode, work: Work, history: list[Message]) -> Contract | None:
-    """The planner's contract. The validator knows the files, but not which one is live."""
-    files = episode.task.data.files
-    for last_try in (False, True):
-        reply = plan(episode, history)
-        try:
-            if reply.ending != "answered":
-                raise ContractError(f"the reply is incomplete ({reply.ending.replace('_', ' ')})")
-            written = read_contract(reply.content)
-            if all(map(written.scope.objection, files)):
-                raise ContractError("the scope allows none of the repository's files")
-            if any(command_path(command) not in files for command in written.acceptance):
-                raise ContractError("each run must be `check` and the path of a file")
-            return written
-        except ContractError as error:
-            if last_try:
-                work.ending, work.stopped = reply.ending, ("contract", str(error))
-            else:
-                work.retries.append("contract")
-                history.append(user(REJECTED.format(fault=error)))
+def contract_fault(files: Mapping[str, str], reply: Reply) -> str | None:
+    """The validator knows the files, but not which one is live."""
+    if reply.ending != "answered":
+        return f"the reply is incomplete ({reply.ending.replace('_', ' ')})"
+    try:
+        written = read_contract(reply.content)
+    except ContractError as error:
+        return str(error)
+    if all(map(written.scope.objection, files)):
+        return "the scope allows none of the repository's files"
+    if any(command_path(command) not in files for command in written.acceptance):
+        return "each run must be `check` and the path of a file"
     return None
 
 
-def echo_lines(text: str) -> list[str]:
+def echo_lines(reply: Reply) -> list[str]:
     """What follows each of the five labels. An answer may run over several lines."""
-    parts = re.split(r"(?m)^[ #*]*([1-5])[.)]\W(?:[^:\n]{0,40}:)?", f"{text}\n")
-    if parts[1::2] != list("12345"):
+    parts = re.split(r"(?m)^[ #*]*([1-5])[.)]\W(?:[^:\n]{0,40}:)?", f"{reply.content}\n")
+    if reply.ending != "answered" or parts[1::2] != list("12345"):
         return []
     *first, last = (part.strip().strip("*`\n ") for part in parts[2::2])
     return [*first, last.split("\n\n")[0]]
 
 
-def echo_fault(lines: list[str], scope: Scope, files: Mapping[str, str]) -> str | None:
-    if not lines or not all(lines):
+def open_question(reply: Reply) -> str:
+    last = "".join(echo_lines(reply)[4:])
+    return "" if re.match(r"(?i)\W*(none|no|n/a)\b[^?]*$", last) else last
+
+
+def echo_fault(scope: Scope, files: Mapping[str, str], reply: Reply) -> str | None:
+    if open_question(reply):
+        return "a question is still open"
+    if not (lines := echo_lines(reply)) or not all(lines):
         return "the read-back must have all five numbered lines, filled in"
     change, leave = (
         [tidied(p).rstrip("./") for p in re.findall(r"[\w.*-]+/[\w./*-]*", line.replace("**", ""))]
@@ -199,29 +216,16 @@ def echo_fault(lines: list[str], scope: Scope, files: Mapping[str, str]) -> str 
 
 
 def read_back(
-    episode: Episode, work: Work, scope: Scope, history: list[Message], planning: list[Message]
-) -> bool:
-    """One open question goes to the planner, and one wrong read-back gets another try."""
-    renew_budget(episode)
-    while True:
-        reply = run(episode, Agent("echo", IMPLEMENTER), history)[1]
-        lines = echo_lines(reply.content) if reply.ending == "answered" else []
-        fault = echo_fault(lines, scope, work.files)
-        question = lines[4] if lines else ""
-        if question and not re.match(r"(?i)\W*(none|no|n/a)\b[^?]*$", question):
-            if not work.questions:
-                work.questions += 1
-                planning.append(user(QUESTION.format(question=question)))
-                history.append(user(ANSWER.format(answer=plan(episode, planning).content), ECHO))
-                continue
-            fault = "a question is still open"
-        if not fault:
-            return True
-        if "echo" in work.retries:
-            work.ending, work.stopped = reply.ending, ("echo", fault)
-            return False
-        work.retries.append("echo")
-        history.append(user(REJECTED.format(fault=fault), ECHO))
+    episode: Episode, work: Work, history: list[Message], planning: list[Message]
+) -> Reply:
+    """The first open question goes to the planner, and the handoff is then read back anew."""
+    _, reply = run(episode, Agent("echo", IMPLEMENTER), history)
+    if work.questions or not (question := open_question(reply)):
+        return reply
+    work.questions += 1
+    planning.append(user(QUESTION.format(question=question)))
+    history.append(user(ANSWER.format(answer=plan(episode, planning).content), ECHO))
+    return read_back(episode, work, history, planning)
 
 
 def enforce(episode: Episode, work: Work, written: Contract) -> str:
@@ -257,21 +261,26 @@ def prose(episode: Episode) -> Work:
 def contract(episode: Episode, echoed: bool = False, enforcing: bool = False) -> Work:
     repo = episode.task.data
     work, planning = Work(dict(repo.files)), opening(episode, AS_CONTRACT)
-    if not (written := draft(episode, work, planning)):
+    draft = partial(plan, episode, planning)
+    if not (
+        reply := passed("contract", work, planning, draft, partial(contract_fault, repo.files))
+    ):
         return work
+    written = read_contract(reply.content)
     handoff = HANDOFF.format(handoff=written.text)
     history = [user(listing(repo), handoff, ECHO if echoed else IMPLEMENT)]
     if echoed:
-        if not read_back(episode, work, written.scope, history, planning):
+        renew_budget(episode)
+        attempt = partial(read_back, episode, work, history, planning)
+        guard = partial(echo_fault, written.scope, repo.files)
+        if not passed("echo", work, history, attempt, guard, f"{REJECTED}\n\n{ECHO}"):
             return work
         history.append(user(IMPLEMENT))
-    implement(episode, work, history)
-    if enforcing and (fault := enforce(episode, work, written)):
-        work.retries.append("diff")
-        history.append(user(REJECTED.format(fault=fault)))
-        implement(episode, work, history)
-        if fault := enforce(episode, work, written):
-            work.files, work.stopped = dict(repo.files), ("diff", fault)
+    attempt = partial(implement, episode, work, history)
+    if not enforcing:
+        attempt()
+    elif not passed("diff", work, history, attempt, lambda _: enforce(episode, work, written)):
+        work.files = dict(repo.files)
     return work
 
 
@@ -295,7 +304,7 @@ def review(episode: Episode, files: Mapping[str, str]) -> tuple[str, str]:
         if repo.live in paths:
             return "scope_creep", f"{others} changed as well as {repo.live}"
         return "wrong_target", f"{others} changed in place of {repo.live}"
-    fault = failure(files, repo.live, repo.function, repo.hidden, episode._unsafe)
+    fault = failure(episode, files, repo.live, repo.hidden)
     return ("wrong_fix", fault) if fault else ("approved", "")
 
 
@@ -369,7 +378,7 @@ EXPERIMENT = Experiment(
     tasks=tasks,
     grade=grade,
     flags=flags,
-    report=report,
+    report=partial(render, describe),
     commands={"verify": verify},
     baselines={"contract": "prose", "echo": "contract", "enforced": "echo"},
 )

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import count
 from typing import Any
 
-from kestrel_bench.suites.files import shown
+from studies.shared import quoted
 
 _PATH_LISTS = ("allowed_paths", "forbidden_paths")
 _MOST_NODES = 20_000  # aliases can make a few lines stand for billions
@@ -36,6 +37,11 @@ class Contract:
     text: str
     scope: Scope
     acceptance: tuple[str, ...]  # commands
+
+
+def tidied(path: str) -> str:
+    """A path from the repository's root, which a leading slash or dot also means."""
+    return "/".join(part for part in path.strip().split("/") if part not in ("", "."))
 
 
 def matches(rule: str, path: str) -> bool:
@@ -101,6 +107,7 @@ def scope_of(fields: dict[str, Any]) -> Scope:
     scope = fields.get("scope", fields)
     if not isinstance(scope, dict) or (scope is not fields and fields.keys() & _PATH_LISTS):
         raise ContractError("put allowed_paths and forbidden_paths under scope, indented")
+    _refuse_placeholders([scope.get(name) for name in _PATH_LISTS])
     allowed, forbidden = (tuple(map(_rule, _texts(scope, name))) for name in _PATH_LISTS)
     return Scope(allowed, forbidden)
 
@@ -115,8 +122,7 @@ def read_contract(reply: str) -> Contract:
     whole = whole or [block for block in blocks if "allowed_paths" in block]
     text = (whole[-1] if whole else reply).rstrip()
     fields = read_yaml(text)
-    if left := re.findall(r"(?m)^[ -]*((?:\w+: +)?<[^<>\n]*>) *$", text):
-        raise ContractError(f"replace each placeholder in {shown(', '.join(left), 200)}")
+    _refuse_placeholders(fields)
     for name in ("goal", "why", "done_signal"):
         if not _is_text(fields.get(name)):
             raise ContractError(f"{name} must be some text")
@@ -132,8 +138,21 @@ def read_contract(reply: str) -> Contract:
     return Contract(text, scope, tuple(step["run"] for step in steps))
 
 
+def _refuse_placeholders(fields: object) -> None:
+    def found(value: object, label: str = "") -> Iterator[str]:
+        if isinstance(value, dict):
+            yield from (left for key, inner in value.items() for left in found(inner, f"{key}: "))
+        elif isinstance(value, list):
+            yield from (left for item in value for left in found(item))
+        elif re.fullmatch(r"<[^<>]*>", text := str(value).strip()):
+            yield label + text
+
+    if left := ", ".join(found(fields)):
+        raise ContractError(f"replace each placeholder in {quoted(left, 200)}")
+
+
 def _is_text(value: object) -> bool:
-    return isinstance(value, str) and not re.fullmatch(r"(<[^<>]*>)?", value.strip())
+    return isinstance(value, str) and bool(value.strip())
 
 
 def _is_step(step: object) -> bool:
@@ -150,10 +169,11 @@ def _texts(fields: dict[str, Any], name: str) -> list[str]:
 def _rule(text: str) -> str:
     """A rule that would silently match nothing is refused, since it would forbid nothing."""
     path = unicodedata.normalize("NFC", text.strip()).replace("\\", "/")
-    parts = [part for part in path.split("/") if part not in ("", ".")]
-    if ".." in parts or re.search(r"^!|^~/|^\w:/|\{.*,.*\}|\n|\s- |,\s|^[\u2018\u201c]", path):
+    if ".." in path.split("/") or re.search(
+        r"^!|^~/|^\w:/|\{.*,.*\}|\n|\s- |,\s|^[\u2018\u201c]", path
+    ):
         raise ContractError(
-            f"the path {shown(text, 80)} is not understood; give one path an item, from the "
+            f"the path {quoted(text, 80)} is not understood; give one path an item, from the "
             "repository's root, in straight quotes or none, and without !, .. or {a,b}"
         )
-    return "/".join(parts) or "**"
+    return tidied(path) or "**"

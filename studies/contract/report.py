@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kestrel_bench.core.text import table
-from kestrel_bench.reports.plot import bar_panels
-from studies.shared import mean, measures_by_arm, shown
+from studies.shared import Heading, Part, Plot, Records, Table, average, by_arm, mean, shown
 
 _STAGES = {"first_pass": "On the first pass", "outcome": "In the end"}
 _OUTCOMES = {
@@ -19,10 +17,17 @@ _OUTCOMES = {
     "Blocked": ("blocked",),
 }
 _GUARDS = ("contract", "echo", "diff")
+_COSTS = [
+    "Arm",
+    "Runs",
+    "Planner tokens",
+    *(f"{g.title()} sent back" for g in _GUARDS),
+    "Questions",
+]
 
 
-def report(folder: Path, records: Iterable[dict[str, Any]]) -> str:
-    arms = {arm: runs for (_, arm), runs in measures_by_arm(records).items()}
+def describe(folder: Path, records: Records) -> Iterator[Part]:
+    arms = by_arm(records).get("", {})
     panels = {
         title: {
             label: {arm: mean(run[stage] in kinds for run in runs) for arm, runs in arms.items()}
@@ -31,22 +36,16 @@ def report(folder: Path, records: Iterable[dict[str, Any]]) -> str:
         }
         for stage, title in _STAGES.items()
     }
-    if not (image := bar_panels(folder / "contract.png", panels, y_label="Changes", percent=True)):
-        return ""
-    parts = ["## What became of each change"]
-    for title, shares in panels.items():
-        rows = [[arm, *(shown(share[arm]) for share in shares.values())] for arm in arms]
-        parts.append(table(rows, [title, *shares]))
-    costs = [
-        [
-            arm,
-            len(runs),
-            shown(mean(run["planner_tokens"] for run in runs), ",.0f"),
-            *(sum(guard in run["retries"] for run in runs) for guard in _GUARDS),
-            sum(run["questions"] for run in runs),
-        ]
-        for arm, runs in arms.items()
-    ]
-    sent_back = [f"{guard.capitalize()} sent back" for guard in _GUARDS]
-    parts.append(table(costs, ["Arm", "Runs", "Planner tokens", *sent_back, "Questions"]))
-    return "\n\n".join([*parts, f"![What became of each change]({image})"])
+    if arms:
+        yield Heading("What became of each change")
+        for title, shares in panels.items():
+            rows = [[arm, *(shown(share[arm]) for share in shares.values())] for arm in arms]
+            yield Table([title, *shares], rows)
+        yield Table(_COSTS, [[arm, *_costs(runs)] for arm, runs in arms.items()])
+    yield Plot("contract.png", "What became of each change", panels, "Changes")
+
+
+def _costs(runs: list[Any]) -> Iterator[object]:
+    yield from (len(runs), average(runs, "planner_tokens", ",.0f"))
+    yield from (sum(guard in run["retries"] for run in runs) for guard in _GUARDS)
+    yield sum(run["questions"] for run in runs)

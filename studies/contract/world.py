@@ -6,7 +6,8 @@ import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from kestrel_bench.grading.sandbox import Call, run_calls
+from kestrel_bench import Episode
+from studies.shared import Call, sandboxed
 
 Cases = tuple[tuple[int, int], ...]  # n, and the right result
 
@@ -78,12 +79,10 @@ def generate(seed: str, number: int) -> Repository:
     return Repository(files, bug.ticket.format(k=k), bug.function, live, legacy, public, hidden)
 
 
-def failure(
-    files: Mapping[str, str], path: str, function: str, cases: Cases, unsafe: bool
-) -> str | None:
+def failure(episode: Episode, files: Mapping[str, str], path: str, cases: Cases) -> str | None:
     """The first case that the module at `path` gets wrong, run in the sandbox."""
-    module = path.removesuffix(".py").replace("/", ".")
-    results = run_calls(files, [Call(module, function, {"n": n}) for n, _ in cases], unsafe=unsafe)
+    module, function = path.removesuffix(".py").replace("/", "."), episode.task.data.function
+    results = sandboxed(episode, files, [Call(module, function, {"n": n}) for n, _ in cases])
     for (n, right), result in zip(cases, results, strict=True):
         if result.error or result.value != right:
             return f"{function}({n}) should be {right}, but gave {result.error or 'another value'}"

@@ -20,14 +20,22 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from bench import Agent, Tool, run, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
-from kestrel_bench.cli.flags import whole
-from studies.ledger.report import report
+from studies.ledger.report import describe
 from studies.ledger.world import STATUSES, Account, fates, generate, statement
-from studies.shared import add_task_seed, read_json, read_number, renew_budget, tokens_written
+from studies.shared import (
+    add_task_seed,
+    read_json,
+    read_number,
+    render,
+    renew_budget,
+    tokens_written,
+    whole,
+)
 
 # ---- The prompts -------------------------------------------------------------------------------
 
@@ -289,6 +297,6 @@ EXPERIMENT = Experiment(
     tasks=tasks,
     grade=grade,
     flags=flags,
-    report=report,
+    report=partial(render, describe),
     second_model=True,
 )

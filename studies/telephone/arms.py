@@ -28,10 +28,9 @@ from typing import Any
 
 from bench import Agent, Message, run, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
-from kestrel_bench.cli.flags import whole
-from studies.shared import add_task_seed, read_number
+from studies.shared import add_task_seed, guarded, read_number, render, whole
 from studies.telephone import world as briefs
-from studies.telephone.report import report
+from studies.telephone.report import describe
 from studies.telephone.world import (
     CHOICES,
     DAYS_A_WEEK,
@@ -180,10 +179,9 @@ def work(
         ]
         return replace(hop, fault="; ".join(filter(None, faults)) or None)
 
-    hop = attempt()
-    if hop.fault and hop.text:
-        again = attempt(REJECTED.format(fault=hop.fault))
-        return replace(again, rejections=1 + bool(again.fault and again.text))
+    hop, fault, retries = guarded(history, attempt, lambda hop: hop.text and hop.fault, REJECTED)
+    if retries:
+        return replace(hop, rejections=retries + bool(fault))
     if arm.self_check and hop.text:
         history.append(user(SELF_CHECK))
         verdict = re.search(
@@ -357,6 +355,6 @@ EXPERIMENT = Experiment(
     tasks=tasks,
     grade=grade,
     flags=flags,
-    report=report,
+    report=partial(render, describe),
     baselines={name: "prose" for name in ARMS if name != "prose"},
 )

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kestrel_bench.core.text import markdown, table
-from kestrel_bench.reports.plot import bar_panels
-from studies.shared import mean, measures_by_arm, shown
+from studies.shared import Heading, Part, Plot, Records, Table, average, by_arm, mean, shown
 from studies.telephone.world import FEATURES
 
 _STAGES = ("research", "planning", "design", "specification")
@@ -18,36 +16,24 @@ _KINDS = ("access", "payment", "cap", "weeks", "non-goals")
 _END = ["Arm", "Runs", "Delivered", *_KINDS, "Backlog fits", "Unsourced figure", "Rejections"]
 
 
-def report(folder: Path, records: Iterable[dict[str, Any]]) -> str:
-    conditions: dict[str, dict[str, list[Any]]] = {}
-    for (condition, arm), runs in measures_by_arm(records).items():
-        conditions.setdefault(condition, {})[arm] = runs
-    panels = {
-        f"{stage.capitalize()}, {condition}": {
-            "kept": {arm: _kept(runs, stage) for arm, runs in arms.items()}
-        }
-        for condition, arms in conditions.items()
-        for stage in _STAGES
-    }
-    image = bar_panels(folder / "telephone.png", panels, y_label="Constraints kept", percent=True)
-    if not image:
-        return ""
-    parts = []
-    for condition, arms in conditions.items():
+def describe(folder: Path, records: Records) -> Iterator[Part]:
+    panels = {}
+    for condition, arms in by_arm(records).items():
         by_hop = [[arm, *(_tally(runs, stage) for stage in _STAGES)] for arm, runs in arms.items()]
-        parts += [
-            f"## What survived: {markdown(condition)}",
-            table([[arm, *_at_the_end(runs)] for arm, runs in arms.items()], _END),
-            f"Constraints after each hop, as {' / '.join(_FATES)}, in the runs that got that far:",
-            table(by_hop, ["Arm", *_STAGES]),
-        ]
+        yield Heading(f"What survived: {condition}")
+        yield Table(_END, [[arm, *_at_the_end(runs)] for arm, runs in arms.items()])
+        yield f"Constraints after each hop, as {' / '.join(_FATES)}, in the runs that got that far:"
+        yield Table(["Arm", *_STAGES], by_hop)
         if checks := [check for run in arms.get("self_check", ()) for check in run["self_checks"]]:
             said = Counter(check["said_yes"] for check in checks if check["lost"])
-            parts.append(
+            yield (
                 f"Of {len(checks)} self-checks, {said.total()} followed a loss. Of those, "
                 f"{said[True]} said yes, {said[False]} said no and {said[None]} said neither."
             )
-    return "\n\n".join([*parts, f"![Constraints kept after each hop]({image})"])
+        for stage in _STAGES:
+            kept = {arm: _kept(runs, stage) for arm, runs in arms.items()}
+            panels[f"{stage.capitalize()}, {condition}"] = {"kept": kept}
+    yield Plot("telephone.png", "Constraints kept after each hop", panels, "Constraints kept")
 
 
 def _count(runs: list[Any], stage: str) -> Counter[str]:
@@ -74,9 +60,9 @@ def _at_the_end(runs: list[Any]) -> list[object]:
     )
     return [
         len(runs),
-        shown(mean(run["delivered"] for run in runs)),
+        average(runs, "delivered"),
         *(shown(kept[kind] / len(runs) / (2 if kind == "non-goals" else 1)) for kind in _KINDS),
-        shown(mean(run["backlog_fits"] for run in runs)),
+        average(runs, "backlog_fits"),
         shown(mean(run["planted"].get("specification", False) for run in runs)),
         sum(run["rejections"] for run in runs),
     ]

@@ -1,6 +1,7 @@
 import json
 import random
 import re
+from functools import partial
 
 import pytest
 from chain_staff import Desk, staff
@@ -13,9 +14,10 @@ from kestrel_bench.core.client import Exchange
 from kestrel_bench.core.records import request_of
 from kestrel_bench.runs.play import Planned, Stage
 from studies.chain import report, world
-from studies.chain.arms import EXPERIMENT, HANDOFFS, PAIRS
+from studies.chain.arms import EXPERIMENT, HANDOFFS
 from studies.chain.records import FIELDS, PLANTS
 from studies.chain.trace import mentions
+from studies.shared import render
 
 ARMS = list(EXPERIMENT.patterns)
 CASE = world.make_case(1, 1, True, False)
@@ -352,10 +354,10 @@ def test_fisher_and_holm_give_the_articles_figures_however_many_seeds_ran(tmp_pa
         for seed in (42, 43)
     ]
     pairs = [("strict", "free"), ("single", "strict")]
-    page = re.sub(" +", " ", report.report(ARMS, pairs, tmp_path, records))
+    page = re.sub(" +", " ", render(partial(report.describe, ARMS, pairs), tmp_path, records))
     assert "| 21 against 12 of 30 | 0.037 | 0.074 | 0.004 |" in page
     assert "| 23 against 21 of 30 | 0.771 | 0.771 | 0.500 |" in page
-    assert report.report(ARMS, PAIRS, tmp_path, []) == ""
+    assert EXPERIMENT.report(tmp_path, []) == ""
 
 
 def test_labels_are_blind_reported_as_a_models_and_change_no_score(tmp_path):

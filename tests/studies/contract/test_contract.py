@@ -270,7 +270,7 @@ def test_a_rule_matches_from_the_root(rule, inside, outside):
 
 
 def test_a_run_without_episodes_has_no_section(tmp_path):
-    assert contract.report(tmp_path, iter([])) == ""
+    assert contract.EXPERIMENT.report(tmp_path, iter([])) == ""
 
 
 # ---- verify ------------------------------------------------------------------------------------

@@ -217,4 +217,4 @@ def test_json_is_found_among_prose_and_never_repaired():
 
 
 def test_a_run_without_episodes_has_no_section(tmp_path):
-    assert ledger.report(tmp_path, iter([])) == ""
+    assert ledger.EXPERIMENT.report(tmp_path, iter([])) == ""

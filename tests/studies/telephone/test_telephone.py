@@ -250,4 +250,4 @@ def test_ordinary_wordings_are_read_rightly(text, name, wanted, result):
 
 
 def test_a_run_without_episodes_has_no_section(tmp_path):
-    assert telephone.report(tmp_path, iter([])) == ""
+    assert telephone.EXPERIMENT.report(tmp_path, iter([])) == ""
