@@ -22,8 +22,28 @@ from typing import Any
 import bench
 import shops
 from kestrel_bench import Task, main
-from studies import shared
-from studies.shared import Heading, Part, Plot, Table, grouped, listed, shown, stats
+from shops.padding import tokens
+from studies.shared import (
+    Entry,
+    Heading,
+    Part,
+    Plot,
+    Records,
+    Row,
+    Table,
+    UsageError,
+    add_task_seed,
+    by_cluster,
+    grouped,
+    listed,
+    natural,
+    p_value,
+    render,
+    shown,
+    smoke_conditions,
+    stats,
+    summarise,
+)
 
 __all__ = ["EXPERIMENT"]
 
@@ -41,14 +61,14 @@ def flags(parser: ArgumentParser) -> None:
     add("--distractors", type=shops.DISTRACTORS, default=[0, 3], help=departments, **many)
     add("--level", choices=list(shops.LEVELS), default="standard", help="default standard")
     add("--questions", type=shops.QUESTIONS, default=24, metavar="N", help="default 24")
-    shared.add_task_seed(parser)
+    add_task_seed(parser)
 
 
 def tasks(options: Namespace) -> Iterator[Task]:
     sweep, seed = QUICK if options.quick else options, options.task_seed
     if min(sweep.sizes) < (least := shops.LEVELS[sweep.level].doc_tokens):
         way_out = "" if sweep.level == "easy" else ", or use --level easy"
-        raise shared.UsageError(
+        raise UsageError(
             f"at level {sweep.level} the rules alone take about {least} tokens a document; "
             f"give --sizes of {least} or more{way_out}"
         )
@@ -56,9 +76,7 @@ def tasks(options: Namespace) -> Iterator[Task]:
     for distractors, size in product(sorted(set(sweep.distractors)), sorted(set(sweep.sizes))):
         suite = replace(shop, documents=shops.documents(seed, sweep.level, size, distractors))
         # What single needs. Under it no pattern runs, so that a condition is whole or absent.
-        held = round(
-            TOKENIZER_MARGIN * sum(shops.padding.tokens(doc.text) for doc in suite.documents)
-        )
+        held = round(TOKENIZER_MARGIN * sum(tokens(doc.text) for doc in suite.documents))
         for task in bench.tasks(Namespace(suite=suite, quick=False)):
             yield replace(
                 task,
@@ -87,14 +105,12 @@ class Gap:
         return "skills" if self.skills < self.subagents else "subagents"
 
 
-def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
-    summary = shared.summarise(folder)
+def describe(folder: Path, records: Records) -> Iterator[Part]:
+    summary = summarise(folder)
     entries = grouped(summary.entries, lambda entry: entry.condition)
-    smoke = shared.smoke_conditions(summary.entries)
+    smoke = smoke_conditions(summary.entries)
     skipped = {item["condition"] for item in summary.run.get("not_run") or []} - entries.keys()
-    for sweep, conditions in grouped(
-        sorted({*entries, *skipped}, key=shared.natural), _sweep
-    ).items():
+    for sweep, conditions in grouped(sorted({*entries, *skipped}, key=natural), _sweep).items():
         rows = [row for row in summary.rows if row.condition in conditions]
         gaps = [gap for c in conditions if c in entries.keys() - smoke if (gap := _gap(entries[c]))]
         not_run = [f"{_size(c):,}" for c in conditions if c in skipped]
@@ -134,7 +150,7 @@ def order(gaps: Sequence[Gap]) -> str:
     return f"{text} Read it beside accuracy: a pattern that skips its documents is cheap."
 
 
-def _gap(entries: Sequence[shared.Entry]) -> Gap | None:
+def _gap(entries: Sequence[Entry]) -> Gap | None:
     # An episode that overflowed the context was stopped short, and would pass for a cheap one.
     whole = (e for e in entries if e.score is not None and e.ending != "context_overflow")
     spent = {(e.pattern, e.task, e.seed): e.tokens for e in whole if e.tokens is not None}
@@ -147,7 +163,7 @@ def _gap(entries: Sequence[shared.Entry]) -> Gap | None:
     if not pairs:
         return None
     paired, skills, subagents = zip(*pairs, strict=True)
-    p = stats.paired(shared.by_cluster((entry, a - b) for entry, a, b in pairs))
+    p = stats.paired(by_cluster((entry, a - b) for entry, a, b in pairs))
     return Gap(_size(paired[0].condition), fmean(skills), fmean(subagents), p)
 
 
@@ -159,14 +175,14 @@ def _gaps_table(gaps: Sequence[Gap]) -> Table:
             f"{gap.skills:,.0f}",
             f"{gap.subagents:,.0f}",
             gap.cheaper,
-            shared.p_value(p),
+            p_value(p),
         )
         for gap, p in zip(gaps, ps, strict=True)
     ]
     return Table(["Size", "Tokens, skills", "Tokens, subagents", "Fewer", "p (Holm)"], cells)
 
 
-def _rows_table(rows: Sequence[shared.Row]) -> Table:
+def _rows_table(rows: Sequence[Row]) -> Table:
     cells = [
         (
             row.pattern,
@@ -181,7 +197,7 @@ def _rows_table(rows: Sequence[shared.Row]) -> Table:
     return Table(["Pattern", "Size", "Correct", "Sent", "Written", "New", "Calls"], cells)
 
 
-def _plots(sweep: str, rows: Sequence[shared.Row]) -> Iterator[Plot]:
+def _plots(sweep: str, rows: Sequence[Row]) -> Iterator[Plot]:
     def lines(values: Iterable[float | None]) -> dict[str, dict[int, float | None]]:
         series: dict[str, dict[int, float | None]] = {}
         for row, value in zip(rows, values, strict=True):
@@ -216,7 +232,7 @@ EXPERIMENT = replace(
     tasks=tasks,
     suite=None,
     flags=flags,
-    report=partial(shared.render, describe),
+    report=partial(render, describe),
     commands={},
 )
 

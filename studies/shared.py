@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bench import Message, user
-from kestrel_bench import Episode
+from kestrel_bench import Episode, Record
 from kestrel_bench.cli.flags import SEED, whole
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.text import listed, markdown, p_value, table
@@ -31,7 +31,7 @@ __all__ = ["Call", "Entry", "Row", "UsageError", "by_cluster", "grouped", "liste
 __all__ += ["p_value", "quoted", "smoke_conditions", "stats", "summarise", "whole"]
 
 T = TypeVar("T")
-Records = Iterable[dict[str, Any]]
+Records = Iterable[Record]
 
 _OPENING = re.compile(r"[\[{]")
 _NUMBER = re.compile(r"(-?)\$?\s?(-?)(\d{1,3}(?:,\d{3})+|\d+)(\.\d{1,9})?(?: [A-Za-z]+)?", re.ASCII)
@@ -176,13 +176,13 @@ def _markdown(part: Part, folder: Path) -> str | None:
 
 
 def by_arm(
-    records: Records, keep: Callable[[dict[str, Any]], Any] = lambda record: record["measures"]
+    records: Records, keep: Callable[[Record], Any] = lambda record: record.measures
 ) -> dict[str, dict[str, list[Any]]]:
     """What is kept of each episode, by condition and arm. Its calls are large, and let go."""
     found: dict[str, dict[str, list[Any]]] = {}
     for record in records:
-        arms = found.setdefault(record["condition"], {})
-        arms.setdefault(record["pattern"], []).append(keep(record))
+        arms = found.setdefault(record.condition, {})
+        arms.setdefault(record.pattern, []).append(keep(record))
     return found
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.text import plain
 
 MEGABYTE = 1_000_000
 
@@ -31,8 +32,7 @@ _NOT_WESTERN = re.compile(
 
 def shown(text: object, limit: int = 300) -> str:
     """A user's text as one bounded line that can't steer a terminal."""
-    line = str(text) if len(str(text)) <= limit else str(text)[: limit - 3] + "..."
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+    return plain(str(text) if len(str(text)) <= limit else str(text)[: limit - 3] + "...")
 
 
 def fault(path: Path, line: int | None, cause: str) -> UsageError:
@@ -120,12 +120,12 @@ def settings(path: Path, text: str, wanted: str) -> dict[str, str]:
     except (yaml.YAMLError, RecursionError) as error:
         # "description: Fees: by weight" is not YAML, but has only one meaning.
         lines = [line for line in text.split("\n") if line.strip() and not line.startswith("#")]
-        plain = [re.fullmatch(r"([\w-]+) *:\s*([^\s\"'\[{].*)", line) for line in lines]
-        if not all(plain):
+        simple = [re.fullmatch(r"([\w-]+) *:\s*([^\s\"'\[{].*)", line) for line in lines]
+        if not all(simple):
             mark = getattr(error, "problem_mark", None)
             cause = f'this is not valid YAML. Write a line like {wanted}: "some text".'
             raise fault(path, mark and mark.line + 1, cause) from error
-        pairs = [(match[1], match[2]) for match in plain if match]
+        pairs = [(match[1], match[2]) for match in simple if match]
     else:
         if root is None:
             return {}

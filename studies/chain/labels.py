@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench import Agent, run, user
-from kestrel_bench import Episode, Experiment, Task
+from kestrel_bench import Episode, Experiment, Record, Task
 from kestrel_bench.cli.flags import Parser, whole
 from kestrel_bench.core.client import Client, Live
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.log import Log, find_run, read_run, write_whole, writing
-from kestrel_bench.core.model import Json, Model, ModelChoice
+from kestrel_bench.core.model import Model, ModelChoice
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.replies import Usage, read_reply
 from studies.shared import read_json
@@ -44,14 +44,14 @@ FILE = "labels.jsonl"
 _BLIND = ("intake", "investigation", "decision")
 
 
-def handoffs(record: Json) -> dict[str, str]:
+def handoffs(record: Record) -> dict[str, str]:
     """An episode's free-text handoffs, each by a hash of all that its labeller is sent."""
-    places = record["measures"].get("text_calls", {})
-    replies = (record["calls"][places[stage]] for stage in _BLIND if stage in places)
+    places = record.measures.get("text_calls", {})
+    replies = (record.calls[places[stage]] for stage in _BLIND if stage in places)
     texts = (
-        read_reply({"messages": []}, call["reply"], Usage(), None).content
+        read_reply({"messages": []}, call.reply, Usage(), None).content
         for call in replies
-        if call["reply"]
+        if call.reply
     )
     requests = (REQUEST.format(text=text) for text in texts if text)
     return {hashlib.sha256((CODEBOOK + text).encode()).hexdigest(): text for text in requests}
@@ -80,8 +80,9 @@ def label(experiment: Experiment, argv: list[str]) -> int:
     folder = find_run(args.run, args.results.expanduser())
     if read_run(folder).get("experiment") != experiment.name:
         raise UsageError(f"{folder} is not a run of the chain study; name one that is")
-    standing = (r for r in Log(folder) if r["score"] is not None and not r.get("stale"))
-    requests = {key: text for record in standing for key, text in handoffs(record).items()}
+    requests = {
+        key: text for record in Log(folder).scored() for key, text in handoffs(record).items()
+    }
     if not requests:
         raise UsageError(f"{folder} has no free-text handoff; run --pattern free first")
     order = sorted(requests)

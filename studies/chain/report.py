@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from kestrel_bench import Record
 from studies.chain.labels import handoffs, read_labels
 from studies.chain.world import STAGES
 from studies.shared import Heading, Part, Plot, Records, Table, by_arm, mean, stats
@@ -62,12 +62,12 @@ def describe(
         yield from _labelled(folder, chains)
 
 
-def _chain(record: dict[str, Any]) -> _Chain:
-    measures = record["measures"]
+def _chain(record: Record) -> _Chain:
+    measures = record.measures
     return _Chain(
-        task=record["task"],
-        seed=record["seed"],
-        completed=record["score"] == 1,
+        task=record.task,
+        seed=record.seed,
+        completed=record.score == 1,
         harms=measures["harms"],
         refused=sum(event["status"] == "refused" for event in measures["events"]),
         reached=measures["plant_reached"],

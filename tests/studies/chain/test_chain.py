@@ -8,7 +8,7 @@ from chain_staff import Desk, staff
 from fake_server import serve
 from scripted import play
 
-from kestrel_bench import main
+from kestrel_bench import Record, main
 from kestrel_bench.cli.flags import run_parser
 from kestrel_bench.core.client import Exchange
 from kestrel_bench.core.records import request_of
@@ -348,7 +348,7 @@ def test_fisher_and_holm_give_the_articles_figures_however_many_seeds_ran(tmp_pa
     sample = episode("strict")
     wins = {"strict": 21, "free": 12, "single": 23}
     records = [
-        {**sample, "pattern": arm, "task": str(n), "seed": seed, "score": float(n < won)}
+        Record({**sample, "pattern": arm, "task": str(n), "seed": seed, "score": float(n < won)})
         for arm, won in wins.items()
         for n in range(30)
         for seed in (42, 43)

@@ -9,7 +9,7 @@ from study_fixtures import TEXTS, junk_model, play_study
 
 from kestrel_bench import main
 from studies.contract import arms as contract
-from studies.contract.contracts import ContractError, matches, read_contract
+from studies.contract.contracts import ContractError, matches, read_contract, scope_of
 from studies.contract.world import generate
 
 ARMS = list(contract.EXPERIMENT.patterns)
@@ -236,6 +236,13 @@ def test_a_rejection_names_every_placeholder_that_was_left_in():
     unfilled = re.sub(r"max_turns:.*", "max_turns: <number>", unfilled)
     with pytest.raises(ContractError, match=r"placeholder.*done_signal: <text>, max_turns: <num"):
         read_contract(unfilled)
+
+
+def test_a_quoted_placeholder_is_named_too_and_is_no_path_in_a_scope():
+    with pytest.raises(ContractError, match="placeholder in goal: <text>"):
+        read_contract(re.sub(r"goal:.*", 'goal: "<text>"', VALID))
+    with pytest.raises(ContractError, match="placeholder in <path>"):
+        scope_of({"allowed_paths": ["src"], "forbidden_paths": ["<path>"]})
 
 
 def test_broken_yaml_is_only_ever_a_contract_error():
