@@ -114,7 +114,8 @@ def resume(
             continue
         # Earlier lines count too, so undoing an edit brings back its episodes without a call.
         lines = (line for line in chain([standing], history) if line.score is not None)
-        record = planned and next(filter(None, map(partial(stage.replay, planned), lines)), None)
+        replayed = (stage.replay(planned, line) for line in lines) if planned else ()
+        record = next(filter(None, replayed), None)
         if record is None and planned and standing.score is None:
             continue  # an error stays one until it is run again
         if record is None:

@@ -130,4 +130,4 @@ def _prompts(model: str, requests: Sequence[Json]) -> list[list[int]]:
 
 
 def _work(seconds: float, replies: Sequence[Json]) -> str:
-    return f"{seconds:.0f} s, {sum(r.usage['completion_tokens'] for r in replies):,} written"
+    return f"{seconds:.0f} s, {sum(r['usage']['completion_tokens'] for r in replies):,} written"
