@@ -6,37 +6,54 @@ import json
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
 from kestrel_bench.core.errors import ModelFault, ServerError
 from kestrel_bench.core.model import Json, Model
+from kestrel_bench.core.replies import has_reasoning, read_usage, without_reasoning
+from kestrel_bench.models import round_trip
+from kestrel_bench.models.round_trip import FOLLOW_UP, OPENING, PLAIN, WORD, conversation
 
-_QUESTION = {"role": "user", "content": "Call get_weather with the city Oslo."}
-_TOOL = {
-    "type": "function",
-    "function": {
-        "name": "get_weather",
-        "description": "Get the weather in a city.",
-        "parameters": {
-            "type": "object",
-            "properties": {"city": {"type": "string"}},
-            "required": ["city"],
-        },
-    },
-}
-_CALL = {
-    "id": "weather01",  # Mistral's template takes nine letters and digits only
-    "type": "function",
-    "function": {"name": "get_weather", "arguments": '{"city": "Oslo"}'},
-}
-_WORD = " the"  # one token in any vocabulary
+FORCED = "The round trip works, but the model made a tool call only when forced to."
+
+_CALL_TOKENS = 48  # the longest forms of our call take about 35
+_THINKING_SECONDS = 30
+_WEAK = "Expect low scores from the patterns that use tools."
+# The marks around reasoning of gpt-oss, Gemma 4, Mistral, Seed, Kimi, Command and others.
+_MARKUP = re.compile(
+    r"<\|?(channel|message)\|?>|\[/?THINK]|◁/?think▷|assistantfinal"
+    r"|<[/|]*(\w{1,12}[:_])?(think|thinking|thought)[\w|]{0,12}>",
+    re.IGNORECASE,
+)
+_CALL_MARK = re.compile(r"<[^<>\s]{0,20}(tool|function|python_tag|invoke)|\[TOOL_CALLS]")
 _PAUSES = (0.2, 1.0)  # before the second and third tries
 _CUTS_SILENTLY = ("ollama", "lm-studio")
 
 _FIXES = {
+    "template": {
+        "embedded": "Name a template that renders all of it in KESTREL_CHAT_TEMPLATE, "
+        "or choose another model.",
+        "llama-server": "Give llama-server --jinja and a template that renders all of it "
+        "(--chat-template-file, or KESTREL_CHAT_TEMPLATE when we start it), "
+        "or choose another model.",
+        "ollama": "Correct the TEMPLATE in its Modelfile, or pull a model for which "
+        "`ollama show` lists tools.",
+        "vllm": "Start vLLM with a --chat-template that renders all of it, "
+        "--enable-auto-tool-choice and the model's --tool-call-parser.",
+        "lm-studio": "Correct the model's prompt template in LM Studio, or load another model.",
+        "unknown": "Correct the server's chat template, or the proxy in front of it.",
+    },
+    "markup": {
+        "embedded": "Drop --engine embedded: the default engine, llama-server, knows more forms.",
+        "llama-server": "Update llama-server, and give it --jinja, --reasoning-format auto "
+        "and the model's own template.",
+        "ollama": "Update Ollama, and pull the model from its library.",
+        "vllm": "Start vLLM with the model's --reasoning-parser.",
+        "lm-studio": "Update LM Studio, and turn on the model's reasoning parsing there.",
+        "unknown": "Turn on the server's reasoning parser for this model.",
+    },
     "tools": {
-        "embedded": "Choose a model made for tools, or name a template in KESTREL_CHAT_TEMPLATE.",
+        "embedded": "Drop --engine embedded: the default engine, llama-server, knows more forms.",
         "llama-server": "Update llama-server and give it --jinja and a template with tools "
         "(--chat-template-file, or KESTREL_CHAT_TEMPLATE when we start it).",
         "ollama": "Update Ollama, and pull a model for which `ollama show` lists tools.",
@@ -46,7 +63,8 @@ _FIXES = {
     },
     "thinking": {
         "embedded": "Choose a model that can answer without it",
-        "llama-server": "Start llama-server with --jinja --reasoning-budget 0",
+        "llama-server": "Choose a model or template that can answer without it, "
+        "or start llama-server with --jinja --reasoning-budget 0",
         "ollama": "Update Ollama or pull a model that can answer without it",
         "vllm": "Serve a model whose template honours enable_thinking",
         "lm-studio": "Turn it off in the model's settings in LM Studio",
@@ -70,37 +88,52 @@ class Finding:
     message: str
 
 
+class _Unfit(Exception):
+    """The server is at fault, and further calls would only show the same fault again."""
+
+
 def preflight(
     model: Model, *, thinking: bool, needs_tools: bool, prompts: Mapping[str, str], max_tokens: int
 ) -> list[Finding]:
     """`prompts` maps each pattern to the text of its largest opening request."""
     findings = list(_stated_context(model, prompts, max_tokens))
     try:
-        plain = _ask(model, [_QUESTION], 12)
-        findings += _thinking(model, plain, thinking)
-        read = _tokens_read(plain)
-        if read is None:
-            problem = "The server reports no token usage, so costs and cut prompts can't be seen."
-            findings.append(Finding(True, f"{problem} Update it, or the proxy in front of it."))
+        shown = _shows_prompt(model)
+        if shown:
+            for parts in (FOLLOW_UP, OPENING, PLAIN) if needs_tools else (PLAIN,):
+                _check_arrival(model, parts, shown)
+        started = time.perf_counter()
+        plain = _ask(model, conversation(PLAIN), 12)
+        seconds = time.perf_counter() - started
+        _tokens_read(plain)
+        _check_reasoning(model, plain, thinking)
+        if thinking and not has_reasoning(plain):
+            note = "The model showed no thinking, so --thinking may have no effect."
+            findings.append(Finding(False, note))
         if needs_tools:
-            findings += _tools(model, read, 1024 if thinking else 64)
-        if model.context is None and prompts and read is not None:
+            affordable = int(12 * _THINKING_SECONDS / max(seconds, 0.01)) if thinking else 0
+            limit = max(_CALL_TOKENS, min(1024, affordable))
+            findings += _tools(model, thinking, limit, shown)
+        elif not shown:
+            _check_arrival(model, PLAIN, shown)
+        if model.context is None and prompts:
             findings += _probed_context(model, prompts, max_tokens)
+    except _Unfit as unfit:
+        findings.append(Finding(True, str(unfit)))
     except ModelFault as fault:
         if fault.ending == "context_overflow":
             problem = f"The context can't hold even a short prompt ({fault.message})."
             findings.append(Finding(True, f"{problem} {_more_context(model, 0)}"))
         else:
-            findings.append(Finding(False, f"A plain request got no reply ({fault.message})."))
+            problem = f"A short request got no reply ({fault.message})"
+            findings.append(Finding(False, f"{problem}, so the server is not fully tested."))
     except ServerError as error:
         findings.append(Finding(True, f"A plain request failed ({error}). See the server's log."))
     return findings
 
 
-def _ask(model: Model, messages: list[Json], limit: int, tools: bool = False) -> Json:
-    request: Json = {"messages": messages, "max_tokens": limit, "temperature": 0, "seed": 0}
-    if tools:
-        request["tools"] = [_TOOL]
+def _ask(model: Model, request: Json, limit: int) -> Json:
+    request = {**request, "max_tokens": limit, "temperature": 0, "seed": 0}
     for pause in _PAUSES:
         try:
             return model.complete(request)
@@ -111,72 +144,126 @@ def _ask(model: Model, messages: list[Json], limit: int, tools: bool = False) ->
     return model.complete(request)
 
 
-def _tokens_read(reply: Json) -> int | None:
-    usage = reply.get("usage")
-    count = usage.get("prompt_tokens") if isinstance(usage, dict) else None
-    return count if isinstance(count, int) and count > 0 else None
+def _tokens_read(reply: Json) -> int:
+    if not (count := read_usage(reply).prompt_tokens):
+        raise _Unfit(
+            "The server reports no token usage, so costs and cut prompts can't be seen. "
+            "Update it, or the proxy in front of it."
+        )
+    return count
 
 
 def _fix(topic: str, model: Model) -> str:
     return _FIXES[topic].get(model.server, _FIXES[topic]["unknown"])
 
 
-def _thinking(model: Model, reply: Json, wanted: bool) -> Iterator[Finding]:
-    message = reply["choices"][0]["message"]
-    reasoning = message.get("reasoning_content") or message.get("reasoning") or ""
-    text = re.sub(r"<think>\s*</think>", "", str(message.get("content")))
-    thinks = bool(str(reasoning).strip() or re.search("</?think>", text))
-    if thinks and not wanted:
-        problem = "Thinking is on, though we asked for it to be off, and would use up the replies."
-        yield Finding(True, f"{problem} {_fix('thinking', model)}, or run with --thinking.")
-    elif wanted and not thinks:
-        yield Finding(False, "The model showed no thinking, so --thinking may have no effect.")
-
-
-def _tools(model: Model, read_without: int | None, limit: int) -> Iterator[Finding]:
-    """A prompt that grows shows that the tools arrived, whatever the model then makes of them."""
-    fix = _fix("tools", model)
-    weak = "Expect low scores from the patterns that use tools."
-    history: list[Json] = [
-        _QUESTION,
-        {"role": "assistant", "content": "", "tool_calls": [_CALL]},
-    ]
+def _shows_prompt(model: Model) -> bool:
+    """An old llama-server has no page for it, and a proxy may not pass the page on."""
     try:
-        reply = _ask(model, [_QUESTION], limit, tools=True)
-        choice, read = reply["choices"][0], _tokens_read(reply)
-        if not choice["message"].get("tool_calls"):
-            if read and read_without:
-                ignored = read - read_without < 10
-            else:
-                ignored = model.details.get("template_has_tools") is False
-            if ignored:
-                yield Finding(True, f"Tools are ignored: they never reach the model. {fix}")
-                return
-            if model.server != "embedded" and _is_whole_call(str(choice["message"].get("content"))):
-                yield Finding(True, f"The server left the model's tool call as text. {fix}")
-                return
-            yield Finding(False, f"The model made no tool call when asked for one. {weak}")
-        result = {"role": "tool", "tool_call_id": _CALL["id"], "content": "Rain" + _WORD * 64}
-        after = _tokens_read(_ask(model, [*history, result], 1, tools=True))
-        if read and after and read <= after < read + 64:
-            yield Finding(True, f"Tool results never reach the model. {fix}")
+        return bool(model.prompt and model.prompt(conversation(PLAIN)))
+    except ServerError:
+        return False
+
+
+def _check_arrival(model: Model, parts: tuple[str, ...], shown: bool) -> None:
+    fix = _fix("template", model)
+    where = {PLAIN: "", OPENING: " with tools", FOLLOW_UP: " after a tool call"}[parts]
+    try:
+        if shown and model.prompt:
+            missing = round_trip.missing_from_text(parts, model.prompt)
+        else:
+            missing = round_trip.missing_from_count(
+                parts, lambda request: _tokens_read(_ask(model, request, 1))
+            )
+    except ServerError as error:
+        raise _Unfit(f"A request{where} was refused ({error}). {fix}") from error
+    if not shown and len(missing) == len(parts):
+        raise _Unfit(
+            "The server's token usage doesn't grow with the prompt: it cuts even a short one, "
+            f"or miscounts. {_more_context(model, 0)}"
+        )
+    if missing:
+        names = " and ".join(filter(None, [", ".join(missing[:-1]), missing[-1]]))
+        culprit = "The chat template" if shown else "The server or its chat template"
+        raise _Unfit(f"{culprit} leaves {names} out of the prompt{where}. {fix}")
+
+
+def _content(reply: Json) -> str:
+    return without_reasoning(str(reply["choices"][0]["message"].get("content") or ""))
+
+
+def _check_reasoning(model: Model, reply: Json, wanted: bool) -> None:
+    if mark := _MARKUP.search(_content(reply)):
+        problem = f"The server's parser left the markup {mark[0]} in the reply's text."
+        raise _Unfit(f"{problem} {_fix('markup', model)}")
+    if has_reasoning(reply) and not wanted:
+        problem = "Thinking is on, though we asked for it to be off, and would use up the replies."
+        raise _Unfit(f"{problem} {_fix('thinking', model)}, or run with --thinking.")
+
+
+def _tools(model: Model, thinking: bool, limit: int, shown: bool) -> list[Finding]:
+    """The model is blamed only once the server is cleared as far as it can be."""
+    try:
+        doubt = _call_doubt(model, thinking, limit, shown)
+    except ServerError as error:
+        fix = "" if error.gone else f" {_fix('tools', model)}"
+        raise _Unfit(f"A request with tools failed ({error}).{fix}") from error
+    try:
+        if not shown:
+            _check_arrival(model, FOLLOW_UP, shown)  # while the opening is in the server's cache
+    except ModelFault as fault:
+        if not doubt or fault.ending == "context_overflow":
+            raise
+    return [doubt] if doubt else []
+
+
+def _call_doubt(model: Model, thinking: bool, limit: int, shown: bool) -> Finding | None:
+    reply = _try_call(model, conversation(OPENING), limit)
+    choice, fix = reply["choices"][0], _fix("tools", model)
+    _check_reasoning(model, reply, thinking)
+    if choice["message"].get("tool_calls"):
+        return None
+    text, cut = _content(reply), choice.get("finish_reason") == "length"
+    thinks = cut and has_reasoning(reply) and not text.strip()
+    if shown and model.server == "llama-server":
+        # Its grammar makes any model write a call in the template's form, which tests the parser.
+        forced = {**conversation(OPENING), "tool_choice": "required", "thinking_budget_tokens": 0}
+        again = _try_call(model, forced, _CALL_TOKENS)["choices"][0]
+        if again["message"].get("tool_calls"):
+            return None if thinks else Finding(False, f"{FORCED} {_WEAK}")
+        if again.get("finish_reason") != "length":
+            return Finding(True, f"The server returns no tool call even when it forces one. {fix}")
+    # The embedded engine has already shown that it reads the template's own form.
+    if model.server != "embedded" and not cut and _is_whole_call(text):
+        if _CALL_MARK.search(text):
+            return Finding(True, f"The server left the model's tool call as text. {fix}")
+        problem = "A tool call came as bare text: the server missed it, or the model left its form."
+        return Finding(False, f"{problem} {_WEAK} {fix}")
+    if cut:
+        problem = f"No tool call came within {limit} tokens"
+        return Finding(False, f"{problem}, so the server's parser is untested.")
+    return Finding(False, f"The model made no readable tool call when asked for one. {_WEAK}")
+
+
+def _try_call(model: Model, request: Json, limit: int) -> Json:
+    """Output that the server can't parse counts as a reply without a call."""
+    try:
+        return _ask(model, request, limit)
     except ModelFault as fault:
         if fault.ending == "context_overflow":
             raise
-        yield Finding(False, f"The model failed at a tool call ({fault.message}). {weak}")
-    except ServerError as error:
-        yield Finding(True, f"A request with tools failed ({error}). {fix}")
+        return {"choices": [{"message": {}}]}
 
 
 def _is_whole_call(text: str) -> bool:
-    """Whether `text` marks a call that a server should parse. A broken one is the model's fault."""
-    if re.search(r"<tool_call>\s*<function=get_weather>.*</function>", text, re.DOTALL):
-        return True
-    marked = re.search(r"(<\|?tool_call\|?>|\[TOOL_CALLS]|<\|python_tag\|>)\s*", text)
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        call, _ = json.JSONDecoder().raw_decode(text[marked.end() :] if marked else "")
-        return bool((call[0] if isinstance(call, list) else call)["name"] == "get_weather")
-    return False
+    """Whether `text` holds the call that was asked for, in any form. A broken one doesn't count."""
+    if start := re.search(r'\{\s*"', text):
+        try:
+            json.JSONDecoder().raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            return False
+    arguments = rf"city\b[^ ].{{0,60}}{round_trip.CITY}|</function>"
+    return round_trip.TOOL_NAME in text and bool(re.search(arguments, text, re.DOTALL))
 
 
 def _estimate(text: str) -> int:
@@ -213,12 +300,12 @@ def _stated_context(model: Model, prompts: Mapping[str, str], max_tokens: int) -
 def _probed_context(model: Model, prompts: Mapping[str, str], max_tokens: int) -> Iterator[Finding]:
     """Send as much as a run will, then a little more: a count that doesn't follow was cut."""
     pattern = max(prompts, key=lambda name: len(prompts[name]))
-    text = prompts[pattern] + _WORD * max_tokens
+    text = prompts[pattern] + WORD * max_tokens
     fix = _more_context(model, _estimate(text))
     try:
         first, second = (
-            _tokens_read(_ask(model, [{"role": "user", "content": text + more}], 1)) or 0
-            for more in ("", _WORD * 64)
+            _tokens_read(_ask(model, {"messages": [{"role": "user", "content": text + more}]}, 1))
+            for more in ("", WORD * 64)
         )
     except ModelFault as fault:
         if fault.ending == "context_overflow":

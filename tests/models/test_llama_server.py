@@ -15,7 +15,8 @@ from kestrel_bench.models.engines import open_model
 from kestrel_bench.models.files import ModelFile
 from kestrel_bench.models.gguf_info import GgufInfo
 from kestrel_bench.models.llama_server import _details, open_llama_server, plan_slots
-from kestrel_bench.models.preflight import _QUESTION, _TOOL, preflight
+from kestrel_bench.models.preflight import preflight
+from kestrel_bench.models.round_trip import OPENING, conversation
 
 FILE = ModelFile(Path("m.gguf"), "m", "0", GgufInfo(10**9, 32768, "", 1000))
 
@@ -62,7 +63,7 @@ def test_a_real_server_parses_smollm2s_tool_calls_and_passes_the_preflight(choic
     with open_model(choice(), print) as model:
         findings = preflight(model, thinking=False, needs_tools=True, prompts={}, max_tokens=8)
         # So small a model may not call a tool unless it must.
-        body = {"messages": [_QUESTION], "tools": [_TOOL], "tool_choice": "required"}
+        body = {**conversation(OPENING), "tool_choice": "required"}
         reply = model.complete({**body, "max_tokens": 96, "temperature": 0})
     assert not [finding for finding in findings if finding.fatal]
     assert reply["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "get_weather"

@@ -1,6 +1,10 @@
+import json
+from dataclasses import replace
+
 import pytest
 from fake_server import Raw, completion, count_tokens, serve
 
+from kestrel_bench.core.errors import ServerError
 from kestrel_bench.core.model import ModelChoice
 from kestrel_bench.models import preflight
 from kestrel_bench.models.engines import open_model
@@ -20,12 +24,13 @@ def good(body):
     return completion(body, "I can't.")
 
 
-def check(respond, kind="llama-server", context=16384, **options):
+def check(respond, kind="llama-server", context=16384, prompt=None, **options):
     settings = {"thinking": False, "needs_tools": True, "prompts": PROMPTS, "max_tokens": 2048}
     with (
         serve(respond, kind=kind, context=context) as server,
         open_model(ModelChoice(base_url=server.url), print) as model,
     ):
+        model = replace(model, prompt=prompt or model.prompt)
         return preflight.preflight(model, **{**settings, **options})
 
 
@@ -38,7 +43,7 @@ def only(findings, fatal, *words):
 def test_a_sound_server_passes_and_reads_little_if_it_states_its_context(kind):
     sizes = []
     assert check(lambda body: sizes.append(count_tokens(body)) or good(body), kind) == []
-    assert (sum(sizes) < 400) == (kind != "unknown")
+    assert (sum(sizes) < 500) == (kind != "unknown")
 
 
 @pytest.mark.parametrize(
@@ -49,7 +54,7 @@ def test_ignored_tools_are_fatal_with_that_servers_fix(kind, fix):
     def respond(body):
         return good({**body, "tools": None})
 
-    assert only(check(respond, kind), True, "ignored", fix)
+    assert only(check(respond, kind), True, "leaves the tools out", fix)
     assert check(respond, kind, needs_tools=False) == []
 
 
@@ -60,11 +65,108 @@ def test_refused_tools_are_fatal():
     assert only(check(respond, "vllm"), True, "no parser", "--enable-auto-tool-choice")
 
 
-def test_dropped_tool_results_are_fatal():
-    def respond(body):
-        return good({**body, "messages": [m for m in body["messages"] if m["role"] != "tool"]})
+def without(role):
+    return lambda body: {**body, "messages": [m for m in body["messages"] if m["role"] != role]}
 
-    assert only(check(respond), True, "Tool results")
+
+def after_a_result(drop):
+    return lambda body: drop(body) if body["messages"][-1]["role"] == "tool" else body
+
+
+def without_calls(body):
+    return {**body, "messages": [{**m, "tool_calls": None} for m in body["messages"]]}
+
+
+def result_twice_and_no_call(body):
+    body = without_calls(body)
+    return {**body, "messages": body["messages"] + body["messages"][-1:]}
+
+
+@pytest.mark.parametrize("shown", [False, True], ids=["counted", "shown"])
+@pytest.mark.parametrize(
+    ("template", "missing"),
+    [
+        (without("tool"), "the tool's result"),
+        (without("system"), "the system prompt"),
+        (without_calls, "the earlier tool call"),
+        (after_a_result(without("system")), "the system prompt"),
+        (after_a_result(without("user")), "the question"),
+        (after_a_result(lambda body: {**body, "tools": None}), "the tools"),
+        (after_a_result(result_twice_and_no_call), "the earlier tool call"),
+        (
+            lambda b: without_calls(without("tool")(b)),
+            "the earlier tool call and the tool's result",
+        ),
+    ],
+)
+def test_a_dropped_part_is_fatal_and_named(template, missing, shown):
+    prompt = (lambda body: json.dumps(template(body))) if shown else None
+    findings = check(lambda body: good(template(body)), prompt=prompt)
+    assert only(findings, True, f"leaves {missing} out", "--chat-template-file")
+
+
+def test_a_part_shown_twice_is_no_fault():
+    assert check(lambda body: good({**body, "messages": body["messages"] * 2})) == []
+
+
+def test_a_run_without_tools_still_needs_its_system_prompt():
+    findings = check(lambda body: good(without("system")(body)), needs_tools=False)
+    assert only(findings, True, "leaves the system prompt out")
+
+
+def test_a_template_that_refuses_a_result_is_quoted():
+    def prompt(body):
+        if body["messages"][-1]["role"] == "tool":
+            raise ServerError("roles must alternate")
+        return json.dumps(body)
+
+    assert only(check(good, prompt=prompt), True, "after a tool call", "roles must alternate")
+
+
+def test_a_server_that_shows_its_prompt_gets_two_calls_of_60_tokens_at_most():
+    limits = []
+    assert check(lambda b: limits.append(b["max_tokens"]) or good(b), prompt=json.dumps) == []
+    assert (len(limits), sum(limits)) == (2, 60)
+
+
+def test_a_count_that_never_moves_is_not_laid_on_the_template():
+    assert only(check(lambda b: {**good(b), "usage": {"prompt_tokens": 9}}), True, "doesn't grow")
+
+
+def test_a_forced_call_tells_the_servers_parser_from_a_weak_model():
+    def weak(body):
+        return good(body) if body.get("tool_choice") == "required" else completion(body, "Sunny.")
+
+    assert only(check(weak, prompt=json.dumps), False, "round trip works", "low scores")
+    assert only(check(lambda b: completion(b, "Sunny."), prompt=json.dumps), True, "forces")
+
+
+def test_a_reply_that_our_own_limit_cut_is_not_the_models_fault():
+    findings = check(lambda body: completion(body, "Let me", finish="length"))
+    assert only(findings, False, "untested")
+
+
+@pytest.mark.parametrize("thinking", [False, True])
+@pytest.mark.parametrize("only_with_tools", [False, True])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>Hi",
+        "<|channel|>final<|message|>Hi",
+        "analysisHm.assistantfinalHi",
+        "<|channel>thought\nHm<channel|>Hi",
+        "[THINK]Hm[/THINK]Hi",
+        "<seed:think>Hm</seed:think>Hi",
+        "<|START_THINKING|>Hm<|END_THINKING|>Hi",
+        "◁think▷Hm◁/think▷Hi",
+    ],
+)
+def test_markup_left_in_the_text_is_the_servers_fault(text, only_with_tools, thinking):
+    def respond(body):
+        return good(body) if only_with_tools and "tools" not in body else completion(body, text)
+
+    last = check(respond, "vllm", thinking=thinking)[-1:]
+    assert only(last, True, "markup", "--reasoning-parser")
 
 
 @pytest.mark.parametrize(
@@ -74,6 +176,14 @@ def test_dropped_tool_results_are_fatal():
         (f"<tool_call>[{CALL}]</tool_call>", True),
         (f"[TOOL_CALLS][{CALL}]", True),
         ("<tool_call>\n<function=get_weather>\n</function>\n</tool_call>", True),
+        ('<|python_tag|>{"name": "get_weather", "parameters": {"city": "Oslo"}}', True),
+        ('[TOOL_CALLS]get_weather[ARGS]{"city": "Oslo"}', True),
+        ('<|tool_call>call:get_weather{city:<|"|>Oslo<|"|>}<tool_call|>', True),
+        ("<tool_call>get_weather<arg_key>city</arg_key><arg_value>Oslo</arg_value>", True),
+        ('<|tool_call_start|>[get_weather(city="Oslo")]<|tool_call_end|>', True),
+        ('<｜tool▁call▁begin｜>get_weather<｜tool▁sep｜>{"city": "Oslo"}', True),  # noqa: RUF001
+        (CALL, False),
+        ("<tool_call>I would call get_weather with the city Oslo.", False),
         ("It is sunny.", False),
         (f"<tool_call>{CALL[:-5]}", False),
         ('<tool_call>[{"name": "tool_name"}]</tool_call>', False),
