@@ -47,6 +47,6 @@ def on_this_machine(choices: Mapping[str, ModelChoice]) -> Iterator[Players]:
 def _jobs(choice: ModelChoice, model: Model) -> int:
     if choice.exact:
         return 1
-    if model.server == "embedded":  # it was given --jobs, and made as many slots as fit
+    if model.server == "embedded":  # further calls would only queue for its one slot
         return model.slots
     return choice.jobs or model.slots

@@ -2,42 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
-import os
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
-from kestrel_bench.core.errors import ModelFault, UsageError
+from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import Json, Model, ModelChoice
-from kestrel_bench.models.embedded.batching import LANES, Batcher, Order, Written
-from kestrel_bench.models.embedded.llama import DEFAULT_CONTEXT, Llama, library
+from kestrel_bench.models import hardware
+from kestrel_bench.models.embedded.llama import Llama, library
 from kestrel_bench.models.embedded.prefix_cache import PrefixCache
 from kestrel_bench.models.embedded.render import SEAM, compile_template, render
-from kestrel_bench.models.embedded.tool_calls import parse_reply
+from kestrel_bench.models.embedded.tool_calls import parse_reply, reads_calls
 from kestrel_bench.models.files import ModelFile
-from kestrel_bench.models.gguf_info import GgufInfo
 
 ADAPTER = 1  # raise it when a change to rendering, sampling or parsing can change a reply
-_REPLIES = 256
-_MOST_SLOTS = 64  # each takes a place in the batch
 
 
 @contextmanager
 def open_embedded(file: ModelFile, choice: ModelChoice, template: str) -> Iterator[Model]:
-    """Load the model. Leaving the context aborts the calls in flight, then frees the memory."""
+    """Load the model. Leaving the context aborts the call in flight, then frees the memory."""
+    import psutil
+
     compile_template(template)
-    path, name, info = file.path, file.name, file.info
-    with closing(Llama(path, choice.ctx, _threads(), _slots(file, choice))) as llama:
-        cache = None if choice.exact else PrefixCache(llama, _free_memory(info) // 3)
-        # Measured: sharing a pass saves about the time that half of the weights take to fetch.
-        batcher = Batcher(llama, cache, info.size // 2 // max(1, info.bytes_per_token))
-        engine = _Engine(name, llama, template, batcher, choice)
+    with closing(Llama(file.path, choice.ctx, hardware.threads())) as llama:
+        # The mapped weights count as available, but pushing them out would cost more than it saves.
+        free = max(0, int(psutil.virtual_memory().available) - file.info.size)
+        cache = None if choice.exact else PrefixCache(llama, free // 3)
+        engine = _Engine(file.name, llama, template, cache, choice.thinking)
         try:
             yield Model(
-                name=name,
+                name=file.name,
                 server="embedded",
                 identity={
                     "sha256": file.sha256,
@@ -54,65 +51,68 @@ def open_embedded(file: ModelFile, choice: ModelChoice, template: str) -> Iterat
                     "layers": llama.layers,
                     "threads": llama.threads,
                     "batch": llama.batch,
-                    "slots": len(llama.slots),
+                    "slots": 1,
                     "vector_instructions": llama.vector_instructions,
                 },
                 context=llama.context,
-                slots=len(llama.slots),
+                slots=1,
                 complete=engine.complete,
-                activity=lambda: engine.batcher.activity,
+                activity=lambda: engine.activity,
+                prompt=engine.prompt,
             )
         finally:
             engine.stop()
 
 
-def prompt_for(llama: Llama, template: str, request: Json, thinking: bool) -> tuple[str, list[int]]:
-    """What the model reads for a request, as text and as tokens."""
-    text = render(template, request, thinking, llama.bos, llama.eos, llama.controls.values())
-    if llama.adds_bos and not text.startswith(llama.bos):
-        text = llama.bos + text
-    return text, [token for part in text.split(SEAM) for token in llama.tokenize(part)]
-
-
 class _Engine:
     def __init__(
-        self, name: str, llama: Llama, template: str, batcher: Batcher, choice: ModelChoice
+        self, name: str, llama: Llama, template: str, cache: PrefixCache | None, thinking: bool
     ) -> None:
         self._name = name
         self._llama = llama
         self._template = template
-        self._thinking = choice.thinking
-        self._replies: dict[Order, Future[Written]] = {}  # the least recently used comes first
-        self._remembered = 0 if choice.exact else _REPLIES
-        self._calls = 0
-        self._idle = threading.Condition()
-        self.batcher = batcher
+        self._cache = cache
+        self._thinking = thinking
+        self._turn = threading.Lock()
+        self.activity = ""
+
+    def prompt(self, request: Json) -> str:
+        llama = self._llama
+        controls = llama.controls.values()
+        text = render(self._template, request, self._thinking, llama.bos, llama.eos, controls)
+        return llama.bos + text if llama.adds_bos and not text.startswith(llama.bos) else text
 
     def complete(self, request: Json) -> Json:
-        with self._idle:
+        with self._turn:
             self._llama.check_open()
-            self._calls += 1
-        try:
-            return self._complete(request)
-        finally:
-            with self._idle:
-                self._calls -= 1
-                self._idle.notify_all()
+            try:
+                return self._complete(request)
+            finally:
+                self.activity = ""
 
     def stop(self) -> None:
         """Return once no call is using the model, and none will."""
         self._llama.abort()
         while True:
-            try:
-                with self._idle:
-                    self._idle.wait_for(lambda: not self._calls)
-                return self.batcher.stop()
-            except KeyboardInterrupt:  # freeing the model under a running call would crash
-                continue
+            # Freeing the model under a running call would crash.
+            with suppress(KeyboardInterrupt), self._turn:
+                self._cache = None
+                return
+
+    @functools.cached_property
+    def _reads_calls(self) -> bool:
+        return reads_calls(self.prompt)
 
     def _complete(self, request: Json) -> Json:
-        llama = self._llama
-        text, prompt = prompt_for(llama, self._template, request, self._thinking)
+        llama, tools = self._llama, request.get("tools") or []
+        if tools and not self._reads_calls:
+            raise ServerError(
+                "the embedded engine can't read tool calls in this model's form; "
+                "drop --engine embedded to use the default engine, llama-server",
+                gone=True,
+            )
+        text = self.prompt(request)
+        prompt = [token for part in text.split(SEAM) for token in llama.tokenize(part)]
         if not prompt:
             raise UsageError("The chat template gave an empty prompt; check KESTREL_CHAT_TEMPLATE")
         room = llama.context - len(prompt)
@@ -122,19 +122,21 @@ class _Engine:
                 f"the prompt has {len(prompt)} tokens and the context holds {llama.context}",
             )
         started = time.perf_counter()
-        limit = min(room, request.get("max_tokens") or room)
-        sampling = request.get("temperature") or 0, request.get("seed") or 0
-        written = self._written(Order(tuple(prompt), limit, *sampling))
-        reply, cached = written.reply, written.cached
-        writing = time.perf_counter() - started - written.reading
+        cached = self._read(prompt)
+        reading = time.perf_counter() - started
+        reply, stop = self._write(request, min(room, request.get("max_tokens") or room))
+        writing = time.perf_counter() - started - reading
         ended = llama.ends_reply(reply[-1])
+        said = llama.text(reply[:-1] if ended else reply)
         message = parse_reply(
-            llama.text(reply[:-1] if ended else reply),
-            request.get("tools") or [],
+            said.partition(stop)[0] if stop else said,
+            tools,
             thinking=text.rstrip().endswith("<think>"),
             turn=len(request["messages"]),
+            stop=stop,
         )
-        reason = "length" if not ended else "tool_calls" if "tool_calls" in message else "stop"
+        whole = "tool_calls" if "tool_calls" in message else "stop"
+        reason = whole if ended or stop else "length"
         return {
             "id": "embedded",
             "object": "chat.completion",
@@ -149,22 +151,42 @@ class _Engine:
             },
             "timings": {
                 "cache_n": cached,
-                **_timing("prompt", len(prompt) - cached, written.reading),
+                **_timing("prompt", len(prompt) - cached, reading),
                 **_timing("predicted", len(reply), writing),
             },
         }
 
-    def _written(self, order: Order) -> Written:
-        """The very same request, seed included, gets the same reply, even one still under way."""
-        with self._idle:
-            earlier = self._replies.pop(order, None)
-            if earlier and earlier.done() and earlier.exception():
-                earlier = None
-            self._replies[order] = future = earlier or self.batcher.submit(order)
-            if len(self._replies) > self._remembered:
-                del self._replies[next(iter(self._replies))]
-        written = future.result()
-        return Written(written.reply, cached=len(order.prompt)) if earlier else written
+    def _read(self, prompt: list[int]) -> int:
+        """Read the prompt, and return how many of its tokens the cache spared."""
+        llama, cache = self._llama, self._cache
+        if cache:
+            cache.resume(prompt)
+        else:
+            llama.rewind(0)
+        cached = len(llama.tokens)
+        for point in [*(cache.save_points(prompt) if cache else []), len(prompt)]:
+            while (done := len(llama.tokens)) < point:
+                self.activity = f"reading {done}/{len(prompt)}"
+                llama.read(prompt[done : min(point, done + llama.batch)])
+            if cache and point < len(prompt):
+                cache.save()
+        return cached
+
+    def _write(self, request: Json, limit: int) -> tuple[list[int], str]:
+        """The reply's tokens, and the stop string that ended it, if one did."""
+        llama, asked = self._llama, request.get("stop") or []
+        stops = [stop for stop in ([asked] if isinstance(asked, str) else asked) if stop]
+        reach = max((len(stop.encode("utf-8", "replace")) for stop in stops), default=1)
+        reply: list[int] = []
+        with llama.sampler(request.get("temperature") or 0, request.get("seed") or 0) as sample:
+            while True:
+                reply.append(sample())
+                self.activity = f"wrote {len(reply)}"
+                tail = llama.text(reply[-reach:])  # a token is at least a byte
+                stop = min((stop for stop in stops if stop in tail), key=tail.index, default="")
+                if stop or len(reply) >= limit or llama.ends_reply(reply[-1]):
+                    return reply, stop
+                llama.read(reply[-1:])
 
 
 def _timing(phase: str, tokens: int, seconds: float) -> Json:
@@ -173,30 +195,3 @@ def _timing(phase: str, tokens: int, seconds: float) -> Json:
         f"{phase}_ms": round(seconds * 1000, 1),
         f"{phase}_per_second": round(tokens / max(seconds, 1e-6), 1),
     }
-
-
-def _threads() -> int:
-    import psutil
-
-    if text := os.environ.get("KESTREL_THREADS"):
-        if not (text.isdecimal() and 0 < int(text) <= 512):
-            raise UsageError(f"KESTREL_THREADS is {text!r}; set it to a number from 1 to 512")
-        return int(text)
-    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
-
-
-def _slots(file: ModelFile, choice: ModelChoice) -> int:
-    """As many as were asked for and fit half of the free memory."""
-    if choice.exact:
-        return 1
-    info = file.info
-    each = (choice.ctx or min(DEFAULT_CONTEXT, info.context)) * info.bytes_per_token
-    return max(1, min(choice.jobs or LANES, _MOST_SLOTS, _free_memory(info) // 2 // max(1, each)))
-
-
-def _free_memory(info: GgufInfo) -> int:
-    import psutil
-
-    # The mapped weights count as available, but pushing them out would cost more than it saves.
-    return max(0, int(psutil.virtual_memory().available) - info.size)

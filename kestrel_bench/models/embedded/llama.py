@@ -1,4 +1,4 @@
-"""llama.cpp's C interface, as far as the embedded engine needs it: one model, a few sequences.
+"""llama.cpp's C interface, as far as the embedded engine needs it: one model, one sequence.
 
 llama-cpp-python's own `Llama` class copies every logit with a saved state, can't be interrupted,
 and shortens replies silently, so this goes to the calls beneath it.
@@ -8,21 +8,19 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import math
 import os
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kestrel_bench.core.errors import ServerError, UsageError
 
 DEFAULT_CONTEXT = 16384
-_PAGE = 256  # tokens; llama.cpp gives a slot a whole number of these
+_CPU_BATCH, _GPU_BATCH = 128, 512
 
 _log: deque[tuple[int, str]] = deque(maxlen=5000)
 _ERROR = 4  # ggml's log level
@@ -60,36 +58,18 @@ def _complaint() -> str:
     return _one_line(next((text for level, text in _log if level == _ERROR), "no reason given"))
 
 
-@dataclass(frozen=True)
-class Tuning:
-    """The settings on a CPU. `python -m speed --part tuning` measures each against the others."""
-
-    batch: int = 128
-    flash_attention: bool = False  # it reads faster, but writes slower in a long context
-    repack: bool = False  # it writes a little faster, but reads much slower
-
-
 class Llama:
-    """A loaded model. Only `abort` and the calls on its vocabulary are safe from another thread.
+    """A loaded model and the `tokens` that it has read. Only `abort` is thread-safe."""
 
-    It has the `slots` asked for on a CPU, and one on a GPU or if it can't be rewound.
-    """
-
-    def __init__(
-        self,
-        path: Path,
-        context: int | None,
-        threads: int,
-        slots: int = 1,
-        tuning: Tuning | None = None,
-    ) -> None:
+    def __init__(self, path: Path, context: int | None, threads: int) -> None:
         self._lib = lib = library()
         self._aborted = ctypes.create_string_buffer(2)
         self._resources = ExitStack()
         self.threads = threads
+        self.tokens: list[int] = []
         # A GPU too small for the whole model still takes some layers.
         for gpu_layers in (-1, 48, 32, 16, 8, 0) if lib.llama_supports_gpu_offload() else (0,):
-            if self._load(path, context, gpu_layers, slots, tuning or Tuning()):
+            if self._load(path, context, gpu_layers):
                 break
             self.close()
         else:
@@ -104,14 +84,12 @@ class Llama:
             )
         model = self._model
         self._vocab = vocab = lib.llama_model_get_vocab(model)
-        self._batch = lib.llama_batch_init(self.batch, 0, 1)
-        self._resources.callback(lib.llama_batch_free, self._batch)
+        self._memory = lib.llama_get_memory(self._context)
         offloaded = re.search(r"offloaded (\d+)/", "".join(text for _, text in _log))
         self.layers: int = lib.llama_model_n_layer(model) + 1  # llama.cpp counts the output too
         self.gpu_layers = min(int(offloaded[1]), self.layers) if offloaded else 0
         features = lib.llama_print_system_info().decode()
         self.vector_instructions = bool(re.search(r"(AVX\w*|NEON|VSX|VXE|RISCV_V) = 1", features))
-        self.template: str = (lib.llama_model_chat_template(model, None) or b"").decode("utf-8")
         self.controls = {
             token: self.text([token])
             for token in range(lib.llama_vocab_n_tokens(vocab))
@@ -121,35 +99,33 @@ class Llama:
         self.eos = self.controls.get(lib.llama_vocab_eos(vocab), "")
         self.adds_bos: bool = lib.llama_vocab_get_add_bos(vocab)
 
-    def _load(
-        self, path: Path, context: int | None, gpu_layers: int, slots: int, tuning: Tuning
-    ) -> bool:
+    def _load(self, path: Path, context: int | None, gpu_layers: int) -> bool:
         lib = self._lib
         _log.clear()
         params = lib.llama_model_default_params()
         params.n_gpu_layers = gpu_layers
-        params.use_extra_bufts = tuning.repack
+        params.use_extra_bufts = (
+            False  # repacking writes a little faster, but reads much slower
+        )
         self._model = lib.llama_model_load_from_file(os.fsencode(path), params)
         if not self._model:
             return False
         self._resources.callback(lib.llama_model_free, self._model)
         trained: int = lib.llama_model_n_ctx_train(self._model)
         self.context = context or min(DEFAULT_CONTEXT, trained)
-        self.batch = 512 if gpu_layers else tuning.batch
+        self.batch = _GPU_BATCH if gpu_layers else _CPU_BATCH
         self.rewinds = not (
             lib.llama_model_is_recurrent(self._model)
             or lib.llama_model_is_hybrid(self._model)
             or lib.llama_model_n_swa(self._model)
         )
-        slots = slots if self.rewinds and not gpu_layers else 1
         params = lib.llama_context_default_params()
-        params.n_seq_max, params.kv_unified = slots, False
-        params.n_ctx = slots * math.ceil(self.context / _PAGE) * _PAGE
+        params.n_ctx = self.context
         params.n_batch = params.n_ubatch = self.batch
         params.n_threads = params.n_threads_batch = self.threads
         params.swa_full = False
         if not gpu_layers:
-            params.flash_attn_type = int(tuning.flash_attention)
+            params.flash_attn_type = 0  # it reads faster, but writes slower in a long context
         # llama.cpp asks after every operation whether to stop. A Python function would wait for
         # the GIL each time; C's strlen of a flag answers 0 or 1 without it.
         strlen = ctypes.CDLL("msvcrt" if os.name == "nt" else None).strlen
@@ -158,7 +134,6 @@ class Llama:
         self._context = lib.llama_init_from_model(self._model, params)
         if self._context:
             self._resources.callback(lib.llama_free, self._context)
-            self.slots = [Slot(self, self._context, number) for number in range(slots)]
         return bool(self._context)
 
     def abort(self) -> None:
@@ -188,35 +163,23 @@ class Llama:
     def ends_reply(self, token: int) -> bool:
         return bool(self._lib.llama_vocab_is_eog(self._vocab, token))
 
-    def read(self, parts: Mapping[Slot, Sequence[int]], sample_each: bool = False) -> None:
-        """Append tokens to slots, at most `batch` in all.
-
-        One can then sample after the last token, or after each.
-        """
+    def read(self, tokens: Sequence[int]) -> None:
+        """Append at most `batch` tokens."""
         self.check_open()
         _log.clear()
-        batch = self._batch
-        batch.n_tokens = 0
-        for slot, tokens in parts.items():
-            for position, token in enumerate(tokens, len(slot.tokens)):
-                at = batch.n_tokens
-                batch.token[at], batch.pos[at], batch.logits[at] = token, position, sample_each
-                batch.n_seq_id[at], batch.seq_id[at][0] = 1, slot.number
-                batch.n_tokens += 1
-        batch.logits[batch.n_tokens - 1] = True
+        array = (ctypes.c_int32 * len(tokens))(*tokens)
+        batch = self._lib.llama_batch_get_one(array, len(tokens))
         with _cores:
             failed = self._lib.llama_decode(self._context, batch)
         if failed:
             self.check_open()
-            for slot in parts:
-                slot.rewind(0)
+            self.rewind(0)
             raise ServerError(f"llama.cpp failed to read the prompt ({_complaint()})")
-        for slot, tokens in parts.items():
-            slot.tokens += tokens
+        self.tokens += tokens
 
     @contextmanager
-    def sampler(self, temperature: float, seed: int) -> Iterator[Callable[[int], int]]:
-        """A function that picks the token to follow the one at an index of the last read."""
+    def sampler(self, temperature: float, seed: int) -> Iterator[Callable[[], int]]:
+        """A function that picks the token to follow the last one read."""
         lib = self._lib
         chain = lib.llama_sampler_chain_init(lib.llama_sampler_chain_default_params())
         try:
@@ -226,44 +189,34 @@ class Llama:
                 lib.llama_sampler_chain_add(chain, lib.llama_sampler_init_dist(seed % 0xFFFFFFFF))
             else:
                 lib.llama_sampler_chain_add(chain, lib.llama_sampler_init_greedy())
-            yield lambda index: lib.llama_sampler_sample(chain, self._context, index)
+            yield lambda: lib.llama_sampler_sample(chain, self._context, -1)
         finally:
             lib.llama_sampler_free(chain)
-
-
-class Slot:
-    """One sequence in the model's memory, and the tokens that it has read."""
-
-    def __init__(self, llama: Llama, context: Any, number: int) -> None:
-        self._lib, self._llama, self._context = library(), llama, context
-        self._memory = self._lib.llama_get_memory(context)
-        self.number = number
-        self.tokens: list[int] = []
 
     def rewind(self, length: int) -> None:
         """Keep the first `length` tokens, or none where the model can't go back."""
         if length >= len(self.tokens) > 0:
             return
-        if not (length and self._llama.rewinds and self._forget_from(length)):
+        if not (length and self.rewinds and self._forget_from(length)):
             length = 0
             self._forget_from(-1)
         del self.tokens[length:]
 
     def _forget_from(self, position: int) -> bool:
-        return bool(self._lib.llama_memory_seq_rm(self._memory, self.number, position, -1))
+        return bool(self._lib.llama_memory_seq_rm(self._memory, 0, position, -1))
 
     def state_size(self) -> int:
-        return int(self._lib.llama_state_seq_get_size(self._context, self.number))
+        return int(self._lib.llama_state_seq_get_size(self._context, 0))
 
     def save(self) -> Any:
         state = (ctypes.c_uint8 * self.state_size())()
-        self._lib.llama_state_seq_get_data(self._context, state, len(state), self.number)
+        self._lib.llama_state_seq_get_data(self._context, state, len(state), 0)
         return state
 
     def restore(self, tokens: Sequence[int], state: Any) -> None:
-        """Take on a state saved from any slot, or no tokens if llama.cpp refuses it."""
+        """Take on a saved state, or no tokens if llama.cpp refuses it."""
         self.rewind(0)
-        if self._lib.llama_state_seq_set_data(self._context, state, len(state), self.number):
+        if self._lib.llama_state_seq_set_data(self._context, state, len(state), 0):
             self.tokens = list(tokens)
         else:
             self.rewind(0)

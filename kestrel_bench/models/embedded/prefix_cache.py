@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from kestrel_bench.models.embedded.llama import Llama, Slot
+from kestrel_bench.models.embedded.llama import Llama
 
 _NEAR = 8  # tokens; reading so few again is cheaper than holding one more state
 
@@ -24,13 +24,11 @@ class PrefixCache:
     def size(self) -> int:
         return sum(map(len, self._states.values()))
 
-    def resume(self, prompt: Sequence[int], free: Sequence[Slot]) -> Slot:
-        """One of the `free` slots, brought to the longest known prefix of `prompt`."""
+    def resume(self, prompt: Sequence[int]) -> None:
+        """Bring the model to the longest known prefix of `prompt`."""
         wanted = prompt[:-1]  # reading the last token is what gives the logits for the reply
-        slot = max(free, key=lambda each: self._usable(each.tokens, wanted))
-        live = {tuple(each.tokens): each for each in self._llama.slots}
-        own = tuple(slot.tokens)
-        best = max([own, *self._states, *live], key=lambda tokens: self._usable(tokens, wanted))
+        own = tuple(self._llama.tokens)
+        best = max([own, *self._states], key=lambda tokens: self._usable(tokens, wanted))
         length = self._usable(best, wanted)
         state = self._states.pop(best, None) if length else None
         if state is not None:
@@ -38,13 +36,12 @@ class PrefixCache:
         # The end of the last reply is saved only now that it would be lost: a conversation that
         # simply goes on costs no copy.
         if best != own or length < len(own):
-            self.save(slot)
+            self.save()
         if best != own:
-            slot.restore(best, live[best].save() if state is None else state)
-        slot.rewind(length)
-        return slot
+            self._llama.restore(best, state)
+        self._llama.rewind(length)
 
-    def save_points(self, prompt: Sequence[int], slot: Slot) -> list[int]:
+    def save_points(self, prompt: Sequence[int]) -> list[int]:
         """The lengths at which to call `save` while reading the rest of `prompt`."""
         if self._llama.rewinds:
             return []
@@ -52,18 +49,18 @@ class PrefixCache:
         # from an earlier one inside a message, a third is likely to part too.
         ends = [at for at, token in enumerate(prompt[:-1], 1) if token in self._llama.controls]
         fork = max((shared_length(tokens, prompt[:-1]) for tokens in self._states), default=0)
-        points = [len(slot.tokens)]
+        points = [len(self._llama.tokens)]
         for point in sorted([*ends, fork]):
             if point >= points[-1] + _NEAR:
                 points.append(point)
         return points[1:]
 
-    def save(self, slot: Slot) -> None:
-        """Keep a slot's present state, if it is new and fits the budget."""
-        tokens = tuple(slot.tokens)
+    def save(self) -> None:
+        """Keep the model's present state, if it is new and fits the budget."""
+        tokens = tuple(self._llama.tokens)
         if not tokens or any(self._usable(kept, tokens) == len(tokens) for kept in self._states):
             return
-        size = slot.state_size()
+        size = self._llama.state_size()
         if size > self._budget:
             return
         if self._llama.rewinds:
@@ -71,7 +68,7 @@ class PrefixCache:
                 del self._states[covered]
         while self.size + size > self._budget:
             del self._states[next(iter(self._states))]
-        self._states[tokens] = slot.save()
+        self._states[tokens] = self._llama.save()
 
     def _usable(self, tokens: Sequence[int], prompt: Sequence[int]) -> int:
         """How much of `prompt` the state after `tokens` spares us."""

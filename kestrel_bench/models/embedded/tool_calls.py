@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from kestrel_bench.core.model import Json
+from kestrel_bench.models.round_trip import CALL, CITY, FOLLOW_UP, TOOL_NAME, TOOLS, conversation
 
 _OPEN = re.compile(r"<tool_call>\s*")
 _CLOSE = re.compile(r"\s*</tool_call>")
@@ -24,9 +26,12 @@ _PARAMETER = re.compile(
 _Call = tuple[str, Any]
 
 
-def parse_reply(text: str, tools: list[Json], thinking: bool = False, turn: int = 0) -> Json:
+def parse_reply(
+    text: str, tools: list[Json], thinking: bool = False, turn: int = 0, stop: str = ""
+) -> Json:
     """`thinking` says that the prompt opened a think block; `turn` keeps the calls' ids apart.
 
+    `stop` is the stop string that ended the text and was left out, perhaps with a call's last tag.
     If any call can't be read, none is made and all of them stay in `content`.
     """
     message: Json = {"role": "assistant"}
@@ -36,7 +41,7 @@ def parse_reply(text: str, tools: list[Json], thinking: bool = False, turn: int 
         if reasoning.strip():
             message["reasoning_content"] = reasoning.strip()
     try:
-        message["content"], calls = _split(text, tools) if tools else (text, [])
+        message["content"], calls = _split(text, tools, stop) if tools else (text, [])
     except (ValueError, RecursionError):
         message["content"], calls = text, []
     if calls:
@@ -51,7 +56,20 @@ def parse_reply(text: str, tools: list[Json], thinking: bool = False, turn: int 
     return message
 
 
-def _split(text: str, tools: list[Json]) -> tuple[str, list[_Call]]:
+def reads_calls(prompt: Callable[[Json], str]) -> bool:
+    """Whether we can read a call as the template writes it, which is how the model learnt to."""
+    request = conversation(FOLLOW_UP, {CALL: " kestrel1", TOOLS: " kestrel2"})
+    before, found, after = (text := prompt(request)).partition(" kestrel1")
+    if not found:  # it shows no earlier call, so only its words on the tools can tell the form
+        return "<tool_call>" in text or "kestrel2" not in text
+    call = "".join(
+        [*before.rpartition("<tool_call>")[1:], found, *after.partition("</tool_call>")[:2]]
+    )
+    read = [each["function"] for each in parse_reply(call, request["tools"]).get("tool_calls", [])]
+    return read == [{"name": TOOL_NAME, "arguments": json.dumps({"city": CITY + found})}]
+
+
+def _split(text: str, tools: list[Json], stop: str) -> tuple[str, list[_Call]]:
     prose, calls, at = "", [], 0
     while opening := _OPEN.search(text, at):
         prose += text[at : opening.start()]
@@ -60,7 +78,7 @@ def _split(text: str, tools: list[Json]) -> tuple[str, list[_Call]]:
         else:
             found, at = _json_calls(text, opening.end())
         calls += found
-        at = _after(_CLOSE, text, at)
+        at = _after(_CLOSE, text + stop, at)
     return ((prose + text[at:]).strip() if at else text), calls
 
 

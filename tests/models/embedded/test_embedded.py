@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -10,17 +11,21 @@ from openai.types.chat import ChatCompletion
 
 from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import ModelChoice
-from kestrel_bench.models.embedded import engine as embedded
 from kestrel_bench.models.embedded.engine import open_embedded
 from kestrel_bench.models.embedded.llama import Llama, library
 from kestrel_bench.models.files import ModelFile
 from kestrel_bench.models.gguf_info import read_info
+from kestrel_bench.models.preflight import preflight
 
+pytestmark = pytest.mark.more
+
+SMOLLM2 = (files("kestrel_bench.models") / "smollm2.jinja").read_text("utf-8")
 CAPITAL = "What is the capital of France?"
 
 
-def opened(path, **choice):
-    return open_embedded(ModelFile(path, "tiny", "0" * 64, read_info(path)), ModelChoice(**choice))
+def opened(path, template=SMOLLM2, **choice):
+    file = ModelFile(path, "tiny", "0" * 64, read_info(path))
+    return open_embedded(file, ModelChoice(**choice), template)
 
 
 def ask(text, **settings):
@@ -100,27 +105,36 @@ def test_calls_from_several_threads_do_not_mix(model):
     assert named == [[city] for city in capitals.values()]
 
 
-@pytest.mark.parametrize(
-    ("choice", "free", "slots"),
-    [
-        ({}, 1 << 40, 4),
-        ({"jobs": 6}, 1 << 40, 6),
-        ({"jobs": 1000}, 1 << 40, 64),
-        ({"exact": True}, 1 << 40, 1),
-        ({}, 30_000_000, 2),  # 256 tokens take 5.9 MB
-        ({}, 0, 1),
-    ],
-)
-def test_slots_follow_jobs_and_memory(tiny_model, monkeypatch, choice, free, slots):
-    monkeypatch.setattr(embedded, "_free_memory", lambda info: free)
-    with opened(tiny_model, ctx=256, **choice) as model:
-        assert (model.slots, model.context) == (slots, 256)
-
-
-def test_a_model_that_cannot_rewind_has_one_slot(tiny_model, monkeypatch):
-    monkeypatch.setattr(library(), "llama_model_is_hybrid", lambda model: True)
+def test_jobs_are_accepted_and_share_one_slot(tiny_model):
     with opened(tiny_model, ctx=256, jobs=4) as model:
-        assert model.slots == 1
+        assert (model.slots, model.context) == (1, 256)
+
+
+@pytest.mark.parametrize("stop", ["ital of Fr", ["Paris", "", "ital of Fr"]])
+def test_the_first_stop_string_ends_the_reply_and_is_left_out(model, stop):
+    whole, stopped = model.complete(ask(CAPITAL)), model.complete(ask(CAPITAL, stop=stop))
+    assert content(stopped) == content(whole)[: content(whole).index("ital of Fr")]
+    assert stopped["choices"][0]["finish_reason"] == "stop"
+    assert stopped["usage"]["completion_tokens"] < whole["usage"]["completion_tokens"]
+
+
+def test_a_call_that_a_stop_string_closed_is_read(model, monkeypatch):
+    written = '<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>\n\nANSWER'
+    monkeypatch.setattr(Llama, "text", lambda *_: written)
+    request = ask("", stop=["</tool_call>\n\n"], tools=[{"function": {"name": "f"}}])
+    [choice] = model.complete(request)["choices"]
+    assert (choice["finish_reason"], choice["message"]["content"]) == ("tool_calls", "")
+
+
+def test_calls_in_an_unknown_form_stop_the_run_and_name_the_default_engine(tiny_model):
+    with opened(tiny_model, SMOLLM2.replace("tool_call>", "call>"), ctx=512) as model:
+        with pytest.raises(ServerError, match="default engine, llama-server") as caught:
+            model.complete(ask(CAPITAL, tools=[{"function": {"name": "f"}}]))
+        assert caught.value.gone
+        settings = {"thinking": False, "prompts": {}, "max_tokens": 8}
+        [finding] = preflight(model, needs_tools=True, **settings)
+        assert finding.fatal and "default engine" in finding.message
+        assert preflight(model, needs_tools=False, **settings) == []
 
 
 def test_exact_mode_uses_no_cache_and_the_seed_decides_the_sample(tiny_model):
@@ -146,14 +160,12 @@ def test_leaving_aborts_the_call_in_flight_and_refuses_later_ones(tiny_model):
 
 
 def test_the_template_changes_the_identity_and_threads_do_not(
-    model, tiny_model, tmp_path, monkeypatch, capfd
+    model, tiny_model, monkeypatch, capfd
 ):
     monkeypatch.setenv("KESTREL_THREADS", "3")
     with opened(tiny_model, ctx=128) as other:
         assert (other.identity, other.details["threads"]) == (model.identity, 3)
-    (tmp_path / "t.jinja").write_text("{{ messages[-1].content }}<think>\n", encoding="utf-8")
-    monkeypatch.setenv("KESTREL_CHAT_TEMPLATE", str(tmp_path / "t.jinja"))
-    with opened(tiny_model, ctx=128) as other:
+    with opened(tiny_model, "{{ messages[-1].content }}<think>\n", ctx=128) as other:
         assert other.identity != model.identity
         message = other.complete(ask(CAPITAL, max_tokens=4))["choices"][0]["message"]
     assert message["reasoning_content"]
@@ -183,25 +195,6 @@ def test_a_missing_library_names_the_fix():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root)
     assert "UsageError" in done.stderr.splitlines()[-1]
     assert "pip install llama-cpp-python" in done.stderr.splitlines()[-1]
-
-
-def test_the_very_same_request_is_answered_again_without_the_model(model, monkeypatch):
-    request = ask("Name a fish.", max_tokens=3)
-    first = model.complete(request)
-    monkeypatch.setattr(Llama, "read", None)
-    again = model.complete(request)
-    assert (again["choices"], again["timings"]["prompt_n"]) == (first["choices"], 0)
-    assert again["usage"]["total_tokens"] == first["usage"]["total_tokens"]
-    monkeypatch.undo()
-    assert model.complete({**request, "max_tokens": 1})["usage"]["completion_tokens"] == 1
-
-
-def test_the_same_request_from_two_threads_is_written_once(model):
-    request = ask("Name a tree.", temperature=2, max_tokens=20)
-    with ThreadPoolExecutor(2) as pool:
-        one, other = pool.map(model.complete, [request] * 2)
-    assert one["choices"] == other["choices"]
-    assert sorted(each["timings"]["prompt_n"] > 0 for each in (one, other)) == [False, True]
 
 
 def test_a_request_that_failed_is_tried_afresh(model, monkeypatch):

@@ -1,16 +1,17 @@
 import random
 from contextlib import closing
+from importlib.resources import files
 
 import pytest
 
-from kestrel_bench.core.model import ModelChoice
-from kestrel_bench.models.catalogue import chat_template
-from kestrel_bench.models.embedded.batching import Batcher
 from kestrel_bench.models.embedded.engine import _Engine
 from kestrel_bench.models.embedded.llama import Llama
 from kestrel_bench.models.embedded.prefix_cache import PrefixCache
 from kestrel_bench.models.embedded.render import render
 
+pytestmark = pytest.mark.more
+
+SMOLLM2 = (files("kestrel_bench.models") / "smollm2.jinja").read_text("utf-8")
 WORDS = ["otter", "seal", "bear", "river", "stone", "cloud", "green", "seven", "walks", "under"]
 
 
@@ -23,14 +24,13 @@ def loaded(tiny_model):
 
 @pytest.fixture(params=[True, False], ids=["rewinds", "recurrent"])
 def llama(loaded, request):
-    loaded.slots[0].rewind(0)
+    loaded.rewind(0)
     loaded.rewinds = request.param
     return loaded
 
 
 def engine_on(llama, cache):
-    batcher, choice = Batcher(llama, cache, pass_cost=0), ModelChoice(exact=cache is None)
-    return _Engine("tiny", llama, chat_template(llama.template), batcher, choice)
+    return _Engine("tiny", llama, SMOLLM2, cache, thinking=False)
 
 
 def chat(system, user):
@@ -49,7 +49,7 @@ def test_interleaved_agents_read_little_more_than_their_distinct_prefixes(llama)
     prefixes, read = set(), 0
     for messages in chats * 2:
         request = {"messages": messages, "max_tokens": 2}
-        prompt = llama.tokenize(render(chat_template(llama.template), request))
+        prompt = llama.tokenize(render(SMOLLM2, request))
         prefixes |= {tuple(prompt[: end + 1]) for end in range(len(prompt))}
         response = engine.complete(request)
         read += response["timings"]["prompt_n"]
@@ -73,18 +73,18 @@ def test_a_restored_state_holds_the_facts_of_its_own_conversation(llama):
 
 
 def visit(llama, cache, prompt):
-    slot = cache.resume([*prompt, 99], llama.slots)
-    cached = len(slot.tokens)
-    assert slot.tokens == prompt[:cached]
+    cache.resume([*prompt, 99])
+    cached = len(llama.tokens)
+    assert llama.tokens == prompt[:cached]
     if prompt[cached:]:
-        llama.read({slot: prompt[cached:]})
+        llama.read(prompt[cached:])
     return cached
 
 
 def test_the_least_recently_used_state_leaves_when_the_budget_is_full(llama):
     a, b, c, d = ([token] * 10 for token in range(100, 104))
-    llama.read({llama.slots[0]: a})
-    budget = 2 * llama.slots[0].state_size()
+    llama.read(a)
+    budget = 2 * llama.state_size()
     cache = PrefixCache(llama, budget)
     cached = [visit(llama, cache, prompt) for prompt in (b, c, a, d, a, b)]
     assert cached == [0, 0, 10, 0, 10, 0]
@@ -101,8 +101,8 @@ def test_only_a_model_that_rewinds_reuses_part_of_a_state_or_drops_a_covered_one
     cache = PrefixCache(llama, 1 << 30)
     for length in (5, 10):
         visit(llama, cache, [100] * length)
-        cache.save(llama.slots[0])
-    assert (cache.size == llama.slots[0].state_size()) == llama.rewinds
+        cache.save()
+    assert (cache.size == llama.state_size()) == llama.rewinds
     assert visit(llama, cache, [100] * 7 + [101]) == (7 if llama.rewinds else 5)
 
 

@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from kestrel_bench.models.embedded.tool_calls import parse_reply
+from kestrel_bench.models.embedded.render import render
+from kestrel_bench.models.embedded.tool_calls import parse_reply, reads_calls
 
 TYPES = {"text": "string", "count": "integer", "flag": "boolean", "items": "array"}
 PARAMETERS = {"type": "object", "properties": {key: {"type": t} for key, t in TYPES.items()}}
@@ -135,3 +136,42 @@ def test_reasoning_is_never_content_or_a_call(text, opened, reasoning, content):
     message = parse_reply(text, TOOLS, thinking=opened)
     assert (message.get("reasoning_content"), message["content"]) == (reasoning, content)
     assert "tool_calls" not in message
+
+
+@pytest.mark.parametrize("form", [as_xml, as_objects, as_list])
+def test_a_stop_string_can_close_a_whole_call_and_no_other(form):
+    calls, stop = [("f", {"count": 1}), ("f", {"count": 2})], "</tool_call>\n\n"
+    text = form(calls).removesuffix("</tool_call>")
+    assert calls_of(parse_reply(text, TOOLS, stop=stop)) == calls
+    assert parse_reply(text, TOOLS, stop="\n\n")["content"] == text
+    assert parse_reply(text[:-3], TOOLS, stop=stop)["content"] == text[:-3]
+    assert parse_reply("No call.", TOOLS, stop=stop)["content"] == "No call."
+
+
+@pytest.mark.parametrize(
+    ("told", "call", "readable"),
+    [
+        ("", "<tool_call>{{ f | tojson }}</tool_call>", True),
+        ("Use <tool_call>…</tool_call>", "<tool_call>[{{ f | tojson }}]</tool_call>", True),
+        (
+            "",
+            "<tool_call><function={{ f.name }}><parameter=city>{{ f.arguments.city }}"
+            "</parameter></function></tool_call>",
+            True,
+        ),
+        ("Use <tool_call></tool_call>", "", True),
+        ("Use <|tool_call|>", "", False),
+        ("", "{{ f | tojson }}", False),
+        ("", "[TOOL_CALLS]{{ f.name }}[ARGS]{{ f.arguments | tojson }}", False),
+        ("", "<tool_call>{{ f.name }}<arg_value>{{ f.arguments.city }}</tool_call>", False),
+        (
+            "",
+            "<tool_call>{{ {'name': f.name, 'parameters': f.arguments} | tojson }}</tool_call>",
+            False,
+        ),
+    ],
+)
+def test_the_templates_own_call_shows_whether_calls_can_be_read(told, call, readable):
+    source = "{{ tools | tojson }}" + told + "{% for m in messages %}{{ m.content }}"
+    source += "{% for f in m.tool_calls | map(attribute='function') %}" + call + "{% endfor %}" * 2
+    assert reads_calls(lambda request: render(source, request)) == readable
