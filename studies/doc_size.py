@@ -124,7 +124,8 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
         if gaps:
             yield _gaps_table(gaps)
         if rows:
-            yield from (*_plots(sweep, rows), _rows_table(rows))
+            yield from _plots(sweep, rows)
+            yield _rows_table(rows)
 
 
 def order(gaps: Sequence[Gap]) -> str:
