@@ -45,16 +45,13 @@ def install() -> None:
     pip = [sys.executable, "-m", "pip", "install", "-q", "--force-reinstall", "--no-deps"]
     pip += ["--only-binary", ":all:"]
     release = metadata.version("xllamacpp").partition("+")[0]
-    if subprocess.run(
-        [*pip, "--retries", "1", "--index-url", _INDEX + build, "xllamacpp"]
-    ).returncode:
+    theirs = ["--retries", "1", "--index-url", _INDEX + build]
+    if subprocess.run([*pip, *theirs, "xllamacpp"]).returncode:
         problem = "could not be installed; check the network"
     elif program.has_gpu():
         return
     else:
-        subprocess.run(
-            [*pip, f"xllamacpp=={release}"]
-        )  # a build that lacks its libraries can't run
+        subprocess.run([*pip, f"xllamacpp=={release}"])  # this one may not run at all
         problem = "sees no GPU; update the driver and its CUDA, ROCm or Vulkan libraries"
     print(
         f"Warning: the GPU will sit idle. The {build} build {problem}, and run `make gpu`. "
