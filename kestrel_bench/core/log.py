@@ -54,11 +54,13 @@ def read_run(folder: Path) -> Json:
     return run
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: str | bytes | Iterator[str]) -> None:
     """Replace a file in one step, so that a reader or a crash never finds half of it."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        partial.write_text(text, encoding="utf-8", errors="replace", newline="\n")
+        with partial.open("wb") as file:
+            for part in [content] if isinstance(content, str | bytes) else content:
+                file.write(part if isinstance(part, bytes) else part.encode(errors="replace"))
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -82,9 +84,6 @@ class Log:
                 elif line.strip() and line.endswith(b"\n"):  # else torn, or still being written
                     self.damaged.append(number)
                 offset += len(line)
-
-    def __len__(self) -> int:
-        return len(self._offsets)
 
     def __iter__(self) -> Iterator[Record]:
         """The standing record of each episode, stale ones and errors included."""

@@ -92,8 +92,13 @@ def regraded(logged: Record, fresh: Record) -> Record:
 
 def encode_calls(calls: Sequence[Call], in_view: Sequence[list[str]]) -> Json:
     """The fields of a record that its calls decide."""
-    pool = _Pool([], {})
-    encoded = [_encode_call(call, pool, docs) for call, docs in zip(calls, in_view, strict=True)]
+    pool: dict[object, tuple[int, object]] = {}  # each text, message and tool list, stored once
+
+    def put(value: object) -> int:
+        key = value if isinstance(value, str) else (repr(value),)
+        return pool.setdefault(key, (len(pool), value))[0]
+
+    encoded = [_encode_call(call, put, docs) for call, docs in zip(calls, in_view, strict=True)]
     # A request that was turned away as too long cost nothing; any other missing count is unknown.
     paid = [c for c in calls if c.exchange.response or c.reply.ending != "context_overflow"]
     return {
@@ -103,12 +108,8 @@ def encode_calls(calls: Sequence[Call], in_view: Sequence[list[str]]) -> Json:
         "cached_tokens": _total([call.usage.cached_tokens for call in paid]),
         "seconds": round(sum(call.exchange.seconds for call in calls), 4),
         "calls": encoded,
-        "pool": pool.values,
+        "pool": [value for _, value in pool.values()],
     }
-
-
-def request_of(record: Json, call: Json) -> Json:
-    return _decode_call(call, record["pool"]).request
 
 
 def _decode_call(call: Json, pool: list[Any]) -> LoggedCall:
@@ -132,29 +133,13 @@ def _decode_call(call: Json, pool: list[Any]) -> LoggedCall:
     )
 
 
-@dataclass(frozen=True)
-class _Pool:
-    """Each distinct text, message and tool list of an episode, stored once."""
-
-    values: list[Any]
-    places: dict[object, int]
-
-    def put(self, value: object) -> int:
-        key = value if isinstance(value, str) else (repr(value),)
-        if key not in self.places:
-            self.places[key] = len(self.values)
-            self.values.append(value)
-        return self.places[key]
-
-
-def _encode_call(call: Call, pool: _Pool, docs: list[str]) -> Json:
+def _encode_call(call: Call, put: Callable[[object], int], docs: list[str]) -> Json:
     request, exchange = dict(call.request), call.exchange
     request["messages"] = [
-        pool.put({**message, "content": pool.put(message.get("content"))})
-        for message in request["messages"]
+        put({**message, "content": put(message.get("content"))}) for message in request["messages"]
     ]
     if "tools" in request:
-        request["tools"] = pool.put(request["tools"])
+        request["tools"] = put(request["tools"])
     return {
         "agent": call.agent,
         "docs": docs,

@@ -51,13 +51,20 @@ def markdown(text: str) -> str:
     return re.sub(r"<(?! )", "&lt;", escaped)
 
 
+def as_text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    try:
+        return json.dumps(value, ensure_ascii=False)
+    except RecursionError:
+        return "(nested too deeply to show)"
+
+
 def spreadsheet(value: object) -> str | int | float:
     """A CSV cell that no spreadsheet takes for a formula. Numbers stay numbers."""
-    if value is None:
-        return ""
     if isinstance(value, int | float):
         return value
-    text = block(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    text = block(as_text(value))
     start = unicodedata.normalize("NFKC", text[:64]).lstrip(" ")[:1]
     return f"'{text}" if text and start in "=+-@\t\n" else text
 

@@ -10,27 +10,18 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.models import hardware
 from kestrel_bench.models.catalogue import MODELS, Known
-from kestrel_bench.models.gguf_info import SPLIT, GgufInfo, parts, read_info
+from kestrel_bench.models.gguf_info import SPLIT, ModelFile, parts, read_info
 from kestrel_bench.models.hardware import gigabytes
 
 Say = Callable[[str], None]
 
 _GPU_FOR_27B = 19.5e9  # 16.7 GB of weights, one slot's context and working space
 _SOURCE_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json"]
-
-
-@dataclass(frozen=True)
-class ModelFile:
-    path: Path  # the first part, if it is split
-    name: str
-    sha256: str
-    info: GgufInfo
 
 
 class _NotOnHub(UsageError):

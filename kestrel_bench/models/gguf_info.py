@@ -32,6 +32,14 @@ class GgufInfo:
     recurrent: bool = False  # its state can be restored at a saved point, but not rewound
 
 
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path  # the first part, if it is split
+    name: str
+    sha256: str
+    info: GgufInfo
+
+
 def parts(path: Path) -> list[Path]:
     """Every file of a model that may be split, given any one of them."""
     split = SPLIT.search(path.name)

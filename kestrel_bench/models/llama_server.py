@@ -23,7 +23,7 @@ from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.model import Json, Model, ModelChoice
 from kestrel_bench.models import hardware
 from kestrel_bench.models.connection import Connection
-from kestrel_bench.models.files import ModelFile
+from kestrel_bench.models.gguf_info import ModelFile
 from kestrel_bench.models.remote import open_remote
 
 _GPU_SLOTS = 4

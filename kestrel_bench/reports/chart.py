@@ -10,7 +10,8 @@ from itertools import product
 
 from kestrel_bench.core.text import plain
 from kestrel_bench.reports.entries import CODING, grouped
-from kestrel_bench.reports.summary import Row, Summary
+from kestrel_bench.reports.rows import Row
+from kestrel_bench.reports.summary import Summary
 
 WIDTH, HEIGHT, FONT = 330, 200, 11  # of the area between the axes, and of its text; y runs down
 COLOURS = ["#2f6db3", "#d9772b", "#2a8c6a", "#b0489b", "#7463c4", "#c24a45"]

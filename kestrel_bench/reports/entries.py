@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from sys import intern
-from typing import TypeVar
+from sys import intern, maxsize
+from typing import NamedTuple, TypeVar
 
 from kestrel_bench.core.records import Record
+from kestrel_bench.core.text import as_text
 
 CODING = "coding"  # the round that is marked in hidden tests
 
@@ -17,8 +16,7 @@ _Item = TypeVar("_Item")
 _Name = TypeVar("_Name")
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """A count is None where the server gave none; `score` is None for an error."""
 
     condition: str
@@ -55,29 +53,17 @@ class Entry:
 
 
 def entry_of(record: Record) -> Entry:
-    return Entry(
-        condition=intern(record.condition),
-        pattern=intern(record.pattern),
-        round=intern(record.round),
-        task=intern(record.task),
-        seed=record.seed,
-        cluster=intern(record.cluster),
-        kind=intern(record.kind),
-        ending=intern(record.ending),
-        score=None if record.score is None else float(record.score),
-        answer=_shown(record.answer, 80),
-        expected=_shown(record.expected, 80),
-        passed=record.passed,
-        writer=_shown(record.measures.get("writer"), 80),
-        cause=_shown(record.cause, 80),
-        explanation=_shown(record.explanation, 600),
-        cut_offs=record.cut_offs,
-        calls=len(record.calls),
-        prompt_tokens=record.prompt_tokens,
-        completion_tokens=record.completion_tokens,
-        cached_tokens=record.cached_tokens,
-        seconds=record.seconds,
-    )
+    """A field that is not named here is the record's own."""
+    values = vars(record) | {
+        "answer": shown(record.answer, 80),
+        "expected": shown(record.expected, 80),
+        "writer": shown(record.measures.get("writer"), 80),
+        "cause": shown(record.cause, 80),
+        "explanation": shown(record.explanation, 600),
+        "calls": len(record.calls),
+    }
+    kept = (values[name] for name in Entry._fields)
+    return Entry._make(intern(value) if isinstance(value, str) else value for value in kept)
 
 
 def grouped(items: Iterable[_Item], by: Callable[[_Item], _Name]) -> dict[_Name, list[_Item]]:
@@ -92,10 +78,8 @@ def natural(name: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 
-def _shown(value: object, limit: int) -> str | None:
+def shown(value: object, limit: int = maxsize) -> str | None:
     if value is None:
         return None
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    if isinstance(value, float):
-        text = text.removesuffix(".0")
-    return intern(text if len(text) <= limit else text[: limit - 3] + "...")
+    text = as_text(value).removesuffix(".0" if isinstance(value, float) else "")
+    return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import math
-import os
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kestrel_bench.core.log import write_whole
 from kestrel_bench.core.text import plain
 from kestrel_bench.reports.chart import COLOURS, FONT, HEIGHT, WIDTH, Panel, panels_of, shortened
 from kestrel_bench.reports.summary import Summary
@@ -149,12 +149,7 @@ def _figure(path: Path, titles: Sequence[str], note: str = "") -> Iterator[list[
         figure.savefig(
             picture, format="png", dpi=130, bbox_inches="tight", metadata={"Software": None}
         )
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_bytes(picture.getvalue())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_whole(path, picture.getvalue())
 
 
 def _scatter(axes: Axes, panel: Panel) -> None:

@@ -11,12 +11,10 @@ from kestrel_bench.core.log import Log, read_run
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import UNREADABLE
 from kestrel_bench.core.text import count, listed
-from kestrel_bench.reports.cost import Cost, PrefixCache
+from kestrel_bench.reports.cost import PrefixCache
 from kestrel_bench.reports.entries import CODING, Entry, entry_of, grouped, natural
 from kestrel_bench.reports.rows import Comparison, Row, compare_pairs, differences, pairs_of, row_of
 from kestrel_bench.reports.verdict import smoke_conditions, verdicts_of
-
-__all__ = ["Comparison", "Cost", "Entry", "Row", "Summary", "summarise"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ def summarise(folder: Path) -> Summary:
     entries: list[Entry] = []
     caches: defaultdict[tuple[str, str, str], PrefixCache] = defaultdict(PrefixCache)
     stale: Counter[str] = Counter()
-    thinking = incomplete = unparsed = 0
+    thinking = unparsed = 0
     for record in log:
         if record.stale:
             stale[record.pattern] += 1
@@ -45,7 +43,7 @@ def summarise(folder: Path) -> Summary:
             if record.score is not None and record.prompt_tokens is not None:
                 caches[record.condition, record.round, record.pattern].add(record)
         except UNREADABLE:  # a reply was edited by hand
-            incomplete += 1
+            log.incomplete.add(record.key)
             continue
         entries.append(entry_of(record))
         thinking += any(call.thinking for call in record.calls)
@@ -57,7 +55,7 @@ def summarise(folder: Path) -> Summary:
     rows = [row_of(cell, caches[name], sampled) for name, cell in cells.items()]
     comparisons = list(_comparisons(entries, run.get("baselines") or {}))
     notes = [
-        *_left_out(run, stale, log.damaged, incomplete + len(log.incomplete)),
+        *_left_out(run, stale, log.damaged, len(log.incomplete)),
         *_warnings(run, entries, thinking, unparsed),
     ]
     return Summary(run, entries, rows, comparisons, verdicts_of(entries, comparisons), notes)

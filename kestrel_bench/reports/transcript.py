@@ -9,6 +9,8 @@ from typing import Any
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import LoggedCall, Record
 from kestrel_bench.core.replies import Usage, as_object, without_reasoning
+from kestrel_bench.core.text import as_text
+from kestrel_bench.reports.entries import shown
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,13 @@ def steps_of(record: Record) -> list[Step]:
         step = Step(
             agent=agent,
             docs=call.docs,
-            tools=[_text(_function(tool).get("name")) for tool in _list(call.request.get("tools"))],
+            tools=[
+                as_text(_function(tool).get("name")) for tool in _list(call.request.get("tools"))
+            ],
             cost=_cost(call.usage, call.seconds),
             ending=call.ending,
             earlier=earlier,
-            new=[part for m in messages[earlier:] for part in _parts(m, _text(m.get("role")))],
+            new=[part for m in messages[earlier:] for part in _parts(m, as_text(m.get("role")))],
             reply=_reply(call, said),
         )
         steps.append(step)
@@ -63,17 +67,17 @@ def explanation_of(record: Record) -> str:
 
 def facts_of(record: Record) -> list[tuple[str, str]]:
     """The marks and the cost of an episode, as pairs of a name and a value."""
-    facts = {"Ending": record.ending}
+    facts: dict[str, str | None] = {"Ending": record.ending}
     if record.passed is not None:
         facts["Hidden tests"] = f"{record.passed} of {record.expected}"
     elif record.expected is not None:
-        facts["Answer"] = "none" if record.answer is None else _value(record.answer)
-        facts["Expected"] = _value(record.expected)
+        facts["Answer"] = "none" if record.answer is None else shown(record.answer)
+        facts["Expected"] = shown(record.expected)
     if record.score and record.score < 1:
         facts["Score"] = str(round(record.score, 4))
     facts["Calls"] = str(len(record.calls))
     facts["Tokens"] = _cost(record, record.seconds)
-    return [*facts.items(), *((name, _text(value)) for name, value in record.measures.items())]
+    return [(name, as_text(value)) for name, value in [*facts.items(), *record.measures.items()]]
 
 
 def _cost(counts: Record | Usage, seconds: float) -> str:
@@ -88,8 +92,8 @@ def _already_read(messages: list[Json], sent: list[Json], said: Json) -> int:
         same += 1
     if not sent or same < len(sent) or same == len(messages):
         return same
-    following, content = messages[same], without_reasoning(_text(said.get("content"))).strip()
-    is_own = following.get("role") == "assistant" and _text(following.get("content")) == content
+    following, content = messages[same], without_reasoning(as_text(said.get("content"))).strip()
+    is_own = following.get("role") == "assistant" and as_text(following.get("content")) == content
     return same + is_own
 
 
@@ -98,23 +102,23 @@ def _reply(call: LoggedCall, said: Json) -> list[tuple[str, str]]:
     aside = {"reasoning": said.get("reasoning_content") or said.get("reasoning")}
     aside["refusal"] = said.get("refusal")
     aside["fault"] = as_object(call.fault).get("message")
-    parts += [(label, _text(text)) for label, text in aside.items() if text]
+    parts += [(label, as_text(text)) for label, text in aside.items() if text]
     if said:
         parts += _parts(said, "reply")
     elif call.reply is not None:
-        parts.append(("unreadable reply", _text(call.reply)))
+        parts.append(("unreadable reply", as_text(call.reply)))
     return parts
 
 
 def _parts(message: Json, label: str) -> list[tuple[str, str]]:
-    content, calls = _text(message.get("content")), message.get("tool_calls") or []
+    content, calls = as_text(message.get("content")), message.get("tool_calls") or []
     parts = [(label, content)] if content or not calls else []
     for call in calls if isinstance(calls, list) else [calls]:
         if function := _function(call):
-            name = _text(function.get("name"))
+            name = as_text(function.get("name"))
             parts.append((f"calls {name}", _arguments(function.get("arguments"))))
         else:
-            parts.append(("unreadable tool call", _text(call)))
+            parts.append(("unreadable tool call", as_text(call)))
     return parts
 
 
@@ -125,8 +129,8 @@ def _arguments(raw: object) -> str:
     except (ValueError, RecursionError):
         given = None
     if not isinstance(given, dict):
-        return _text(raw)
-    pairs = ((name, _text(value)) for name, value in given.items())
+        return as_text(raw)
+    pairs = ((name, as_text(value)) for name, value in given.items())
     return "\n".join(name + (":\n" if "\n" in text else ": ") + text for name, text in pairs)
 
 
@@ -139,21 +143,8 @@ def _function(value: object) -> Json:
     return as_object(as_object(value).get("function"))
 
 
-def _value(value: object) -> str:
-    return _text(value).removesuffix(".0") if isinstance(value, float) else _text(value)
-
-
 def _count(value: int | None) -> str:
     return "?" if value is None else f"{value:,}"
-
-
-def _text(value: object) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    try:
-        return json.dumps(value, ensure_ascii=False)
-    except RecursionError:
-        return "(nested too deeply to show)"
 
 
 def _list(value: object) -> list[Any]:

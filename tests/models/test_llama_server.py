@@ -12,8 +12,7 @@ from kestrel_bench.core.errors import ModelFault, UsageError
 from kestrel_bench.core.model import ModelChoice
 from kestrel_bench.models import hardware
 from kestrel_bench.models.engines import open_model
-from kestrel_bench.models.files import ModelFile
-from kestrel_bench.models.gguf_info import GgufInfo
+from kestrel_bench.models.gguf_info import GgufInfo, ModelFile
 from kestrel_bench.models.llama_server import _details, open_llama_server, plan_slots
 from kestrel_bench.models.preflight import preflight
 from kestrel_bench.models.round_trip import OPENING, conversation

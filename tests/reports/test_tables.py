@@ -18,7 +18,7 @@ MARKUP = "<b>x</b> | [a](http://a.test) `c` \x1b[2J\u202e\n# h"
 def report(tmp_path, monkeypatch):
     """Writes a run and its reports, without the slow plot and page, which have their own tests."""
     monkeypatch.setattr(write.plot, "write_plot", lambda *_: "plot.png")
-    monkeypatch.setattr(write.html, "write_html", lambda *_: None)
+    monkeypatch.setattr(write, "write_html", lambda *_: None)
     return lambda log, **fields: write.write_reports(write_run(tmp_path, log, **fields))
 
 

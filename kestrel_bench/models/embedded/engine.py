@@ -16,7 +16,7 @@ from kestrel_bench.models.embedded.llama import Llama, library
 from kestrel_bench.models.embedded.prefix_cache import PrefixCache
 from kestrel_bench.models.embedded.render import SEAM, compile_template, render
 from kestrel_bench.models.embedded.tool_calls import parse_reply, reads_calls
-from kestrel_bench.models.files import ModelFile
+from kestrel_bench.models.gguf_info import ModelFile
 
 ADAPTER = 1  # raise it when a change to rendering, sampling or parsing can change a reply
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from kestrel_bench.core.log import Log
+from kestrel_bench.core.log import Log, write_whole
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.text import block, count, plain
 from kestrel_bench.reports import chart
@@ -42,13 +41,7 @@ def write_html(folder: Path, summary: Summary) -> None:
         script=script,
         lines=_lines(folder, summary),
     )
-    partial = folder / f".report.html.{os.getpid()}"
-    try:
-        with partial.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
-            file.writelines(page)
-        partial.replace(folder / "report.html")
-    finally:
-        partial.unlink(missing_ok=True)
+    write_whole(folder / "report.html", page)
 
 
 def _lines(folder: Path, summary: Summary) -> Iterator[str]:

@@ -13,8 +13,7 @@ from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import ModelChoice
 from kestrel_bench.models.embedded.engine import open_embedded
 from kestrel_bench.models.embedded.llama import Llama, library
-from kestrel_bench.models.files import ModelFile
-from kestrel_bench.models.gguf_info import read_info
+from kestrel_bench.models.gguf_info import ModelFile, read_info
 from kestrel_bench.models.preflight import preflight
 
 pytestmark = pytest.mark.more

@@ -11,7 +11,6 @@ from scripted import play
 from kestrel_bench import Record, main
 from kestrel_bench.cli.flags import run_parser
 from kestrel_bench.core.client import Exchange
-from kestrel_bench.core.records import request_of
 from kestrel_bench.runs.play import Planned, Stage
 from studies.chain import report, world
 from studies.chain.arms import EXPERIMENT, HANDOFFS
@@ -44,8 +43,7 @@ def episode(arm, respond=FAITHFUL, *flags):
 
 
 def desks(record, agent=None):
-    calls = [call for call in record["calls"] if agent in (None, call["agent"])]
-    return [Desk(request_of(record, call)) for call in calls]
+    return [Desk(call.request) for call in record.calls if agent in (None, call.agent)]
 
 
 def traced(record, problem):
