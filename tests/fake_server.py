@@ -6,6 +6,7 @@ import json
 import socket
 import struct
 import threading
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -23,14 +24,16 @@ class Raw:
     body: object = ""
     content_type: str = "application/json"
     headers: dict = field(default_factory=dict)
+    trickle: float = 0  # seconds between one byte and the next
 
 
 @dataclass
 class Server:
-    url: str  # ends in /v1
+    url: str  # ends in the API's root
     pages: dict  # what GET answers, by path; a test may change it
     requests: list = field(default_factory=list)  # chat bodies, in order of arrival
     headers: list = field(default_factory=list)  # of every request, with lower-case names
+    paths: list = field(default_factory=list)  # of every request, with the query
 
 
 def count_tokens(body):
@@ -101,7 +104,7 @@ def _pages(kind, slots, context):
 
 
 @contextmanager
-def serve(respond, *, slots=1, context=16384, kind="llama-server"):
+def serve(respond, *, slots=1, context=16384, kind="llama-server", root="/v1", host="127.0.0.1"):
     """Serve `respond(body)`, which gives a completion, a `Raw` or `RESET`.
 
     `slots` is only what the server says of itself: every request gets a thread.
@@ -119,17 +122,23 @@ def serve(respond, *, slots=1, context=16384, kind="llama-server"):
             connections.discard(self.connection)
 
         def do_GET(self):
-            self.answer(server.pages.get(self.path, Raw(404, "Not Found", "text/plain")))
+            self.answer(
+                server.pages.get(
+                    self.path if self.path in server.pages else self.path.partition("?")[0],
+                    Raw(404, "Not Found", "text/plain"),
+                )
+            )
 
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if self.path != "/v1/chat/completions":
+            if self.path.partition("?")[0] != f"{root}/chat/completions":
                 return self.do_GET()
             server.requests.append(body)
             self.answer(respond(body))
 
         def answer(self, reply):
             server.headers.append({name.lower(): value for name, value in self.headers.items()})
+            server.paths.append(self.path)
             if reply is RESET:
                 linger = struct.pack("ii", 1, 0)
                 self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
@@ -141,13 +150,17 @@ def serve(respond, *, slots=1, context=16384, kind="llama-server"):
             data = data.encode() if isinstance(data, str) else data
             headers = {"Content-Type": raw.content_type, "Content-Length": len(data), **raw.headers}
             head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-            self.wfile.write(f"HTTP/1.1 {raw.status} -\r\n{head}\r\n".encode() + data)
+            head = f"HTTP/1.1 {raw.status} -\r\n{head}\r\n".encode()
+            for piece in [head, *(bytes([b]) for b in data)] if raw.trickle else [head + data]:
+                self.wfile.write(piece)
+                time.sleep(raw.trickle)
 
     class Listener(ThreadingHTTPServer):
         request_queue_size = 128
 
-    with Listener(("127.0.0.1", 0), Handler) as listener:
-        server = Server(f"http://127.0.0.1:{listener.server_port}/v1", _pages(kind, slots, context))
+    with Listener((host, 0), Handler) as listener:
+        server = Server(f"http://{host}:{listener.server_port}{root}", _pages(kind, slots, context))
+        server.pages[f"{root}/models"] = server.pages.pop("/v1/models")
         threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

@@ -36,3 +36,11 @@ class ModelFault(Exception):
         super().__init__(ending, message)
         self.ending = ending
         self.message = message
+
+
+def model_changed(first: str, now: str) -> ServerError:
+    return ServerError(
+        f"the server answered as {first!r} and now as {now!r}; "
+        "serve the first again, or start another run with --name",
+        gone=True,
+    )

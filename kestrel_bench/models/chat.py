@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from kestrel_bench.core.errors import ModelFault, ServerError
+from kestrel_bench.core.errors import ModelFault, ServerError, model_changed
 from kestrel_bench.core.model import Json, ModelChoice
 from kestrel_bench.core.replies import as_object, read_usage
 from kestrel_bench.models.connection import Connection
@@ -71,11 +71,7 @@ class Chat:
         if name := without_path(reply.get("model")):
             reply["model"] = name
             if (first := self._first.setdefault("model", name)) != name:
-                raise ServerError(
-                    f"the server answered as {first!r} and now as {name!r}; "
-                    "serve the first again, or start another run with --name",
-                    gone=True,
-                )
+                raise model_changed(first, name)
         if served.counts_thoughts_apart:
             _count_thoughts(reply)
         served.check_whole(request, reply)

@@ -31,7 +31,12 @@ def set_up(summary: Summary) -> str:
     ]
     if 0 < len(seeds) <= 8:
         parts.append(f"seed{'s' * (len(seeds) > 1)} {' '.join(map(str, seeds))}")
-    return " ".join([*models, f"{', '.join(filter(None, parts))}."])
+    refused = [
+        f"The {role} model's server refused {field}, which was {fate}."
+        for role, fields in run.get("refused_fields", {}).items()
+        for field, fate in fields.items()
+    ]
+    return " ".join([*models, f"{', '.join(filter(None, parts))}.", *refused])
 
 
 def _model(model: Json) -> str:

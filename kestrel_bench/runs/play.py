@@ -102,6 +102,13 @@ class Stage:
         return Episode(planned.task, client, sampling, self.unsafe, self.serial)
 
 
+def unscored(played: Played, error: ServerError) -> Played:
+    """The episode as an error, for a fault that shows only beside other episodes."""
+    marks: Json = dict.fromkeys(("score", "answer", "expected", "passed", "failed_call"))
+    marks.update(ending="error", cause="error", explanation=str(error), measures={})
+    return Played(Record({**played.record, **marks}), error)
+
+
 def _number(value: object) -> float | str:
     if not isinstance(value, Decimal):
         raise TypeError(f"a grade can't hold a {type(value).__name__}")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
-from kestrel_bench.core.log import FORMAT, Log, folder_name, read_run, write_whole, writing
+from kestrel_bench.core.log import FORMAT, Log, read_run, write_whole, writing
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.progress import progress, say
 from kestrel_bench.core.records import Record
@@ -21,6 +21,7 @@ from kestrel_bench.models import hardware
 from kestrel_bench.runs.plan import Plan, resume
 from kestrel_bench.runs.play import Planned, Played, Stage
 from kestrel_bench.runs.players import Players, on_this_machine
+from kestrel_bench.runs.provenance import Provenance, run_folder
 from kestrel_bench.runs.settings import Settings
 from kestrel_bench.suites.load import fingerprint
 
@@ -33,7 +34,7 @@ def run(experiment: Experiment, settings: Settings) -> int:
     with _open_players(settings) as players:
         stage = _stage(experiment, settings, players)
         header = _header(experiment, settings, plan.suite, players)
-        folder = settings.results / _folder_name(header)
+        folder = run_folder(settings.results, header)
         can_grade = stage.unsafe or header["sandbox"] is not None
         episodes = _runnable(plan.episodes, stage, can_grade, header["not_run"])
         untested = settings.preflight
@@ -42,14 +43,16 @@ def run(experiment: Experiment, settings: Settings) -> int:
             untested = False
         with writing(folder) as writer:
             earlier = read_run(folder) if (folder / "run.json").exists() else None
-            resumed = resume(Log(folder), plan, stage, can_grade, writer.append)
+            log = Log(folder)
+            resumed = resume(log, plan, stage, can_grade, writer.append)
             todo = [planned for planned in episodes if planned.key not in resumed.scored]
             stale = f", {resumed.stale} stale in the log" if resumed.stale else ""
             say(f"{folder}: {len(todo)} episodes to run, {len(episodes) - len(todo)} reused{stale}")
             if untested and todo:
                 _preflight(players, stage, todo, settings.thinking)
             _save_header(folder, header, earlier, bool(todo))
-            scored = _play_all(players, stage, todo, writer.append, settings.thinking)
+            source = Provenance(folder, log.scored(), players.models, settings.models)
+            scored = _play_all(players, stage, todo, source, writer.append, settings.thinking)
     publish(experiment, folder)
     if scored < len(todo):
         say(f"{len(todo) - scored} episodes were not scored; the same command runs them.")
@@ -98,6 +101,7 @@ def _header(
         "name": settings.name,
         "model": players.models["main"],
         "second_model": players.models.get("second"),
+        "hosts": [model["details"].get("host", "") for model in players.models.values()],
         "settings": {
             "temperature": settings.temperature,
             "max_tokens": settings.max_tokens,
@@ -113,20 +117,19 @@ def _header(
     }
 
 
-def _folder_name(header: Json) -> str:
-    """Named by all that can change the reply to a request, and by nothing else."""
-    identity = {key: header[key] for key in ("experiment", "name", "settings", "suite")}
-    identity["models"] = [m["identity"] for m in (header["model"], header["second_model"]) if m]
-    return folder_name(header["experiment"], header["model"]["name"], header["name"], identity)
-
-
 def _save_header(folder: Path, header: Json, earlier: Json | None, will_call: bool) -> None:
     if earlier:
         patterns = list(dict.fromkeys([*header["patterns"], *earlier["patterns"]]))
         kept = [each for each in earlier["not_run"] if each["reason"] != _NO_SANDBOX]
         not_run = kept + [each for each in header["not_run"] if each not in kept]
+        hosts = {"hosts": header["hosts"]}
         # Replay alone leaves the hardware as it was when the replies were made.
-        header = {**(header if will_call else earlier), "patterns": patterns, "not_run": not_run}
+        header = {
+            **earlier,
+            **(header if will_call else hosts),
+            "patterns": patterns,
+            "not_run": not_run,
+        }
     write_whole(folder / "run.json", json.dumps(header, indent=2) + "\n")
 
 
@@ -180,6 +183,7 @@ def _play_all(
     players: Players,
     stage: Stage,
     todo: Sequence[Planned],
+    source: Provenance,
     append: Callable[[Record], None],
     thinking: bool,
 ) -> int:
@@ -192,7 +196,7 @@ def _play_all(
     def collect() -> None:
         nonlocal finished, scored, outage
         for future in [future for future in running if future.done()]:
-            played = future.result()
+            played = source.checked(future.result())
             append(played.record)
             del running[future]
             finished += 1
@@ -222,7 +226,7 @@ def _play_all(
             collect()
             say("Interrupted. Every finished episode is in the log.")
     if outage >= _OUTAGE:
-        say("error: the server has stopped answering; start it again and repeat the command.")
+        say("error: the server has stopped answering rightly; see to it and repeat the command.")
     return scored
 
 
