@@ -50,7 +50,8 @@ def on_cluster(address: str, choices: _Choices) -> Iterator[Players]:
             raise UsageError(f"{address} has no worker; start one with `{_WORKER.format(address)}`")
 
         def on_every_worker(*job: Any) -> list[Any]:
-            pinned = {w: client.submit(*job, workers=[w], pure=False) for w in client.nthreads()}
+            workers = client.nthreads() or threads
+            pinned = {w: client.submit(*job, workers=[w], pure=False) for w in workers}
             try:
                 return [_result(client, future, worker) for worker, future in pinned.items()]
             except _Lost as error:

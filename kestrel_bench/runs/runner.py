@@ -226,7 +226,7 @@ def _play_all(
             collect()
             say("Interrupted. Every finished episode is in the log.")
     if outage >= _OUTAGE:
-        say("error: the server has stopped answering rightly; see to it and repeat the command.")
+        say("error: the server has stopped answering, or is unfit; fix it and repeat the command.")
     return scored
 
 
