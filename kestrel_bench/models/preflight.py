@@ -6,6 +6,7 @@ import json
 import re
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from kestrel_bench.core.errors import ModelFault, ServerError
@@ -18,10 +19,12 @@ FORCED = "The round trip works, but the model made a tool call only when forced 
 
 _CALL_TOKENS = 48  # the longest forms of our call take about 35
 _THINKING_SECONDS = 30
+_UNPARSED: Json = {"choices": [{"message": {}}]}
 _WEAK = "Expect low scores from the patterns that use tools."
 # The marks around reasoning of gpt-oss, Gemma 4, Mistral, Seed, Kimi, Command and others.
 _MARKUP = re.compile(
-    r"<\|?(channel|message)\|?>|\[/?THINK]|◁/?think▷|assistantfinal"
+    r"<\|channel\|>(analysis|commentary|final)|<\|message\|>|<\|channel>|<channel\|>"
+    r"|\[/?THINK]|◁/?think▷|assistantfinal"
     r"|<[/|]*(\w{1,12}[:_])?(think|thinking|thought)[\w|]{0,12}>",
     re.IGNORECASE,
 )
@@ -103,9 +106,10 @@ def preflight(
             for parts in (FOLLOW_UP, OPENING, PLAIN) if needs_tools else (PLAIN,):
                 _check_arrival(model, parts, shown)
         started = time.perf_counter()
-        plain = _ask(model, conversation(PLAIN), 12)
+        plain = _try(model, conversation(PLAIN), 12)
         seconds = time.perf_counter() - started
-        _tokens_read(plain)
+        if plain is not _UNPARSED:
+            _tokens_read(plain)
         _check_reasoning(model, plain, thinking)
         if thinking and not has_reasoning(plain):
             note = "The model showed no thinking, so --thinking may have no effect."
@@ -218,20 +222,18 @@ def _tools(model: Model, thinking: bool, limit: int, shown: bool) -> list[Findin
 
 
 def _call_doubt(model: Model, thinking: bool, limit: int, shown: bool) -> Finding | None:
-    reply = _try_call(model, conversation(OPENING), limit)
-    choice, fix = reply["choices"][0], _fix("tools", model)
+    reply = _try(model, conversation(OPENING), limit)
+    fix = _fix("tools", model)
     _check_reasoning(model, reply, thinking)
-    if choice["message"].get("tool_calls"):
+    if _calls(reply):
         return None
-    text, cut = _content(reply), choice.get("finish_reason") == "length"
+    text, cut = _content(reply), _was_cut(reply)
     thinks = cut and has_reasoning(reply) and not text.strip()
     if shown and model.server == "llama-server":
-        # Its grammar makes any model write a call in the template's form, which tests the parser.
-        forced = {**conversation(OPENING), "tool_choice": "required", "thinking_budget_tokens": 0}
-        again = _try_call(model, forced, _CALL_TOKENS)["choices"][0]
-        if again["message"].get("tool_calls"):
+        forced = _forced_call(model)
+        if _calls(forced):
             return None if thinks else Finding(False, f"{FORCED} {_WEAK}")
-        if again.get("finish_reason") != "length":
+        if not (cut := _was_cut(forced)):
             return Finding(True, f"The server returns no tool call even when it forces one. {fix}")
     # The embedded engine has already shown that it reads the template's own form.
     if model.server != "embedded" and not cut and _is_whole_call(text):
@@ -245,14 +247,34 @@ def _call_doubt(model: Model, thinking: bool, limit: int, shown: bool) -> Findin
     return Finding(False, f"The model made no readable tool call when asked for one. {_WEAK}")
 
 
-def _try_call(model: Model, request: Json, limit: int) -> Json:
-    """Output that the server can't parse counts as a reply without a call."""
+def _forced_call(model: Model) -> Json:
+    """llama-server's reply to a call that takes no skill from the model, which tests its parser."""
+    steered = {"echo": True, "logit_bias": [["x", 100]]}  # its one token stays inside the argument
+    for request in round_trip.begun_calls(model.prompt) if model.prompt else ():
+        with suppress(ServerError):  # not every build or setting continues a reply
+            if _calls(reply := _try(model, {**request, **steered}, 1)):
+                return reply
+    # Its grammar then insists on a call, though it allows any amount of text before it.
+    request = {**conversation(OPENING), "tool_choice": "required", "thinking_budget_tokens": 0}
+    return _try(model, request, _CALL_TOKENS)
+
+
+def _was_cut(reply: Json) -> bool:
+    return bool(reply["choices"][0].get("finish_reason") == "length")
+
+
+def _calls(reply: Json) -> bool:
+    return bool(reply["choices"][0]["message"].get("tool_calls"))
+
+
+def _try(model: Model, request: Json, limit: int) -> Json:
+    """Output that the server can't parse counts as an empty reply."""
     try:
         return _ask(model, request, limit)
     except ModelFault as fault:
         if fault.ending == "context_overflow":
             raise
-        return {"choices": [{"message": {}}]}
+        return _UNPARSED
 
 
 def _is_whole_call(text: str) -> bool:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 from collections.abc import Callable, Mapping
 
 from kestrel_bench.core.model import Json
@@ -40,6 +42,27 @@ def conversation(parts: tuple[str, ...], added: Mapping[str, str] | None = None)
         "parameters": {"type": "object", "properties": {"city": city}, "required": ["city"]},
     }
     return {"messages": messages, "tools": [{"type": "function", "function": tool}]}
+
+
+def begun_calls(prompt: Callable[[Json], str]) -> list[Json]:
+    """Requests whose reply is begun for the model, with a call as the template writes one."""
+    marks = {QUESTION: " kestrel1", CALL: " kestrel2"}
+    opened, called = (
+        prompt(conversation(parts, marks)).partition(marks[CALL])[0].rpartition(marks[QUESTION])[2]
+        for parts in (OPENING, FOLLOW_UP)
+    )
+    shared = os.path.commonprefix([opened, called])  # noqa: RUF071 (these are no paths)
+    header = re.sub(r"[<\[][^>\]]{0,40}$", "", shared)  # whole tags only
+    request = conversation(OPENING)
+    # In gpt-oss a call is a message of its own, which can follow reasoning but not text.
+    replies = [
+        {"content": called.removeprefix(header)},
+        {"content": "", "reasoning_content": called},
+    ]
+    return [
+        {**request, "messages": [*request["messages"], {"role": "assistant", **reply}]}
+        for reply in replies
+    ]
 
 
 def missing_from_text(parts: tuple[str, ...], prompt: Callable[[Json], str]) -> list[str]:

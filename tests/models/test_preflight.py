@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from importlib.resources import files
 
 import pytest
 from fake_server import Raw, completion, count_tokens, serve
@@ -8,6 +9,7 @@ from kestrel_bench.core.errors import ServerError
 from kestrel_bench.core.model import ModelChoice
 from kestrel_bench.models import preflight
 from kestrel_bench.models.engines import open_model
+from tools import templates
 
 PROMPTS = {"single": "word" * 3000, "skills": "word" * 300}
 CALL = '{"name": "get_weather", "arguments": {"city": "Oslo"}}'
@@ -141,8 +143,37 @@ def test_a_forced_call_tells_the_servers_parser_from_a_weak_model():
     assert only(check(lambda b: completion(b, "Sunny."), prompt=json.dumps), True, "forces")
 
 
+@pytest.mark.parametrize("field", ["content", "reasoning_content"])
+def test_a_call_begun_in_the_templates_own_words_tests_the_parser(field):
+    def template(body):
+        calls = [c["function"] for m in body["messages"] for c in m.get("tool_calls", ())]
+        said = json.dumps(body.get("tools")) + "".join(m["content"] for m in body["messages"][:2])
+        reply = f"<tool>{calls[0]['arguments']}</tool>" if calls else "<think></think>"
+        return f"{said}<model>{reply}" + "".join(m["content"] for m in body["messages"][2:])
+
+    def respond(body):
+        begun = body["messages"][-1].get(field, "").removeprefix("<model>")
+        return good(body) if begun == '<tool>{"city": "Oslo' else completion(body, "Sunny.")
+
+    assert only(check(respond, prompt=template), False, "round trip works")
+
+
+def test_a_real_template_passes_or_is_stopped_with_its_cause(tmp_path, monkeypatch, capsys):
+    ours = (files("kestrel_bench.models") / "smollm2.jinja").read_text("utf-8")
+    (tmp_path / "a.jinja").write_text(ours, "utf-8")
+    (tmp_path / "b.jinja").write_text(ours.replace("message['tool_calls'] or ", ""), "utf-8")
+    monkeypatch.setenv("KESTREL_CHAT_TEMPLATE", "")  # so that the tool's setting is undone
+    assert templates.main([str(tmp_path)]) == 0
+    sound, dropping, counts = capsys.readouterr().out.splitlines()
+    assert sound.startswith("passed")
+    assert "leaves the earlier tool call out" in dropping
+    assert counts == "1 passed, 1 stopped, 0 undecided"
+
+
 def test_a_reply_that_our_own_limit_cut_is_not_the_models_fault():
     findings = check(lambda body: completion(body, "Let me", finish="length"))
+    assert only(findings, False, "untested")
+    findings = check(lambda body: completion(body, "Let me", finish="length"), prompt=json.dumps)
     assert only(findings, False, "untested")
 
 
@@ -203,7 +234,13 @@ def test_output_that_the_server_cannot_parse_is_a_weak_model():
 
 
 @pytest.mark.parametrize(
-    "fields", [{"reasoning": "Hm"}, {"reasoning_content": "Hm"}, {"content": "<think>Hm"}]
+    "fields",
+    [
+        {"reasoning": "Hm"},
+        {"reasoning_content": "Hm"},
+        {"content": "<think>Hm"},
+        {"content": [{"type": "thinking", "thinking": "Hm"}, {"type": "text", "text": "Hi"}]},
+    ],
 )
 def test_thinking_is_fatal_unless_it_was_asked_for(fields):
     def respond(body):
@@ -213,6 +250,11 @@ def test_thinking_is_fatal_unless_it_was_asked_for(fields):
 
     assert only(check(respond, "lm-studio"), True, "Thinking is on", "LM Studio")
     assert check(respond, thinking=True) == []
+
+
+def test_thinking_seen_only_in_the_usage_is_noticed():
+    usage = {"prompt_tokens": 9, "completion_tokens_details": {"reasoning_tokens": 11}}
+    assert only(check(lambda body: completion(body, "Hi", usage=usage)), True, "Thinking is on")
 
 
 def test_an_empty_think_block_is_no_thinking():

@@ -104,9 +104,7 @@ class Llama:
         _log.clear()
         params = lib.llama_model_default_params()
         params.n_gpu_layers = gpu_layers
-        params.use_extra_bufts = (
-            False  # repacking writes a little faster, but reads much slower
-        )
+        params.use_extra_bufts = False  # repacking writes a little faster, but reads much slower
         self._model = lib.llama_model_load_from_file(os.fsencode(path), params)
         if not self._model:
             return False
