@@ -96,10 +96,21 @@ class _Unfit(Exception):
 
 
 def preflight(
-    model: Model, *, thinking: bool, needs_tools: bool, prompts: Mapping[str, str], max_tokens: int
+    model: Model,
+    *,
+    thinking: bool,
+    needs_tools: bool,
+    prompts: Mapping[str, str],
+    max_tokens: int,
+    calls: bool = True,
 ) -> list[Finding]:
-    """`prompts` maps each pattern to the text of its largest opening request."""
+    """`prompts` maps each pattern to the text of its largest opening request.
+
+    Without `calls`, for a server that has passed before, only its stated context is checked.
+    """
     findings = list(_stated_context(model, prompts, max_tokens))
+    if not calls:
+        return findings
     try:
         shown = _shows_prompt(model)
         if shown:

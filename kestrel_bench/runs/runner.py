@@ -39,7 +39,7 @@ def run(experiment: Experiment, settings: Settings) -> int:
         episodes = _runnable(plan.episodes, stage, can_grade, header["not_run"])
         untested = settings.preflight
         if untested and not folder.exists():  # so that a broken server leaves no empty run
-            _preflight(players, stage, episodes, settings.thinking)
+            header["preflight"] = _preflight(players, stage, episodes, settings.thinking)
             untested = False
         with writing(folder) as writer:
             earlier = read_run(folder) if (folder / "run.json").exists() else None
@@ -49,7 +49,8 @@ def run(experiment: Experiment, settings: Settings) -> int:
             stale = f", {resumed.stale} stale in the log" if resumed.stale else ""
             say(f"{folder}: {len(todo)} episodes to run, {len(episodes) - len(todo)} reused{stale}")
             if untested and todo:
-                _preflight(players, stage, todo, settings.thinking)
+                passed = (earlier or {}).get("preflight")
+                header["preflight"] = _preflight(players, stage, todo, settings.thinking, passed)
             _save_header(folder, header, earlier, bool(todo))
             source = Provenance(folder, log.scored(), players.models, settings.models)
             scored = _play_all(players, stage, todo, source, writer.append, settings.thinking)
@@ -154,29 +155,47 @@ def _runnable(
     return runnable
 
 
-def _preflight(players: Players, stage: Stage, episodes: Sequence[Planned], thinking: bool) -> None:
+def _preflight(
+    players: Players,
+    stage: Stage,
+    episodes: Sequence[Planned],
+    thinking: bool,
+    passed: Json | None = None,
+) -> Json | None:
+    """Returns what the server has now passed, which this run need not test again."""
     samples = {(p.pattern, p.task.round, p.task.condition): p for p in episodes}.values()
     openings = [(p.pattern, request) for p in samples if (request := stage.first_request(p))]
     if not openings:
-        return
+        return passed
     prompts: dict[str, str] = {}
     for pattern, request in openings:
         texts = [str(message.get("content")) for message in request["messages"]]
         text = "\n".join([*texts, *map(json.dumps, request.get("tools", ()))])
         prompts[pattern] = max(prompts.get(pattern, ""), text, key=len)
+    tools = any("tools" in request for _, request in openings)
+    size = max(map(len, prompts.values()))
+    # Only a context that isn't stated takes calls to test; a longer question needs no new ones.
+    fits = all(stage.contexts.values()) or size <= 1.1 * (passed or {}).get("characters", 0)
+    known = bool(passed and fits and passed["tools"] >= tools)
     needs = {
+        "calls": not known,
         "thinking": thinking,
-        "needs_tools": any("tools" in request for _, request in openings),
+        "needs_tools": tools,
         "prompts": prompts,
         "max_tokens": max(request.get("max_tokens", 0) for _, request in openings),
     }
-    say("Preflight: testing the server with a few small calls.")
+    if not known:
+        say("Preflight: testing the server with a few small calls.")
     findings = list(dict.fromkeys(players.preflight(needs)))
     for finding in findings:
         if not finding.fatal:
             say(f"warning: {finding.message}")
     if fatal := [finding.message for finding in findings if finding.fatal]:
         raise UsageError(f"{' '.join(fatal)} (--no-preflight runs anyway)")
+    if known:
+        return passed
+    before = passed or {"tools": False, "characters": 0}
+    return {"tools": tools or before["tools"], "characters": max(size, before["characters"])}
 
 
 def _play_all(

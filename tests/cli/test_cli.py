@@ -72,7 +72,15 @@ def test_help_imports_no_heavy_library():
     )
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "--pattern" in done.stdout and "argparse" in imported
-    assert not imported & {"httpx2", "openai", "numpy", "scipy", "matplotlib", "llama_cpp", "huggingface_hub"}
+    assert not imported & {
+        "httpx2",
+        "openai",
+        "numpy",
+        "scipy",
+        "matplotlib",
+        "llama_cpp",
+        "huggingface_hub",
+    }
 
 
 def test_tables_go_to_standard_output_and_report_rebuilds_every_page(tmp_path, capsys):
@@ -110,6 +118,24 @@ def test_preflight_calls_count_for_no_pattern_and_are_not_made_for_a_finished_ru
         assert command(*flags) == 0 and len(server.requests) == made
         assert command("check", "--base-url", server.url) == 0
     assert sum(len(record["calls"]) for record in Log(*runs_in(tmp_path))) == 4 < made
+
+
+@pytest.mark.parametrize("kind", ["llama-server", "unknown"])
+def test_the_preflight_is_repeated_only_for_what_the_server_has_not_passed(tmp_path, kind):
+    def tested(pattern, question, *more):
+        server.requests.clear()
+        flags = ("--results", tmp_path, "--pattern", pattern, "--only", question, *more)
+        assert command("--base-url", server.url, *flags) == 0 and server.requests
+        return "get_weather" in str(server.requests)
+
+    with serve(lambda body: View(body).say("ANSWER: 1"), kind=kind) as server:
+        assert not tested("single", "q01", "--no-preflight")
+        assert tested("single", "q02")
+        assert not tested("single", "q03")
+        assert not tested("single", "q04", "--no-preflight")
+        assert not tested("single", "q05")
+        assert tested("skills", "q01")  # the first with tools
+        assert not tested("handoffs", "q01")
 
 
 def test_check_validates_a_suite_without_a_model(capsys):
