@@ -34,8 +34,8 @@ _CUTS_SILENTLY = ("ollama", "lm-studio")
 
 _FIXES = {
     "template": {
-        "embedded": "Name a template that renders all of it in KESTREL_CHAT_TEMPLATE, "
-        "or choose another model.",
+        "embedded": "Drop --engine embedded to try the default engine, llama-server, "
+        "or name a template that renders all of it in KESTREL_CHAT_TEMPLATE.",
         "llama-server": "Give llama-server --jinja and a template that renders all of it "
         "(--chat-template-file, or KESTREL_CHAT_TEMPLATE when we start it), "
         "or choose another model.",
@@ -176,8 +176,8 @@ def _shows_prompt(model: Model) -> bool:
     """An old llama-server has no page for it, and a proxy may not pass the page on."""
     try:
         return bool(model.prompt and model.prompt(conversation(PLAIN)))
-    except ServerError:
-        return False
+    except ServerError as error:  # a template that refuses is shown too, by its refusal
+        return not error.gone and bool(re.search("template|jinja", str(error), re.IGNORECASE))
 
 
 def _check_arrival(model: Model, parts: tuple[str, ...], shown: bool) -> None:

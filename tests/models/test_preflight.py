@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 from importlib.resources import files
+from unittest.mock import Mock
 
 import pytest
 from fake_server import Raw, completion, count_tokens, serve
@@ -123,6 +124,17 @@ def test_a_template_that_refuses_a_result_is_quoted():
         return json.dumps(body)
 
     assert only(check(good, prompt=prompt), True, "after a tool call", "roles must alternate")
+
+
+def test_a_template_that_refuses_everything_is_told_from_a_missing_page():
+    def raising(error):
+        return Mock(side_effect=error)
+
+    refusal = ServerError("Jinja Exception: no system role")
+    assert only(
+        check(good, prompt=raising(refusal)), True, "no system role", "--chat-template-file"
+    )
+    assert check(good, prompt=raising(ServerError("no /apply-template", gone=True))) == []
 
 
 def test_a_server_that_shows_its_prompt_gets_two_calls_of_60_tokens_at_most():
