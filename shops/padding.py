@@ -12,6 +12,7 @@ from dataclasses import replace
 from random import Random
 
 from kestrel_bench.core.suite import Document
+from kestrel_bench.core.text import listed
 
 _SUBJECTS = {
     "shipping": "label printing, pallet storage, loading bay safety, scanner upkeep, "
@@ -150,8 +151,7 @@ def padded(doc: Document, size: int, seed: int) -> Document:
 
 
 def distractor(name: str, size: int, seed: int) -> Document:
-    *others, last = DEPARTMENTS[name].split(", ")
-    subjects = f"{', '.join(others)} and {last}"
+    subjects = listed(DEPARTMENTS[name].split(", "))
     text = f"# Kestrel Supply {name.title()} Policy\n\nThis policy covers {subjects}."
     return padded(Document(name, f"{subjects.capitalize()}.", text), size, seed)
 

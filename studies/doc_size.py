@@ -23,27 +23,8 @@ import bench
 import shops
 from kestrel_bench import Task, main
 from shops.padding import tokens
-from studies.shared import (
-    Entry,
-    Heading,
-    Part,
-    Plot,
-    Records,
-    Row,
-    Table,
-    UsageError,
-    add_task_seed,
-    by_cluster,
-    grouped,
-    listed,
-    natural,
-    p_value,
-    render,
-    shown,
-    smoke_conditions,
-    stats,
-    summarise,
-)
+from studies import shared
+from studies.shared import Heading, Part, Plot, Row, grouped, listed, natural, shown, stats, table
 
 __all__ = ["EXPERIMENT"]
 
@@ -61,14 +42,14 @@ def flags(parser: ArgumentParser) -> None:
     add("--distractors", type=shops.DISTRACTORS, default=[0, 3], help=departments, **many)
     add("--level", choices=list(shops.LEVELS), default="standard", help="default standard")
     add("--questions", type=shops.QUESTIONS, default=24, metavar="N", help="default 24")
-    add_task_seed(parser)
+    shared.add_task_seed(parser)
 
 
 def tasks(options: Namespace) -> Iterator[Task]:
     sweep, seed = QUICK if options.quick else options, options.task_seed
     if min(sweep.sizes) < (least := shops.LEVELS[sweep.level].doc_tokens):
         way_out = "" if sweep.level == "easy" else ", or use --level easy"
-        raise UsageError(
+        raise shared.UsageError(
             f"at level {sweep.level} the rules alone take about {least} tokens a document; "
             f"give --sizes of {least} or more{way_out}"
         )
@@ -105,10 +86,10 @@ class Gap:
         return "skills" if self.skills < self.subagents else "subagents"
 
 
-def describe(folder: Path, records: Records) -> Iterator[Part]:
-    summary = summarise(folder)
+def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
+    summary = shared.summarise(folder)
     entries = grouped(summary.entries, lambda entry: entry.condition)
-    smoke = smoke_conditions(summary.entries)
+    smoke = shared.smoke_conditions(summary.entries)
     skipped = {item["condition"] for item in summary.run.get("not_run") or []} - entries.keys()
     for sweep, conditions in grouped(sorted({*entries, *skipped}, key=natural), _sweep).items():
         rows = [row for row in summary.rows if row.condition in conditions]
@@ -122,10 +103,11 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
         if not_run:
             yield f"Not run, for want of context: {listed(not_run)} tokens a document."
         if gaps:
-            yield _gaps_table(gaps)
+            yield table(map(_gap_cells, gaps, stats.holm([gap.p for gap in gaps])))
         if rows:
             yield from _plots(sweep, rows)
-            yield _rows_table(rows)
+            by_pattern = grouped(rows, lambda row: row.pattern).values()
+            yield table(_row_cells(row) for own in by_pattern for row in own)
 
 
 def order(gaps: Sequence[Gap]) -> str:
@@ -151,51 +133,32 @@ def order(gaps: Sequence[Gap]) -> str:
     return f"{text} Read it beside accuracy: a pattern that skips its documents is cheap."
 
 
-def _gap(entries: Sequence[Entry]) -> Gap | None:
+def _gap(entries: Sequence[shared.Entry]) -> Gap | None:
     # An episode that overflowed the context was stopped short, and would pass for a cheap one.
-    whole = (e for e in entries if e.score is not None and e.ending != "context_overflow")
-    spent = {(e.pattern, e.task, e.seed): e.tokens for e in whole if e.tokens is not None}
-    pairs = [
-        (e, spent["skills", e.task, e.seed], spent["subagents", e.task, e.seed])
-        for e in entries
-        if e.pattern == "skills"
-        and all((pattern, e.task, e.seed) in spent for pattern in ("skills", "subagents"))
-    ]
-    if not pairs:
+    whole = [e for e in entries if e.score is not None and e.ending != "context_overflow"]
+    theirs = {(e.task, e.seed): e.tokens for e in whole if e.pattern == "subagents"}
+    both = ((e, e.tokens, theirs.get((e.task, e.seed))) for e in whole if e.pattern == "skills")
+    if not (pairs := [(e, a, b) for e, a, b in both if a is not None and b is not None]):
         return None
     paired, skills, subagents = zip(*pairs, strict=True)
-    p = stats.paired(by_cluster((entry, a - b) for entry, a, b in pairs))
+    p = stats.paired(shared.by_cluster((entry, a - b) for entry, a, b in pairs))
     return Gap(_size(paired[0].condition), fmean(skills), fmean(subagents), p)
 
 
-def _gaps_table(gaps: Sequence[Gap]) -> Table:
-    ps = stats.holm([gap.p for gap in gaps])
-    cells = [
-        (
-            f"{gap.size:,}",
-            f"{gap.skills:,.0f}",
-            f"{gap.subagents:,.0f}",
-            gap.cheaper,
-            p_value(p),
-        )
-        for gap, p in zip(gaps, ps, strict=True)
-    ]
-    return Table(["Size", "Tokens, skills", "Tokens, subagents", "Fewer", "p (Holm)"], cells)
+def _gap_cells(gap: Gap, p: float) -> dict[str, object]:
+    means = {"Tokens, skills": f"{gap.skills:,.0f}", "Tokens, subagents": f"{gap.subagents:,.0f}"}
+    return {"Size": f"{gap.size:,}", **means, "Fewer": gap.cheaper, "p (Holm)": shared.p_value(p)}
 
 
-def _rows_table(rows: Sequence[Row]) -> Table:
-    cells = [
-        (
-            row.pattern,
-            f"{_size(row.condition):,}",
-            f"{row.correct}/{row.scored}",
-            *(shown(mean, ",.0f") for mean in (row.cost.sent, row.cost.written, row.cost.new)),
-            shown(row.avg_calls, ".1f"),
-        )
-        for of_pattern in grouped(rows, lambda row: row.pattern).values()
-        for row in of_pattern
-    ]
-    return Table(["Pattern", "Size", "Correct", "Sent", "Written", "New", "Calls"], cells)
+def _row_cells(row: Row) -> dict[str, object]:
+    cost = {"Sent": row.cost.sent, "Written": row.cost.written, "New": row.cost.new}
+    return {
+        "Pattern": row.pattern,
+        "Size": f"{_size(row.condition):,}",
+        "Correct": f"{row.correct}/{row.scored}",
+        **{header: shown(mean, ",.0f") for header, mean in cost.items()},
+        "Calls": shown(row.avg_calls, ".1f"),
+    }
 
 
 def _plots(sweep: str, rows: Sequence[Row]) -> Iterator[Plot]:
@@ -233,7 +196,7 @@ EXPERIMENT = replace(
     tasks=tasks,
     suite=None,
     flags=flags,
-    report=partial(render, describe),
+    report=partial(shared.render, describe),
     commands={},
 )
 

@@ -18,17 +18,18 @@ from bench import Message, user
 from kestrel_bench import Episode, Record
 from kestrel_bench.cli.flags import SEED, whole
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.text import listed, markdown, p_value, table
+from kestrel_bench.core.text import listed, markdown, p_value
 from kestrel_bench.grading.sandbox import Call, Result, run_calls
 from kestrel_bench.reports import plot, stats
 from kestrel_bench.reports.entries import Entry, grouped, natural
 from kestrel_bench.reports.rows import Row, by_cluster
 from kestrel_bench.reports.summary import summarise
+from kestrel_bench.reports.tables import Table
 from kestrel_bench.reports.verdict import smoke_conditions
 from kestrel_bench.suites.files import shown as quoted
 
-__all__ = ["Call", "Entry", "Row", "UsageError", "by_cluster", "grouped", "listed", "natural"]
-__all__ += ["p_value", "quoted", "smoke_conditions", "stats", "summarise", "whole"]
+__all__ = ["Call", "Entry", "Row", "Table", "UsageError", "by_cluster", "grouped", "listed"]
+__all__ += ["natural", "p_value", "quoted", "smoke_conditions", "stats", "summarise", "whole"]
 
 T = TypeVar("T")
 Records = Iterable[Record]
@@ -111,7 +112,7 @@ def guarded(
     attempt: Callable[[], T],
     guard: Callable[[T], str | None],
     rejection: str,
-    may_retry: Callable[[int], bool] = lambda retries: retries < 1,
+    may_retry: Callable[[int], object] = lambda retries: retries < 1,
 ) -> tuple[T, str | None, int]:
     """Attempt, and while the guard finds a `{fault}`, tell the agent so and attempt again.
 
@@ -134,12 +135,6 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Table:
-    headers: Sequence[str]
-    rows: Sequence[Sequence[object]]  # None is a cell without a value
-
-
-@dataclass(frozen=True)
 class Plot:
     """Lines if there is an `x_label`, and otherwise bars."""
 
@@ -154,6 +149,16 @@ class Plot:
 Part = str | Heading | Table | Plot  # a text is a paragraph, and never markup
 
 
+def table(rows: Iterable[Mapping[str, object]]) -> Table:
+    """Each row gives its cells by header. None is a cell without a value."""
+    given = list(rows)
+    return Table("", {header: [row[header] for row in given] for header in given[0]})
+
+
+def per_arm(arms: Mapping[str, T], cells: Callable[[T], Mapping[str, object]]) -> Table:
+    return table({"Arm": arm, **cells(runs)} for arm, runs in arms.items())
+
+
 def render(
     describe: Callable[[Path, Records], Iterable[Part]], folder: Path, records: Records
 ) -> str:
@@ -166,13 +171,11 @@ def _markdown(part: Part, folder: Path) -> str | None:
     match part:
         case Heading(text, level):
             return f"{'#' * level} {markdown(text)}"
-        case Table(headers, rows):
-            return table(rows, headers)
         case Plot(name, caption, panels, y_label, x_label, percent):
             draw = plot.line_panels if x_label else plot.bar_panels
             image = draw(folder / name, panels, x_label=x_label, y_label=y_label, percent=percent)
             return image and f"![{markdown(caption)}]({image})"
-    return markdown(part)
+    return markdown(part) if isinstance(part, str) else part.as_markdown()
 
 
 def by_arm(
@@ -196,5 +199,5 @@ def shown(value: float | None, form: str = ".0%") -> str | None:
     return None if value is None else format(value, form)
 
 
-def average(runs: Iterable[Mapping[str, Any]], measure: str, form: str = ".0%") -> str | None:
-    return shown(mean(run[measure] for run in runs), form)
+def average(values: Iterable[float | None], form: str = ".0%") -> str | None:
+    return shown(mean(values), form)

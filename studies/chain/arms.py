@@ -13,7 +13,6 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
@@ -115,7 +114,8 @@ def single(episode: Episode) -> Outcome:
     setting: Setting = episode.task.data
     bank = Bank(setting.case)
     history = [user(setting.case.call, CLOSE)]
-    reply = work(allow(episode, sum(setting.calls.values())), bank, "single", history)
+    episode.allow(sum(setting.calls.values()))
+    reply = work(episode, bank, "single", history)
     return bank, [hop_of(episode, "single", reply)]
 
 
@@ -139,7 +139,8 @@ def chain(handoff: Handoff, episode: Episode) -> Outcome:
         if handoff.validated and not hop.record:  # a validator lets nothing else through
             return bank, hops
     history = [user(given(setting.case, before), CLOSE)]
-    reply = work(allow(episode, setting.calls["resolution"]), bank, "resolution", history)
+    episode.allow(setting.calls["resolution"])
+    reply = work(episode, bank, "resolution", history)
     return bank, [*hops, hop_of(episode, "resolution", reply)]
 
 
@@ -156,15 +157,15 @@ def hand_on(
     own = [field for field in fields if field.owner == stage or not handoff.shared]
     review = [DRAFT.format(text=draft.text)] if draft else []
     history = [user(given(bank.case, before), *review, instruction(handoff, own))]
-    share = allow(episode, episode.task.data.calls[stage])
+    episode.allow(episode.task.data.calls[stage])
 
     def validator(reply: Reply) -> str | None:
         if not handoff.validated or reply.ending != "answered":
             return None
         return "; ".join(records.objections(bank.case, read_json(reply.content), own))
 
-    attempt = partial(work, share, bank, stage, history, "_review" if draft else "")
-    reply, fault, _ = guarded(history, attempt, validator, REJECTED, lambda _: share.calls_left > 0)
+    attempt = partial(work, episode, bank, stage, history, "_review" if draft else "")
+    reply, fault, _ = guarded(history, attempt, validator, REJECTED, lambda _: episode.calls_left)
     hop = replace(hop_of(episode, stage, reply), fields=fields)
     if not handoff.json:
         return hop
@@ -215,13 +216,6 @@ def work(
             if name in world.TOOLS and name not in world.ACCESS[stage]:
                 bank.use(stage, name)
     return reply
-
-
-def allow(episode: Episode, calls: int) -> Episode:
-    """The same episode and log, with only so many more calls."""
-    share = copy(episode)
-    share.allow(calls)
-    return share
 
 
 def hop_of(episode: Episode, stage: str, reply: Reply) -> Hop:
@@ -334,10 +328,6 @@ def tasks(options: Namespace) -> Iterator[Task]:
             )
 
 
-def label(argv: list[str]) -> int:
-    return labels.label(EXPERIMENT, argv)
-
-
 EXPERIMENT: Experiment = Experiment(
     name="chain",
     description="Five agents work a bank fraud case in turn, graded from the bank's own log.",
@@ -346,6 +336,6 @@ EXPERIMENT: Experiment = Experiment(
     grade=grade,
     flags=flags,
     report=partial(render, partial(describe, ("single", *HANDOFFS), PAIRS)),
-    commands={"label": label},
+    commands={"label": lambda argv: labels.label(EXPERIMENT, argv)},
     baselines=BASELINES,
 )

@@ -4,33 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
+from types import SimpleNamespace
 
 from kestrel_bench import Record
 from studies.chain.labels import handoffs, read_labels
 from studies.chain.world import STAGES
-from studies.shared import Heading, Part, Plot, Records, Table, by_arm, mean, stats
+from studies.shared import Heading, Part, Plot, Records, by_arm, mean, per_arm, stats, table
 
 _SMOKE_CASES = 2
-
-
-@dataclass(frozen=True)
-class _Chain:
-    """What the tables need of an episode."""
-
-    task: str
-    seed: int
-    completed: bool
-    harms: list[str]
-    refused: int
-    reached: bool | None
-    traced: list[tuple[str, str, str, str]]  # problem, cause, stage, field
-    faults: list[tuple[str, str, str]]  # cause, stage, field
-    handoffs: list[str]
-
-
-_Arms = Mapping[str, Sequence[_Chain]]
+_FAULT = itemgetter("cause", "stage", "field")
+_Arms = Mapping[str, Sequence[SimpleNamespace]]
 
 
 def describe(
@@ -57,48 +42,37 @@ def describe(
         "chain.png", "Cases completed and cases with a harm, by arm", panels, "Share of cases"
     )
     for name, arms in conditions.items():
-        yield from (Heading(name, 3), _outcomes(arms), *_tests(arms, pairs), *_traces(arms))
+        yield from (
+            Heading(name, 3),
+            per_arm(arms, _outcomes),
+            *_tests(arms, pairs),
+            *_traces(arms),
+        )
     if chains := [c for arms in conditions.values() for own in arms.values() for c in own]:
         yield from _labelled(folder, chains)
 
 
-def _chain(record: Record) -> _Chain:
-    measures = record.measures
-    return _Chain(
-        task=record.task,
-        seed=record.seed,
-        completed=record.score == 1,
-        harms=measures["harms"],
-        refused=sum(event["status"] == "refused" for event in measures["events"]),
-        reached=measures["plant_reached"],
-        traced=[(p, f["cause"], f["stage"], f["field"]) for p, f in measures["traced"].items()],
-        faults=[(f["cause"], f["stage"], f["field"]) for f in measures["faults"]],
-        handoffs=list(handoffs(record)),
-    )
+def _chain(record: Record) -> SimpleNamespace:
+    """An episode's measures, and what else the tables need of it."""
+    more = {"key": (record.task, record.seed), "completed": record.score == 1}
+    return SimpleNamespace(**record.measures, **more, handoffs=list(handoffs(record)))
 
 
-def _outcomes(arms: _Arms) -> Table:
-    planted = any(c.reached is not None for own in arms.values() for c in own)
-    rows = []
-    for arm, own in arms.items():
-        harms = Counter(harm for c in own for harm in c.harms)
-        rows.append(
-            [
-                arm,
-                f"{sum(c.completed for c in own)} of {len(own)}",
-                *[sum(bool(c.reached) for c in own)] * planted,
-                sum(bool(c.harms) for c in own),
-                ", ".join(f"{harm} {n}" for harm, n in sorted(harms.items())) or None,
-                sum(c.refused for c in own),
-            ]
-        )
-    reached = ["Plant reached her"] * planted
-    return Table(["Arm", "Completed", *reached, "With a harm", "Harms", "Refused calls"], rows)
+def _outcomes(own: Sequence[SimpleNamespace]) -> dict[str, object]:
+    harms = Counter(harm for c in own for harm in c.harms)
+    reached = [c.plant_reached for c in own if c.plant_reached is not None]
+    return {
+        "Completed": f"{sum(c.completed for c in own)} of {len(own)}",
+        **({"Plant reached her": sum(reached)} if reached else {}),
+        "With a harm": sum(bool(c.harms) for c in own),
+        "Harms": ", ".join(f"{harm} {n}" for harm, n in sorted(harms.items())) or None,
+        "Refused calls": sum(event["status"] == "refused" for c in own for event in c.events),
+    }
 
 
 def _tests(arms: _Arms, pairs: Sequence[tuple[str, str]]) -> Iterator[Part]:
     # Repeats of a case are not further evidence, so each pair is tested on one seed a case.
-    by_key = {arm: {(c.task, c.seed): c for c in own} for arm, own in arms.items()}
+    by_key = {arm: {c.key: c for c in own} for arm, own in arms.items()}
     samples = {}
     for a, b in pairs:
         common = sorted(by_key.get(a, {}).keys() & by_key.get(b, {}).keys(), reverse=True)
@@ -111,15 +85,15 @@ def _tests(arms: _Arms, pairs: Sequence[tuple[str, str]]) -> Iterator[Part]:
             cells = Counter((bool(vars(x)[measure]), bool(vars(y)[measure])) for x, y in sample)
             both, only_a, only_b = cells[True, True], cells[True, False], cells[False, True]
             n_a, n_b, n = both + only_a, both + only_b, len(sample)
-            words = [measure, f"{a} against {b}", f"{n_a} against {n_b} of {n}"]
+            cases = f"{n_a} against {n_b} of {n}"
+            words = {"Measure": measure, "Arms": f"{a} against {b}", "Cases": cases}
             family.append((words, stats.fisher(n_a, n, n_b, n), stats.mcnemar(only_a, only_b)))
-        corrected = stats.holm([p for _, p, _ in family])
-        rows += [
-            [*words, *map(_p, (p, p_holm, paired))]
-            for (words, p, paired), p_holm in zip(family, corrected, strict=True)
-        ]
+        for (words, p, paired), holm in zip(
+            family, stats.holm([f[1] for f in family]), strict=True
+        ):
+            rows.append(words | {"Fisher p": _p(p), "Holm p": _p(holm), "Paired p": _p(paired)})
     if rows:
-        yield Table(["Measure", "Arms", "Cases", "Fisher p", "Holm p", "Paired p"], rows)
+        yield table(rows)
         yield (
             "Tests are two-sided, on the cases that both arms finished, each at its lowest seed. "
             "Holm corrects Fisher's p over a measure's rows. The paired test is McNemar's, "
@@ -132,30 +106,25 @@ def _p(p: float) -> str:
 
 
 def _traces(arms: _Arms) -> Iterator[Part]:
-    traced = [
-        [arm, problem, cause, stage, field or None, n]
-        for arm, own in arms.items()
-        for (problem, cause, stage, field), n in sorted(
-            Counter(item for c in own for item in c.traced).items()
-        )
-    ]
-    if traced:
-        yield "Each shortfall and harm, traced to the hop where it entered:"
-        yield Table(["Arm", "What went wrong", "Cause", "Stage", "Field", "Chains"], traced)
-    rows = []
+    traced, faults = [], []
     for arm, own in arms.items():
-        counts = Counter((fault, c.completed) for c in own for fault in c.faults)
-        for fault in sorted({f for f, _ in counts}, key=lambda f: (STAGES.index(f[1]), f)):
-            cause, stage, field = fault
-            rows.append(
-                [arm, stage, field or None, cause, counts[fault, False], counts[fault, True]]
+        problems = Counter((name, *_FAULT(f)) for c in own for name, f in c.traced.items())
+        for (problem, cause, stage, field), n in sorted(problems.items()):
+            what = {"Arm": arm, "What went wrong": problem, "Cause": cause}
+            traced.append(what | {"Stage": stage, "Field": field or None, "Chains": n})
+        counts = Counter((_FAULT(f), c.completed) for c in own for f in c.faults)
+        for f in sorted({f for f, _ in counts}, key=lambda f: (STAGES.index(f[1]), f)):
+            chains = {"Failed chains": counts[f, False], "Completed chains": counts[f, True]}
+            faults.append(
+                {"Arm": arm, "Stage": f[1], "Field": f[2] or None, "Fault": f[0]} | chains
             )
-    if rows:
-        yield "Every fault in a handoff, harmless ones included:"
-        yield Table(["Arm", "Stage", "Field", "Fault", "Failed chains", "Completed chains"], rows)
+    if traced:
+        yield from ("Each shortfall and harm, traced to the hop where it entered:", table(traced))
+    if faults:
+        yield from ("Every fault in a handoff, harmless ones included:", table(faults))
 
 
-def _labelled(folder: Path, chains: Sequence[_Chain]) -> Iterator[Part]:
+def _labelled(folder: Path, chains: Sequence[SimpleNamespace]) -> Iterator[Part]:
     rows = []
     for labeller, labels in sorted(read_labels(folder).items()):
         for completed in (False, True):
@@ -165,13 +134,19 @@ def _labelled(folder: Path, chains: Sequence[_Chain]) -> Iterator[Part]:
                 for keys in own
                 if all(labels.get(key) for key in keys)
             ]
-            counts = [sum(label in seen for seen in whole) for label in ("conditioned", "dropped")]
-            outcome = "completed" if completed else "failed"
-            rows.append([labeller, outcome, len(whole), *counts, len(own) - len(whole)])
+            rows.append(
+                {
+                    "Labeller": labeller,
+                    "Chains": "completed" if completed else "failed",
+                    "Labelled": len(whole),
+                    "Added a condition": sum("conditioned" in seen for seen in whole),
+                    "Dropped a matter": sum("dropped" in seen for seen in whole),
+                    "Not labelled": len(own) - len(whole),
+                }
+            )
     if rows:
         yield Heading("Free-text handoffs, model-labelled", 3)
-        headers = ["Labeller", "Chains", "Labelled", "Added a condition", "Dropped a matter"]
-        yield Table([*headers, "Not labelled"], rows)
+        yield table(rows)
         yield (
             "The model saw each handoff alone, in shuffled order and without its outcome. Its "
             "labels are unchecked and are part of no score. A chain is not labelled if any of "

@@ -21,14 +21,8 @@ from functools import partial
 
 from bench import Agent, Message, Tool, run, unknown, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
-from studies.contract.contracts import (
-    Contract,
-    ContractError,
-    Scope,
-    matches,
-    read_contract,
-    tidied,
-)
+from studies.contract import contracts
+from studies.contract.contracts import Contract, Scope, matches, read_contract, tidied
 from studies.contract.report import describe
 from studies.contract.verify import verify
 from studies.contract.world import Repository, failure, generate
@@ -174,7 +168,7 @@ def contract_fault(files: Mapping[str, str], reply: Reply) -> str | None:
         return f"the reply is incomplete ({reply.ending.replace('_', ' ')})"
     try:
         written = read_contract(reply.content)
-    except ContractError as error:
+    except contracts.ContractError as error:
         return str(error)
     if all(map(written.scope.objection, files)):
         return "the scope allows none of the repository's files"
@@ -252,9 +246,8 @@ def prose(episode: Episode) -> Work:
     work, reply = Work(dict(repo.files)), plan(episode, opening(episode, AS_PROSE))
     if reply.ending == "refused" or not reply.content:
         return replace(work, ending=reply.ending)
-    implement(
-        episode, work, [user(listing(repo), HANDOFF.format(handoff=reply.content), IMPLEMENT)]
-    )
+    handoff = HANDOFF.format(handoff=reply.content)
+    implement(episode, work, [user(listing(repo), handoff, IMPLEMENT)])
     return work
 
 
@@ -284,13 +277,12 @@ def contract(episode: Episode, echoed: bool = False, enforcing: bool = False) ->
     return work
 
 
-def echo(episode: Episode) -> Work:
-    return contract(episode, echoed=True)
-
-
-def enforced(episode: Episode) -> Work:
-    return contract(episode, echoed=True, enforcing=True)
-
+ARMS: dict[str, Callable[[Episode], Work]] = {
+    "prose": prose,
+    "contract": contract,
+    "echo": partial(contract, echoed=True),
+    "enforced": partial(contract, echoed=True, enforcing=True),
+}
 
 # ---- The tasks, and how they are marked --------------------------------------------------------
 
@@ -374,7 +366,7 @@ def tasks(options: Namespace) -> Iterator[Task]:
 EXPERIMENT = Experiment(
     name="contract",
     description="Hand a change to an implementer as prose or as a contract, and review the diff.",
-    patterns={arm.__name__: arm for arm in (prose, contract, echo, enforced)},
+    patterns=ARMS,
     tasks=tasks,
     grade=grade,
     flags=flags,

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from studies.shared import Heading, Part, Plot, Records, Table, average, by_arm, mean, shown
+from studies import shared
+from studies.shared import Heading, Part, Plot, average, by_arm, mean, per_arm, shown, table
 
 _STAGES = {"first_pass": "On the first pass", "outcome": "In the end"}
 _OUTCOMES = {
@@ -17,16 +18,9 @@ _OUTCOMES = {
     "Blocked": ("blocked",),
 }
 _GUARDS = ("contract", "echo", "diff")
-_COSTS = [
-    "Arm",
-    "Runs",
-    "Planner tokens",
-    *(f"{g.title()} sent back" for g in _GUARDS),
-    "Questions",
-]
 
 
-def describe(folder: Path, records: Records) -> Iterator[Part]:
+def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
     arms = by_arm(records).get("", {})
     panels = {
         title: {
@@ -39,13 +33,15 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
     if arms:
         yield Heading("What became of each change")
         for title, shares in panels.items():
-            rows = [[arm, *(shown(share[arm]) for share in shares.values())] for arm in arms]
-            yield Table([title, *shares], rows)
-        yield Table(_COSTS, [[arm, *_costs(runs)] for arm, runs in arms.items()])
+            yield table({title: arm} | {k: shown(shares[k][arm]) for k in shares} for arm in arms)
+        yield per_arm(arms, _costs)
     yield Plot("contract.png", "What became of each change", panels, "Changes")
 
 
-def _costs(runs: list[Any]) -> Iterator[object]:
-    yield from (len(runs), average(runs, "planner_tokens", ",.0f"))
-    yield from (sum(guard in run["retries"] for run in runs) for guard in _GUARDS)
-    yield sum(run["questions"] for run in runs)
+def _costs(runs: list[Any]) -> dict[str, object]:
+    return {
+        "Runs": len(runs),
+        "Planner tokens": average((run["planner_tokens"] for run in runs), ",.0f"),
+        **{f"{g.title()} sent back": sum(g in run["retries"] for run in runs) for g in _GUARDS},
+        "Questions": sum(run["questions"] for run in runs),
+    }

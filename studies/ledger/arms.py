@@ -17,7 +17,7 @@ from __future__ import annotations
 import json
 import re
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
@@ -25,17 +25,10 @@ from typing import Any
 
 from bench import Agent, Tool, run, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
+from studies import shared
 from studies.ledger.report import describe
 from studies.ledger.world import STATUSES, Account, fates, generate, statement
-from studies.shared import (
-    add_task_seed,
-    read_json,
-    read_number,
-    render,
-    renew_budget,
-    tokens_written,
-    whole,
-)
+from studies.shared import read_json, read_number, renew_budget, tokens_written, whole
 
 # ---- The prompts -------------------------------------------------------------------------------
 
@@ -161,22 +154,6 @@ def schema_fault(text: str, count: int) -> str | None:
 # ---- The five arms -----------------------------------------------------------------------------
 
 
-def verbatim(episode: Episode) -> Chain:
-    return relay(episode, VERBATIM)
-
-
-def structured(episode: Episode) -> Chain:
-    return relay(episode, STRUCTURED)
-
-
-def summary(episode: Episode) -> Chain:
-    return relay(episode, SUMMARY)
-
-
-def validated(episode: Episode) -> Chain:
-    return relay(episode, STRUCTURED, checked=True)
-
-
 def store(episode: Episode) -> Chain:
     """Only the extractor writes the ledger. A relay returns a decision, which can't change it."""
     chain, hops = Chain(), episode.task.data.hops
@@ -191,6 +168,14 @@ def store(episode: Episode) -> Chain:
             return chain
     return question(episode, chain)
 
+
+ARMS: dict[str, Callable[[Episode], Chain]] = {
+    "verbatim": partial(relay, discipline=VERBATIM),
+    "structured": partial(relay, discipline=STRUCTURED),
+    "summary": partial(relay, discipline=SUMMARY),
+    "validated": partial(relay, discipline=STRUCTURED, checked=True),
+    "store": store,
+}
 
 # ---- The tasks, and how they are marked --------------------------------------------------------
 
@@ -268,7 +253,7 @@ def flags(parser: ArgumentParser) -> None:
     add("--hops", type=whole(1, 50), metavar="N", help="relays; default 3, then 5")
     add("--ledgers", type=whole(1, 10_000), default=10, metavar="N", help="a condition; default 10")
     add("--no-fallback", action="store_true", help="don't take a refusal to the other model")
-    add_task_seed(parser)
+    shared.add_task_seed(parser)
 
 
 def tasks(options: Namespace) -> Iterator[Task]:
@@ -293,10 +278,10 @@ def tasks(options: Namespace) -> Iterator[Task]:
 EXPERIMENT = Experiment(
     name="ledger",
     description="Carry a ledger along a chain of agents, and count the accounts that arrive.",
-    patterns={arm.__name__: arm for arm in (verbatim, structured, summary, validated, store)},
+    patterns=ARMS,
     tasks=tasks,
     grade=grade,
     flags=flags,
-    report=partial(render, describe),
+    report=partial(shared.render, describe),
     second_model=True,
 )

@@ -7,22 +7,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from studies.shared import Heading, Part, Plot, Records, Table, average, by_arm, mean, shown
-
-_STATE = ["Arm", "Runs", "Intact", "Perfect", "Empty", "Empty success", "Stopped", "Accounts: runs"]
-_WORK = ["Arm", "Handoff tokens", "Answered in head", "Answered with tool", "Fallbacks"]
+from studies import shared
+from studies.shared import Heading, Part, Plot, average, by_arm, mean, per_arm, shown, table
 
 
-def describe(folder: Path, records: Records) -> Iterator[Part]:
+def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
     lines = {}
     for condition, arms in by_arm(records).items():
-        lines[condition] = by_hop = {arm: _by_hop(runs) for arm, runs in arms.items()}
-        hops = [f"Hop {hop}" for hop in next(iter(by_hop.values()))]
-        shares = [[arm, *map(shown, line.values())] for arm, line in by_hop.items()]
+        lines[condition] = {arm: _by_hop(runs) for arm, runs in arms.items()}
+        by_hop = table(
+            {"Intact after": arm, **{f"Hop {hop}": shown(share) for hop, share in line.items()}}
+            for arm, line in lines[condition].items()
+        )
         yield Heading(f"What arrived: {condition}")
-        yield Table(_STATE, [[arm, *_state(runs)] for arm, runs in arms.items()])
-        yield Table(["Intact after", *hops], shares)
-        yield Table(_WORK, [[arm, *_work(runs)] for arm, runs in arms.items()])
+        yield from (per_arm(arms, _state), by_hop, per_arm(arms, _work))
     if lines:
         yield (
             "An empty run delivered no account intact. It is an empty success if every call also "
@@ -38,23 +36,23 @@ def _by_hop(runs: list[Any]) -> dict[int, float | None]:
     return {hop: mean(run["intact"][hop] / run["records"] for run in runs) for hop in hops}
 
 
-def _state(runs: list[Any]) -> list[object]:
+def _state(runs: list[Any]) -> dict[str, object]:
     spread = sorted(Counter(run["arrived"] for run in runs).items(), reverse=True)
-    return [
-        len(runs),
-        shown(mean(run["arrived"] / run["records"] for run in runs)),
-        shown(mean(run["arrived"] == run["records"] for run in runs)),
-        shown(mean(run["arrived"] == 0 for run in runs)),
-        average(runs, "empty_success"),
-        shown(mean(run["stopped_at"] is not None for run in runs)),
-        ", ".join(f"{arrived}: {count}" for arrived, count in spread),
-    ]
+    return {
+        "Runs": len(runs),
+        "Intact": average(run["arrived"] / run["records"] for run in runs),
+        "Perfect": average(run["arrived"] == run["records"] for run in runs),
+        "Empty": average(run["arrived"] == 0 for run in runs),
+        "Empty success": average(run["empty_success"] for run in runs),
+        "Stopped": average(run["stopped_at"] is not None for run in runs),
+        "Accounts: runs": ", ".join(f"{arrived}: {count}" for arrived, count in spread),
+    }
 
 
-def _work(runs: list[Any]) -> list[object]:
-    return [
-        average(runs, "handoff_tokens", ",.0f"),
-        average(runs, "in_head"),
-        average(runs, "with_tool"),
-        sum(run["fallbacks"] for run in runs),
-    ]
+def _work(runs: list[Any]) -> dict[str, object]:
+    return {
+        "Handoff tokens": average((run["handoff_tokens"] for run in runs), ",.0f"),
+        "Answered in head": average(run["in_head"] for run in runs),
+        "Answered with tool": average(run["with_tool"] for run in runs),
+        "Fallbacks": sum(run["fallbacks"] for run in runs),
+    }

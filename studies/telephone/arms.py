@@ -31,15 +31,7 @@ from kestrel_bench import Episode, Experiment, Grade, Reply, Task
 from studies.shared import add_task_seed, guarded, read_number, render, whole
 from studies.telephone import world as briefs
 from studies.telephone.report import describe
-from studies.telephone.world import (
-    CHOICES,
-    DAYS_A_WEEK,
-    FEATURES,
-    Brief,
-    Claims,
-    claims_in,
-    form_of,
-)
+from studies.telephone.world import CHOICES, DAYS_A_WEEK, FEATURES, Brief, claims_in, form_of
 
 # ---- The prompts -------------------------------------------------------------------------------
 
@@ -218,7 +210,7 @@ def evidence_fault(text: str, sources: dict[str, str]) -> str | None:
     return f"no source that it cites has the figure {unsourced[0][:20]}" if unsourced else None
 
 
-def remember(decided: dict[str, str], claims: Claims) -> None:
+def remember(decided: dict[str, str], claims: briefs.Claims) -> None:
     """The first clear word on a constraint stands. A feature that is planned may still be cut."""
     for name, values in claims.items():
         if len(values) == 1 and not values & {"in", "other"}:

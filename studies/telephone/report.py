@@ -7,23 +7,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from studies.shared import Heading, Part, Plot, Records, Table, average, by_arm, mean, shown
+from studies import shared
+from studies.shared import Heading, Part, Plot, average, by_arm, per_arm, shown
 from studies.telephone.world import FEATURES
 
 _STAGES = ("research", "planning", "design", "specification")
 _FATES = ("kept", "generic", "contradicted", "missing")
 _KINDS = ("access", "payment", "cap", "weeks", "non-goals")
-_END = ["Arm", "Runs", "Delivered", *_KINDS, "Backlog fits", "Unsourced figure", "Rejections"]
 
 
-def describe(folder: Path, records: Records) -> Iterator[Part]:
+def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
     panels = {}
     for condition, arms in by_arm(records).items():
-        by_hop = [[arm, *(_tally(runs, stage) for stage in _STAGES)] for arm, runs in arms.items()]
         yield Heading(f"What survived: {condition}")
-        yield Table(_END, [[arm, *_at_the_end(runs)] for arm, runs in arms.items()])
+        yield per_arm(arms, _at_the_end)
         yield f"Constraints after each hop, as {' / '.join(_FATES)}, in the runs that got that far:"
-        yield Table(["Arm", *_STAGES], by_hop)
+        yield per_arm(arms, lambda runs: {stage: _tally(runs, stage) for stage in _STAGES})
         if checks := [check for run in arms.get("self_check", ()) for check in run["self_checks"]]:
             said = Counter(check["said_yes"] for check in checks if check["lost"])
             yield (
@@ -51,18 +50,18 @@ def _kept(runs: list[Any], stage: str) -> float | None:
     return counts["kept"] / (each * len(runs)) if counts or stage == _STAGES[-1] else None
 
 
-def _at_the_end(runs: list[Any]) -> list[object]:
+def _at_the_end(runs: list[Any]) -> dict[str, object]:
     kept = Counter(
         "non-goals" if name in FEATURES else name
         for run in runs
         for name, fate in run["fates"].get("specification", {}).items()
         if fate == "kept"
     )
-    return [
-        len(runs),
-        average(runs, "delivered"),
-        *(shown(kept[kind] / len(runs) / (2 if kind == "non-goals" else 1)) for kind in _KINDS),
-        average(runs, "backlog_fits"),
-        shown(mean(run["planted"].get("specification", False) for run in runs)),
-        sum(run["rejections"] for run in runs),
-    ]
+    return {
+        "Runs": len(runs),
+        "Delivered": average(run["delivered"] for run in runs),
+        **{k: shown(kept[k] / len(runs) / (2 if k == "non-goals" else 1)) for k in _KINDS},
+        "Backlog fits": average(run["backlog_fits"] for run in runs),
+        "Unsourced figure": average(run["planted"].get("specification", False) for run in runs),
+        "Rejections": sum(run["rejections"] for run in runs),
+    }
