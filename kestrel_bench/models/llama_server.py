@@ -36,8 +36,12 @@ _OTHER_ENGINES = (
 )
 
 # For the wheel on a CPU. `make speed ARGS="--part tuning"` measures each against the others.
-TUNING: Json = {}
-SPECULATION: Json = {}
+TUNING: Json = {"flash_attn_type": 0}
+SPECULATION: Json = {
+    "speculative.types": [6],  # ngram-simple: guess that the text goes on as it did before
+    "speculative.ngram_simple.size_n": 8,
+    "speculative.ngram_simple.size_m": 16,
+}
 
 # The server's parent. Its standard input closes however we end, SIGKILL included.
 _KEEPER = """

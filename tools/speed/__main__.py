@@ -6,7 +6,6 @@ import argparse
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from kestrel_bench.core.log import read_run, runs_in
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.text import table
 from kestrel_bench.models import hardware
@@ -19,18 +18,16 @@ def _main() -> None:
         "slots": harness.busy_slots,
         "startup": harness.startup_and_grading,
         "scale": harness.scale,
-        "floor": lambda: engine.floor(args.run, args.model),
-        "replay": lambda: engine.replay(args.run, args.model, args.tasks.split(",")),
-        "tuning": lambda: engine.tuning(args.run, args.model),
+        "replay": lambda: engine.replay(engine.sample(args.run, args.model, args.tasks)),
+        "tuning": lambda: engine.tuning(engine.sample(args.run, args.model, args.tasks)),
     }
-    runs = (run for run in runs_in(Path("results/reference")) if run.name.startswith("bench-"))
-    reference = next((run for run in runs if not read_run(run)["name"]), None)
+    reference = next(Path("results/reference").glob("bench-*-easy-shop-*"), None)
     parser = argparse.ArgumentParser(prog="python -m tools.speed", description=__doc__)
     parser.add_argument("--part", nargs="+", choices=list(parts), default=list(parts))
-    parser.add_argument("--peers", help="the Python of an environment with speed/peers.txt")
+    parser.add_argument("--peers", help="the Python of an environment with tools/speed/peers.txt")
     parser.add_argument("--run", type=Path, default=reference, help="the log to replay")
-    parser.add_argument("--model", default="smollm2-1.7b", help="the model that made that log")
-    parser.add_argument("--tasks", default="q01,q02", help="the sample to replay")
+    parser.add_argument("--model", default="smollm2-1.7b", help="the model to replay it on")
+    parser.add_argument("--tasks", nargs="+", default=["q05", "q11"], help="the sample to replay")
     args = parser.parse_args()
     rows = []
     for part in args.part:

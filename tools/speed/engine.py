@@ -1,133 +1,127 @@
-"""The embedded engine's speed, on the requests of a real run."""
+"""The default engine's speed, on the logged requests of the three team patterns."""
 
 from __future__ import annotations
 
+import json
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
-from kestrel_bench.core.log import Log, read_run
+from kestrel_bench.core.log import Log
 from kestrel_bench.core.model import Json, ModelChoice
 from kestrel_bench.core.progress import say
-from kestrel_bench.core.records import Record
-from kestrel_bench.core.replies import Usage
-from kestrel_bench.models import files
-from kestrel_bench.models.embedded.batching import LANES
-from kestrel_bench.models.embedded.engine import _threads, open_embedded, prompt_for
-from kestrel_bench.models.embedded.llama import Llama, Slot, Tuning, library
+from kestrel_bench.models import engines, files, hardware, llama_server
+from kestrel_bench.models.embedded.llama import Llama
 from kestrel_bench.models.embedded.prefix_cache import shared_length
-from kestrel_bench.models.template import chat_template
 
 _Rows = Iterator[tuple[str, str]]
 _TEAMS = ("subagents", "handoffs", "router")
-_EXACT_EVERY = 4  # --exact reads every prompt whole, so it gets only a share of the sample
-_READ, _WRITTEN = 512, 12
+_RELEASE = "93fb70d"
+_CONTEXT, _ROUNDS = 8192, 3
+_NGRAM = {"speculative.types": [6]}  # ngram-simple
 
 
-def floor(run: Path, model: str) -> _Rows:
-    """The tokens that the run's questions round read, over those of all its distinct prefixes."""
-    calls = [each for record in _questions(run) for each in _answered_calls(record)]
-    prompts = sorted(_prompts(model, [request for request, _ in calls]))
-    shared = sum(shared_length(*pair) for pair in pairwise(prompts))
-    sent = sum(map(len, prompts))
-    if sent != sum(usage.prompt_tokens or 0 for _, usage in calls):
-        raise RuntimeError(f"{run} was not made with {model} and today's template")
-    read = sent - sum(usage.cached_tokens or 0 for _, usage in calls)
-    yield (
-        f"Prompt tokens read, of {sent:,} sent in {len(calls)} calls",
-        f"{read:,}, or {read / (sent - shared):.3f} times the floor of {sent - shared:,}",
+@dataclass(frozen=True)
+class Sample:
+    model: str
+    episodes: list[list[Json]]  # each one's requests
+
+
+@dataclass(frozen=True)
+class _Timed:
+    seconds: float
+    written: int
+    read: int = 0
+    prompts: Sequence[str] = ()
+
+
+def sample(run: Path, model: str, tasks: Sequence[str]) -> Sample:
+    records = [r for r in Log(run) if r.pattern in _TEAMS and r.task in tasks and not r.stale]
+    records.sort(key=lambda record: (_TEAMS.index(record.pattern), record.task))
+    episodes = [[call.request for call in record.calls if call.reply] for record in records]
+    return Sample(str(files.resolve(model, say).path), episodes)
+
+
+def replay(sample: Sample) -> _Rows:
+    """From cold, in turns, so that a busy moment falls on all alike."""
+    with TemporaryDirectory() as release:
+        archive = subprocess.check_output(["git", "archive", _RELEASE, "kestrel_bench"])
+        subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
+        rounds = []
+        for _ in range(_ROUNDS):
+            others = (_baseline(sample, engine, release) for engine in ("embedded", "plain"))
+            rounds.append((_wheel(sample), *others))
+            say(", ".join(f"{timed.seconds:.0f} s" for timed in rounds[-1]))
+    ours, *baselines = (
+        sorted(each, key=lambda t: t.seconds)[1] for each in zip(*rounds, strict=True)
     )
+    yield f"Replay of {len(ours.prompts)} requests, the wheel's server", _work(ours)
+    for name, timed in zip(
+        (f"{_RELEASE}'s embedded engine", "a plain loop"), baselines, strict=True
+    ):
+        ratio = f"; the wheel takes {ours.seconds / timed.seconds:.2f} of it"
+        yield f"Replay, {name}", _work(timed) + ratio
+    read, floor = median(each[0].read for each in rounds), _floor(sample.model, ours.prompts)
+    yield "Prompt tokens read", f"{read:,}, or {read / floor:.2f} times the floor of {floor:,}"
 
 
-def replay(run: Path, model: str, tasks: Sequence[str]) -> _Rows:
-    """The teams' requests for some tasks, from cold: ours, a plain loop, and ours with --exact."""
-    sample = [r for r in _questions(run) if r.pattern in _TEAMS and r.task in tasks]
-    sample.sort(key=lambda record: (_TEAMS.index(record.pattern), record.task))
-    episodes = [[request for request, _ in _answered_calls(record)] for record in sample]
-    requests = list(chain.from_iterable(episodes))
-    file, context = files.resolve(model, say), read_run(run)["model"]["context"]
-
-    def ours(episodes: Sequence[Sequence[Json]], exact: bool) -> tuple[float, list[Json]]:
-        choice = ModelChoice(ctx=context, exact=exact)
-        with open_embedded(file, choice) as engine:
-            start = time.perf_counter()
-            with ThreadPoolExecutor(engine.slots) as pool:  # an episode's calls stay in order
-                played = pool.map(lambda episode: list(map(engine.complete, episode)), episodes)
-                replies = list(chain.from_iterable(played))
-            return time.perf_counter() - start, replies
-
-    seconds, cached = ours(episodes, exact=False)
-    yield f"Replay of {len(requests)} requests, cached", _work(seconds, cached)
-
-    prompts = _prompts(model, requests)
-    settings = {"n_ctx": context, "n_threads": _threads(), "n_threads_batch": _threads()}
-    with closing(library().Llama(str(file.path), verbose=False, **settings)) as loop:
-        start = time.perf_counter()
-        plain = [
-            loop.create_completion(prompt, max_tokens=request["max_tokens"], temperature=0)
-            for prompt, request in zip(prompts, requests, strict=True)
-        ]
-        baseline = time.perf_counter() - start
-    ratio = f"; cached is {seconds / baseline:.2f} of it"
-    yield "Replay, plain llama-cpp-python loop", _work(baseline, plain) + ratio
-
-    _, exact = ours([requests[::_EXACT_EVERY]], exact=True)
-    pairs = zip(cached[::_EXACT_EVERY], exact, strict=True)
-    differing = sum(a["choices"] != b["choices"] for a, b in pairs)
-    yield "Replies that differ between cached and --exact", f"{differing} of {len(exact)}"
-
-
-def tuning(run: Path, model: str) -> _Rows:
-    """Our settings on a CPU, and each one changed alone: the best of two rounds, in turns."""
-    first = next(record for record in _questions(run) if record.pattern == "single")
-    tokens = _prompts(model, [first.calls[0].request])[0][: _READ + _WRITTEN]
-    threads = _threads()
-    variants = {
-        "Our settings": (threads, LANES, Tuning()),
-        "One slot": (threads, 1, Tuning()),
-        "Eight slots": (threads, 8, Tuning()),
-        "Half the threads": (max(1, threads // 2), LANES, Tuning()),
-        "Batches of 32": (threads, LANES, Tuning(batch=32)),
-        "Batches of 512": (threads, LANES, Tuning(batch=512)),
-        "Flash attention": (threads, LANES, Tuning(flash_attention=True)),
-        "Weights repacked": (threads, LANES, Tuning(repack=True)),
+def tuning(sample: Sample) -> _Rows:
+    """Our settings on a CPU, and each one changed alone."""
+    sizes = {f"speculative.ngram_simple.size_{key}": size for key, size in (("n", 12), ("m", 48))}
+    threads = ("cpuparams.n_threads", "cpuparams_batch.n_threads")
+    other = hardware.threads() // 2 or 2
+    variants: dict[str, Json] = {
+        "Our settings": {},
+        "No speculation": {"speculative.types": [0]},
+        "llama.cpp's own n-gram sizes": _NGRAM | sizes,
+        f"{other} threads, not {hardware.threads()}": dict.fromkeys(threads, other),
+        "Batches of 128": {"n_ubatch": 128},
+        "Flash attention": {"flash_attn_type": 1},
+        "Weights not repacked": {"no_extra_bufts": True},
     }
-    rates: dict[str, list[tuple[float, float]]] = {name: [] for name in variants}
-    for name in [*variants] * 2:
-        with closing(Llama(files.resolve(model, say).path, 1024, *variants[name])) as llama:
-            one, *others = llama.slots
-            reading = _rate(llama, [one], tokens[:_READ], llama.batch)
-            for slot in others:
-                slot.restore(one.tokens, one.save())
-            rates[name].append((reading, _rate(llama, llama.slots, tokens[_READ:], 1)))
-    for name, rounds in rates.items():
-        reading, writing = map(max, zip(*rounds, strict=True))
-        yield name, f"reads {reading:.0f} and writes {writing:.1f} tokens/s"
+    for name, changes in variants.items():
+        with patch.dict(llama_server.SPECULATION, changes):  # it has the last word
+            yield name, _work(_wheel(sample))
 
 
-def _rate(llama: Llama, slots: Sequence[Slot], tokens: Sequence[int], step: int) -> float:
-    start = time.perf_counter()
-    for at in range(0, len(tokens), step):
-        llama.read(dict.fromkeys(slots, tokens[at : at + step]), sample_each=step == 1)
-    return len(slots) * len(tokens) / (time.perf_counter() - start)
+def _wheel(sample: Sample) -> _Timed:
+    requests = list(chain.from_iterable(sample.episodes))
+    with (
+        patch.object(engines, "find_program", llama_server.wheel_program),
+        engines.open_model(ModelChoice(sample.model, ctx=_CONTEXT), lambda _: None) as model,
+    ):
+        start = time.perf_counter()
+        timings = [model.complete(request)["timings"] for request in requests]
+        seconds = time.perf_counter() - start
+        assert model.prompt
+        written, read = (sum(t[key] for t in timings) for key in ("predicted_n", "prompt_n"))
+        return _Timed(seconds, written, read, list(map(model.prompt, requests)))
 
 
-def _questions(run: Path) -> Iterator[Record]:
-    return (r for r in Log(run) if r.round == "questions" and not r.stale)
+def _baseline(sample: Sample, engine: str, release: str) -> _Timed:
+    output = subprocess.check_output(
+        [sys.executable, Path(__file__).with_name("baselines.py")],
+        input=json.dumps({**vars(sample), "engine": engine, "context": _CONTEXT}).encode(),
+        env={**os.environ, "PYTHONPATH": release},
+    )
+    return _Timed(*json.loads(output))
 
 
-def _answered_calls(record: Record) -> Iterator[tuple[Json, Usage]]:
-    return ((call.request, call.usage) for call in record.calls if call.reply)
+def _floor(model: str, texts: Sequence[str]) -> int:
+    """The tokens of all the distinct prefixes."""
+    with closing(Llama(Path(model), 256, 1)) as llama:
+        prompts = sorted(map(llama.tokenize, texts))
+    return sum(map(len, prompts)) - sum(shared_length(*pair) for pair in pairwise(prompts))
 
 
-def _prompts(model: str, requests: Sequence[Json]) -> list[list[int]]:
-    with closing(Llama(files.resolve(model, say).path, 256, 1)) as llama:
-        template = chat_template(llama.template)
-        return [prompt_for(llama, template, request, thinking=False)[1] for request in requests]
-
-
-def _work(seconds: float, replies: Sequence[Json]) -> str:
-    return f"{seconds:.0f} s, {sum(r['usage']['completion_tokens'] for r in replies):,} written"
+def _work(timed: _Timed) -> str:
+    return f"{timed.seconds:.0f} s, {timed.written:,} tokens written"
