@@ -42,7 +42,9 @@ def publish(folder):
     return folder
 
 
-@pytest.mark.parametrize("quant", QUANTS)
+@pytest.mark.parametrize(
+    "quant", [pytest.param(q, marks=[pytest.mark.more] * (q == "Q4_K_M")) for q in QUANTS]
+)
 def test_the_bytes_do_not_depend_on_the_paths(tmp_path, quant):
     for name in ("one", "two"):
         convert(publish(tmp_path / name), tmp_path / "out" / f"{name}.gguf", quant)
@@ -90,3 +92,32 @@ def test_a_broken_download_names_the_fix(tmp_path, name):
 def test_an_unknown_quantisation_lists_the_known_ones(tmp_path):
     with pytest.raises(UsageError, match="Q4_K_M, Q8_0, F16"):
         convert(tmp_path, tmp_path / "m.gguf", "Q3")
+
+
+def test_smollm3_is_joined_from_its_parts_with_its_added_tokens_and_template(tmp_path):
+    source = publish(tmp_path / "in")
+    added = [{"id": 4, "content": "<end>", "special": True}]
+    added += [{"id": 5, "content": "<think>", "special": False}]
+    vocabulary = {"vocab": {"a": 0, "b": 1, "c": 2, "ab": 3}, "merges": ["a b"]}
+    files = {
+        "config": {**CONFIG, "model_type": "smollm3"},
+        "tokenizer": {"model": vocabulary, "added_tokens": added},
+        "tokenizer_config": {"bos_token": None, "eos_token": "<end>"},
+    }
+    for name, value in files.items():
+        (source / f"{name}.json").write_text(json.dumps(value), encoding="utf-8")
+    (source / "chat_template.jinja").write_text("{{ third }}", encoding="utf-8")
+    more = {"model.layers.0.mlp.up_proj.weight": np.ones((WIDTH, WIDTH), ml_dtypes.bfloat16)}
+    save_file(more, source / "model-2.safetensors")
+    convert(source, tmp_path / "m.gguf", "Q4_0")
+    reader = gguf.GGUFReader(tmp_path / "m.gguf")
+    fields = {name: field.contents() for name, field in reader.fields.items()}
+    kinds = {tensor.name: tensor.tensor_type.name for tensor in reader.tensors}
+    assert (kinds["token_embd.weight"], kinds["blk.0.ffn_up.weight"]) == ("Q8_0", "Q4_0")
+    assert (fields["general.architecture"], fields["tokenizer.ggml.pre"]) == (
+        "smollm3",
+        "smaug-bpe",
+    )
+    assert fields["tokenizer.ggml.tokens"][4:] == ["<end>", "<think>"]
+    assert fields["tokenizer.ggml.token_type"][3:] == [1, 3, 4]  # normal, control, user-defined
+    assert fields["tokenizer.chat_template"] == "{{ third }}"

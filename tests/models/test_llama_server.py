@@ -2,18 +2,19 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from kestrel_bench.core.errors import ModelFault, UsageError
+from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import ModelChoice
-from kestrel_bench.models import hardware
+from kestrel_bench.models import hardware, llama_server
+from kestrel_bench.models.connection import Connection
 from kestrel_bench.models.engines import open_model
 from kestrel_bench.models.gguf_info import GgufInfo, ModelFile
-from kestrel_bench.models.llama_server import _details, open_llama_server, plan_slots
+from kestrel_bench.models.llama_server import Program, _details, open_llama_server, plan_slots
 from kestrel_bench.models.preflight import preflight
 from kestrel_bench.models.round_trip import OPENING, conversation
 
@@ -24,7 +25,8 @@ def started_by(pid):
     found = []
     for child in psutil.Process(pid).children(recursive=True):
         with suppress(psutil.NoSuchProcess):  # one that another test left, ending just now
-            found += [child] if "--parallel" in child.cmdline() else []
+            ours = "--parallel" in child.cmdline() or "LLAMA_PARAMS" in child.environ()
+            found += [child] if ours else []
     return found
 
 
@@ -32,11 +34,19 @@ def script(tmp_path, text):
     path = tmp_path / "llama-server"
     path.write_text(f"#!/bin/sh\n{text}\n", encoding="utf-8")
     path.chmod(0o755)
-    return str(path)
+    return Program((str(path),))
+
+
+@pytest.fixture(params=["xllamacpp", pytest.param("PATH", marks=pytest.mark.more)])
+def source(request, tmp_path, monkeypatch):
+    if request.param == "PATH":
+        (tmp_path / "llama-server").symlink_to(request.getfixturevalue("llama_server"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    return request.param
 
 
 @pytest.fixture
-def choice(llama_server, tiny_model):
+def choice(source, tiny_model):
     return lambda **more: ModelChoice(str(tiny_model), ctx=512, **more)
 
 
@@ -95,7 +105,7 @@ def test_a_failed_start_gets_one_line_with_the_cause(tmp_path):
     )
     with (
         pytest.raises(UsageError, match=r"^[^\n]*\(error loading model: unknown architecture\)"),
-        open_llama_server(binary, FILE, 512, ModelChoice(), print),
+        open_llama_server(binary, FILE, "", 512, ModelChoice(), print),
     ):
         pass
 
@@ -105,10 +115,10 @@ def test_when_memory_runs_out_slots_are_given_up_and_context_is_kept(tmp_path, m
     binary = script(tmp_path, 'echo "$@" >> "$0.log"; echo "failed to allocate buffer"; exit 1')
     with (
         pytest.raises(UsageError, match="too little memory"),
-        open_llama_server(binary, FILE, 512, ModelChoice(jobs=4), print),
+        open_llama_server(binary, FILE, "", 512, ModelChoice(jobs=4), print),
     ):
         pass
-    tries = Path(f"{binary}.log").read_text(encoding="utf-8").splitlines()
+    tries = Path(f"{binary.command[0]}.log").read_text(encoding="utf-8").splitlines()
     for line, slots in zip(tries, (4, 2, 1), strict=True):
         assert f"--ctx-size {512 * slots} --parallel {slots}" in line
         assert "--host 127.0.0.1" in line
@@ -136,3 +146,40 @@ def test_layers_count_as_on_the_gpu_only_if_weights_are_there(buffer, on_gpu):
 load_tensors:   CPU_Mapped model buffer size = 682.03 MiB
 load_tensors:   {buffer} model buffer size = 15272.77 MiB"""
     assert _details(log)["gpu_layers"] == on_gpu
+
+
+def test_a_run_says_which_server_it_took_and_that_server_needs_its_key(choice, source, monkeypatch):
+    urls, said, real = [], [], llama_server.open_remote
+    monkeypatch.setattr(
+        llama_server, "open_remote", lambda *args: urls.append(args[0].base_url) or real(*args)
+    )
+    with open_model(choice(), said.append) as model:
+        assert (model.slots, urls[0].rpartition(":")[0]) == (1, "http://127.0.0.1")
+        with pytest.raises(ServerError, match="401"), closing(Connection(urls[0], "")) as stranger:
+            stranger.send(f"{urls[0]}/v1/chat/completions", {"messages": []})
+    assert f"Engine: llama-server from {source}" in said[1]
+    assert model.identity["build"].startswith("xllamacpp") == (source != "PATH")
+
+
+def test_a_cpu_that_the_wheel_lacks_is_told_the_other_engines(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(hardware, "_cpu_info", lambda field: "sse2 avx")
+    others = "llama-server .* on PATH.* --engine embedded"
+    with pytest.raises(UsageError, match=f"AVX2.*{others}"), open_model(ModelChoice("x"), print):
+        pass
+    crashing = open_llama_server(
+        script(tmp_path, "kill -ILL $$"), FILE, "", 512, ModelChoice(), print
+    )
+    with pytest.raises(UsageError, match=f"newer CPU.*{others}"), crashing:
+        pass
+
+
+def test_an_idle_amd_gpu_gets_a_warning(tiny_model, tmp_path, monkeypatch):
+    (tmp_path / "card0" / "device").mkdir(parents=True)
+    (tmp_path / "card0" / "device" / "mem_info_vram_total").write_text(f"{24 << 30}\n")
+    monkeypatch.setattr(hardware, "_CARDS", tmp_path)
+    monkeypatch.setattr(Program, "has_gpu", lambda self: False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    said = []
+    with open_model(ModelChoice(str(tiny_model), ctx=256), said.append):
+        assert "AMD GPU sits idle" in said[-1] and "make gpu" in said[-1]

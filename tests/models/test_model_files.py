@@ -17,7 +17,7 @@ from kestrel_bench.models.embedded import engine as embedded
 from kestrel_bench.models.gguf_info import read_info
 
 BIG, SMALL = "unsloth/Qwen3.5-27B-GGUF", "unsloth/Qwen3.5-4B-GGUF"
-SMOL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+SMOL, SMOL2 = "HuggingFaceTB/SmolLM3-3B", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 def write_gguf(path, context=32768):
@@ -83,7 +83,7 @@ def refusal(model):
         (12e9, [BIG, SMALL, SMOL], "Qwen3.5-4B-Q4_K_M", "needs a GPU"),
         (0, [BIG, SMALL, SMOL], "Qwen3.5-4B-Q4_K_M", "needs a GPU"),
         (24e9, [SMALL, SMOL], "Qwen3.5-4B-Q4_K_M", f"{BIG} (HTTP 403)"),
-        (24e9, [SMOL], "SmolLM2-1.7B-Instruct-Q4_K_M", f"{SMALL} (HTTP 403)"),
+        (24e9, [SMOL], "SmolLM3-3B-Q4_0", f"{SMALL} (HTTP 403)"),
     ],
 )
 def test_auto_takes_the_best_that_it_can_and_says_why(hub, gpu, repos, name, why):
@@ -101,14 +101,14 @@ def test_a_named_model_is_never_swapped(hub):
 
 @pytest.mark.parametrize("model", ["auto", "QWEN3.5-4b", "smollm2-1.7b", "some/repo:q8_0"])
 def test_a_cached_model_needs_no_hub(hub, model):
-    hub.repos = {SMALL: None, SMOL: None, "some/repo": ["m.Q8_0.gguf"]}
+    hub.repos = {SMALL: None, SMOL2: None, "some/repo": ["m.Q8_0.gguf"]}
     first = files.resolve(model, print)
     hub.repos = {}
     assert files.resolve(model, print) == first
 
 
 def test_without_the_embedded_engine_smollm2_is_converted_to_eight_bits(hub, monkeypatch):
-    hub.repos = {SMOL: None}
+    hub.repos = {SMOL2: None}
     monkeypatch.setattr(files.importlib.util, "find_spec", lambda name: None)
     assert files.resolve("smollm2-1.7b", print).name.endswith("Q8_0")
 
@@ -207,7 +207,7 @@ def test_gpus_are_those_that_the_driver_lists_and_cuda_may_see(monkeypatch, visi
         ({"jobs": 0}, "1 or more"),
         ({"ctx": 0}, "256 or more"),
         ({"engine": "ollama"}, "Unknown engine"),
-        ({"engine": "llama-server"}, "not on PATH"),
+        ({"engine": "llama-server", "ctx": 10**9}, "of memory"),
         ({"ctx": 10**9 + 1}, "at most"),
         ({"ctx": 10**9}, "of memory"),
     ],
