@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import json
+import math
 import re
 import unicodedata
 from pathlib import Path
@@ -14,14 +14,9 @@ from kestrel_bench.core.text import plain
 
 MEGABYTE = 1_000_000
 
-_MARKS = (  # UTF-32 first: its mark starts with UTF-16's
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-# Nearly any bytes decode as Windows-1252. These are the signs that they were something else.
+# In order of trust. The library's own ranking takes a short UTF-8 price list for Windows-1252.
+_ENCODINGS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
+# Nearly any bytes decode as Windows-1252, and in a short file the library can't tell.
 _NOT_WESTERN = re.compile(
     rb"[\xc0-\xff]{4}|[\x80-\x9f\xa1-\xff]{6}"  # another alphabet
     rb"|[\xc2\xc3][\x80-\xbf]|\xe2[\x80\x82][\x80-\xbf]"  # partly UTF-8
@@ -51,33 +46,24 @@ def read_text(path: Path, megabytes: int, notes: list[str]) -> str:
         raise fault(path, None, f"{error.strerror}. Make the file readable.") from error
     text = _decode(path, data, notes).replace("\ufeff", "").rstrip("\x1a\0")
     text = re.sub(r"\r\r\n|\r\n?", "\n", text)
-    if "\0" in text:
-        raise fault(path, None, "this is not a text file. Save it as UTF-8 text.")
     return unicodedata.normalize("NFC", text)
 
 
 def _decode(path: Path, data: bytes, notes: list[str]) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF-", b"{\\rtf")):
         raise fault(path, None, "this is an office file, not plain text. Save it as UTF-8 text.")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data.rstrip(b"\0"):
-        encoding = "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"
-        if data.count(0) < len(data) / 10:
-            encoding = "utf-8"  # a stray zero in other text, which the caller refuses
-    try:
-        return data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        position = error.start
-    if encoding is None and not _NOT_WESTERN.search(data):
-        try:
-            text = data.decode("cp1252")
-        except UnicodeDecodeError as error:
-            position = error.start
-        else:
-            notes.append(f"{path.name} is not UTF-8 and was read as Windows-1252.")
-            return text
-    line = data.count(b"\n", 0, position) + 1
-    raise fault(path, line, "the encoding is mixed or can't be told. Save the file as UTF-8.")
+    from charset_normalizer import from_bytes
+
+    found = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=math.inf)
+    texts = (read for read in found if "\0" not in str(read).rstrip("\0"))
+    read = min(texts, key=lambda read: _ENCODINGS[read.encoding], default=None)
+    rank = _ENCODINGS[read.encoding] if read else None
+    if rank == 1 and not _NOT_WESTERN.search(data):
+        notes.append(f"{path.name} is not UTF-8 and was read as Windows-1252.")
+    elif not (rank == 0 or (rank == 2 and re.search("[ \r\n]", str(read)))):
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise fault(path, line, "the encoding is mixed or can't be told. Save the file as UTF-8.")
+    return str(read)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
