@@ -46,6 +46,15 @@ def add_task_seed(parser: ArgumentParser) -> None:
     )
 
 
+class _Unnumbered(str):
+    """A JSON error counts the lines before it, which is quadratic over many errors in one text."""
+
+    def count(self, *_: object) -> int:
+        return 0
+
+    rfind = count
+
+
 def read_json(text: str) -> object | None:
     """The last JSON object or array in a reply, whatever prose or fences stand around it.
 
@@ -53,7 +62,7 @@ def read_json(text: str) -> object | None:
     repaired, and the result is always safe to log and to send on.
     """
     found: list[tuple[bool, object]] = []
-    position = 0
+    position, text = 0, _Unnumbered(text)
     while opening := _OPENING.search(text, position):
         try:
             value, position = json.JSONDecoder().raw_decode(text, opening.start())
