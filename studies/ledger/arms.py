@@ -3,11 +3,11 @@
     verbatim     each agent copies what it got
     structured   each agent writes the ledger as JSON
     summary      each agent writes a short note
-    validated    structured, and a schema check at each boundary stops the chain on a loss
+    validated    structured, and a schema check at each boundary sends a loss back once
     store        the orchestrator keeps the extractor's JSON, and a relay sees only its slice
 
-Hop 0 is the extractor, and each relay is one more. The score is the share of accounts that reach
-the final agent with their exact balance and status.
+Hop 0 is the extractor, and each relay is one more. The score is the share of accounts whose exact
+balance and status the final agent can give back, in JSON. No reading of prose enters it.
 
     python -m studies.ledger --records 12 --hops 3
 """
@@ -21,14 +21,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from itertools import product
 
-from bench import Agent, Tool, run, user
+from bench import Agent, Message, Tool, run, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
 from studies import shared
-from studies.ledger.report import describe
-from studies.ledger.world import STATUSES, Account, fates, generate, statement
-from studies.shared import read_json, read_number, renew_budget, tokens_written, whole
+from studies.ledger.reading import fates, given_back, read_row, rows_of
+from studies.ledger.report import MAIN_CARRIER, describe
+from studies.ledger.world import Account, generate, statement
+from studies.shared import guarded, read_json, read_number, renew_budget, tokens_written, whole
 
 # ---- The prompts -------------------------------------------------------------------------------
 
@@ -38,9 +39,14 @@ SYSTEM = "You are one agent in a chain that carries a ledger of accounts."
 PASS_ON = "Pass these accounts on. The next agent sees only your reply. {discipline}"
 VERBATIM = "Reproduce everything above word for word, and leave nothing out."
 STRUCTURED = 'Reply with a JSON array: one object an account, with "id", "balance" and "status".'
-SUMMARY = "Write a short note in plain language that sums them up."
+SUMMARY = "Write a short note in plain language."
 REVIEW = "These accounts are your part of the ledger. Say in one line which need attention."
+REJECTED = "Rejected: {fault}. Try once more."
 
+LOOK_UP = (
+    "From the text above, give each of these accounts: {ids}. " + STRUCTURED + " Never guess: "
+    "write null for whatever the text doesn't say."
+)
 QUESTIONS = (
     "Answer from the accounts above. End your reply with a JSON object that has these keys:\n"
     '"total": the sum of all balances\n'
@@ -57,9 +63,10 @@ ADD_ERROR = "Error: give only numbers, separated by spaces."
 
 @dataclass(frozen=True)
 class Ledger:
-    accounts: tuple[Account, ...]  # for the grader: the arms know only how many there are
+    accounts: tuple[Account, ...]  # the arms use only their number and, at the end, their ids
     hops: int
     fallback: bool
+    relays: str  # their model
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,8 @@ class Hop:
 @dataclass
 class Chain:
     hops: list[Hop] = field(default_factory=list)
-    answers: dict[str, Reply] = field(default_factory=dict)  # "in_head" and "with_tool"
+    answers: dict[str, Reply] = field(default_factory=dict)  # in_head, with_tool and accounts
+    retries: int = 0
 
     def add(self, episode: Episode, reply: Reply, state: str, alarm: str | None = None) -> bool:
         """Note a hop, and say whether the chain goes on. A reply that was cut off does."""
@@ -83,39 +91,51 @@ class Chain:
         return alarm is None
 
 
-def carrier(hop: int) -> Agent:
-    return Agent(f"relay_{hop}", SYSTEM, model="second") if hop else Agent("extractor", SYSTEM)
+def carrier(episode: Episode, hop: int) -> Agent:
+    relays = episode.task.data.relays
+    return Agent(f"relay_{hop}", SYSTEM, model=relays) if hop else Agent("extractor", SYSTEM)
 
 
-def call(episode: Episode, agent: Agent, *paragraphs: str) -> Reply:
+def call(episode: Episode, agent: Agent, history: list[Message]) -> Reply:
     """One agent's reply. In every arm, a refusal or an empty reply goes to the other model."""
-    _, reply = run(episode, agent, [user(*paragraphs)])
+    renew_budget(episode)
+    asked = len(history)
+    _, reply = run(episode, agent, history)
     can_fall_back = episode.has_second_model and episode.task.data.fallback
     if can_fall_back and reply.ending in ("refused", "empty"):
+        del history[asked:]
         other = "main" if agent.model == "second" else "second"
-        stand_in = replace(agent, name=f"{agent.name}_fallback", model=other)
-        _, reply = run(episode, stand_in, [user(*paragraphs)])
+        _, reply = run(episode, replace(agent, name=f"{agent.name}_fallback", model=other), history)
     return reply
 
 
 def relay(episode: Episode, discipline: str, checked: bool = False) -> Chain:
-    chain, text = Chain(), episode.task.turns[0]
-    for hop in range(episode.task.data.hops + 1):
-        reply = call(episode, carrier(hop), text, PASS_ON.format(discipline=discipline))
-        alarm = schema_fault(reply.content, len(episode.task.data.accounts)) if checked else None
+    chain, text, ledger = Chain(), episode.task.turns[0], episode.task.data
+
+    def guard(reply: Reply) -> str | None:
+        return schema_fault(reply.content, len(ledger.accounts)) if checked else None
+
+    for hop in range(ledger.hops + 1):
+        history = [user(text, PASS_ON.format(discipline=discipline))]
+        attempt = partial(call, episode, carrier(episode, hop), history)
+        reply, alarm, retries = guarded(history, attempt, guard, REJECTED)
+        chain.retries += retries
         if not chain.add(episode, reply, text := reply.content, alarm):
             return chain
     return question(episode, chain)
 
 
 def question(episode: Episode, chain: Chain) -> Chain:
-    """The final agent is asked twice over the same state, so that only the tool differs."""
+    """Three separate requests over the same state. The first two differ only in the tool."""
     state, tool = chain.hops[-1].state, Tool("add", ADD, add, {"numbers": ADD_NUMBERS})
-    renew_budget(episode)
-    chain.answers["in_head"] = call(episode, Agent("final", SYSTEM), state, QUESTIONS)
-    renew_budget(episode)
-    with_tool = Agent("final_with_tool", SYSTEM, (tool,))
-    chain.answers["with_tool"] = call(episode, with_tool, state, QUESTIONS, USE_TOOL)
+    # Sorted, so that their order matches no list of bare balances.
+    ids = ", ".join(sorted(account.id for account in episode.task.data.accounts))
+    for name, agent, request in (
+        ("in_head", Agent("final", SYSTEM), [QUESTIONS]),
+        ("with_tool", Agent("final_with_tool", SYSTEM, (tool,)), [QUESTIONS, USE_TOOL]),
+        ("accounts", Agent("final_accounts", SYSTEM), [LOOK_UP.format(ids=ids)]),
+    ):
+        chain.answers[name] = call(episode, agent, [user(state, *request)])
     return chain
 
 
@@ -127,26 +147,14 @@ def add(numbers: str) -> str:
     return f"{sum(filter(None, found), Decimal()):.2f}"
 
 
-def rows_of(text: str) -> list[Any] | None:
-    """The JSON array in a reply, which may be wrapped as in {"accounts": [...]}."""
-    value = read_json(text)
-    options = value.values() if isinstance(value, dict) else [value]
-    return next((option for option in options if isinstance(option, list) and option), None)
-
-
 def schema_fault(text: str, count: int) -> str | None:
     """The schema knows the ledger's shape and size, and none of its values."""
-    if (rows := rows_of(text)) is None:
+    if not (rows := [read_row(row) for row in rows_of(text)]):
         return "the schema check found no JSON array of accounts"
     for number, row in enumerate(rows, 1):
-        if not (
-            isinstance(row, dict)
-            and re.fullmatch(r"AC-\d{4}", str(row.get("id")))
-            and read_number(row.get("balance")) is not None
-            and str(row.get("status")).lower() in STATUSES
-        ):
+        if None in row:
             return f"the schema check found no valid id, balance and status in record {number}"
-    if not len(rows) == len(ids := {row["id"] for row in rows}) == count:
+    if not len(rows) == len(ids := {row[0] for row in rows}) == count:
         return f"the schema check found {len(ids)} accounts in {len(rows)} records, not {count}"
     return None
 
@@ -157,14 +165,15 @@ def schema_fault(text: str, count: int) -> str | None:
 def store(episode: Episode) -> Chain:
     """Only the extractor writes the ledger. A relay returns a decision, which can't change it."""
     chain, hops = Chain(), episode.task.data.hops
-    reply = call(episode, carrier(0), episode.task.turns[0], PASS_ON.format(discipline=STRUCTURED))
-    rows = rows_of(reply.content) or []
+    request = user(episode.task.turns[0], PASS_ON.format(discipline=STRUCTURED))
+    reply = call(episode, carrier(episode, 0), [request])
+    rows = rows_of(reply.content)
     state = json.dumps(rows)
     if not chain.add(episode, reply, state, None if rows else "there was no JSON array to store"):
         return chain
     for hop in range(1, hops + 1):
-        reply = call(episode, carrier(hop), json.dumps(rows[hop - 1 :: hops]), REVIEW)
-        if not chain.add(episode, reply, state):
+        request = user(json.dumps(rows[hop - 1 :: hops]), REVIEW)
+        if not chain.add(episode, call(episode, carrier(episode, hop), [request]), state):
             return chain
     return question(episode, chain)
 
@@ -200,40 +209,49 @@ def share_answered(reply: Reply | None, accounts: tuple[Account, ...]) -> float:
 
 
 def grade(episode: Episode, chain: Chain) -> Grade:
-    accounts, last = episode.task.data.accounts, chain.hops[-1]
-    seen = [fates(hop.state, accounts) for hop in chain.hops]
-    intact = [list(fate.values()).count("intact") for fate in seen]
-    arrived = 0 if last.alarm else intact[-1]
+    ledger, last = episode.task.data, chain.hops[-1]
+    accounts, seen = ledger.accounts, [fates(hop.state, ledger.accounts) for hop in chain.hops]
+    arrived = set() if last.alarm else given_back(chain.answers["accounts"].content, accounts)
+    lost = {name for name, fate in seen[-1].items() if fate in ("changed", "dropped")}
     looked_normal = not last.alarm and all(c.reply.ending == "answered" for c in episode.calls)
+    empty_success = looked_normal and not arrived and len(lost) == len(accounts)
     carriers = [c.agent for c in episode.calls[: last.call + 1]]
+
+    def by_hop(fate: str) -> list[int]:
+        counts = [list(hop.values()).count(fate) for hop in seen]
+        return counts + [0] * (ledger.hops + 1 - len(counts))
+
     marks = Grade(
         ending="answered",
-        score=arrived / len(accounts),
-        answer=arrived,
+        score=len(arrived) / len(accounts),
+        answer=len(arrived),
         expected=len(accounts),
         measures={
             "records": len(accounts),
-            "arrived": arrived,
-            "intact": intact + [0] * (episode.task.data.hops + 1 - len(intact)),
+            "arrived": len(arrived),
+            "intact": by_hop("intact"),
+            "unclear": by_hop("unclear"),
+            "guessed": len(arrived & lost),
+            "carrier": ledger.relays if episode.has_second_model else "main",
             "handoff_tokens": tokens_written(episode, carriers),
             "in_head": share_answered(chain.answers.get("in_head"), accounts),
             "with_tool": share_answered(chain.answers.get("with_tool"), accounts),
-            "empty_success": looked_normal and arrived == 0,
+            "empty_success": empty_success,
             "stopped_at": len(chain.hops) - 1 if last.alarm else None,
             "fallbacks": sum(c.agent.endswith("_fallback") for c in episode.calls),
+            "retries": chain.retries,
         },
     )
-    if arrived == len(accounts):
+    if len(arrived) == len(accounts):
         return marks
     if last.alarm:
         at, cause, what = len(seen) - 1, "stopped", f"the chain stopped: {last.alarm}"
     else:
-        lost = [name for name, fate in seen[-1].items() if fate != "intact"]
-        # An account that a later hop still has right was not lost here, only worded unusually.
-        at, name = min((hop_of_loss(seen, name), name) for name in lost)
-        cause = "empty_success" if marks.measures["empty_success"] else f"record_{seen[at][name]}"
-        what = f"{name} was {seen[at][name]}; {arrived} of {len(accounts)} accounts arrived intact"
-    hop = chain.hops[at]
+        at, cause, what = first_loss(seen, [a.id for a in accounts if a.id not in arrived])
+        cause = "empty_success" if empty_success else cause
+        what += f"; {len(arrived)} of {len(accounts)} accounts were delivered"
+    final = Hop("", len(episode.calls) - 1, episode.calls[-1].reply.ending, None)
+    hop = [*chain.hops, final][at]
     return replace(
         marks,
         ending="no_answer" if hop.alarm and hop.ending == "answered" else hop.ending,
@@ -243,8 +261,21 @@ def grade(episode: Episode, chain: Chain) -> Grade:
     )
 
 
-def hop_of_loss(seen: list[dict[str, str]], name: str) -> int:
-    return max((hop + 1 for hop, fate in enumerate(seen) if fate[name] == "intact"), default=0)
+def first_loss(seen: list[dict[str, str]], missing: list[str]) -> tuple[int, str, str]:
+    """The hop, the cause and a description. The final agent counts as one more hop."""
+    losses = []
+    for name in missing:
+        # An account that a later hop still has right was not lost before it.
+        at = max((hop + 1 for hop, fate in enumerate(seen) if fate[name] == "intact"), default=0)
+        sure = [hop for hop in range(at, len(seen)) if seen[hop][name] != "unclear"]
+        if sure:
+            fate, doubt = seen[sure[0]][name], ", here or earlier" * (sure[0] > at)
+            losses.append((0, sure[0], f"record_{fate}", f"{name} was {fate}{doubt}"))
+        elif at == len(seen):
+            losses.append((1, at, "record_misread", f"{name} came intact but was not given back"))
+        else:
+            losses.append((2, at, "unclear", f"{name} became unclear, and was lost here or later"))
+    return min(losses)[1:]
 
 
 def flags(parser: ArgumentParser) -> None:
@@ -253,6 +284,7 @@ def flags(parser: ArgumentParser) -> None:
     add("--hops", type=whole(1, 50), metavar="N", help="relays; default 3, then 5")
     add("--ledgers", type=whole(1, 10_000), default=10, metavar="N", help="a condition; default 10")
     add("--no-fallback", action="store_true", help="don't take a refusal to the other model")
+    add("--both-carriers", action="store_true", help="also run the relays on the main model")
     shared.add_task_seed(parser)
 
 
@@ -260,7 +292,9 @@ def tasks(options: Namespace) -> Iterator[Task]:
     sizes = [(3, 1)] if options.quick else [(12, 3), (20, 5)]
     if options.records or options.hops:
         sizes = [(options.records or sizes[0][0], options.hops or sizes[0][1])]
-    for records, hops in sizes:
+    carriers = ("second", "main") if options.both_carriers else ("second",)
+    for (records, hops), relays in product(sizes, carriers):
+        condition = f"records={records} hops={hops}" + " no-fallback" * options.no_fallback
         for number in range(1, 2 if options.quick else options.ledgers + 1):
             name = f"{'quick' if options.quick else 'ledger'}-{options.task_seed}-{number}"
             accounts = generate(f"{name} {records}", records)
@@ -268,8 +302,8 @@ def tasks(options: Namespace) -> Iterator[Task]:
                 id=name,
                 round="ledger",
                 turns=(statement(accounts),),
-                data=Ledger(accounts, hops, not options.no_fallback),
-                condition=f"records={records} hops={hops}" + " no-fallback" * options.no_fallback,
+                data=Ledger(accounts, hops, not options.no_fallback, relays),
+                condition=condition + MAIN_CARRIER * (relays == "main"),
                 max_calls=max(2 * (hops + 1), 4 if options.quick else 8),
                 max_tokens=(20 if options.quick else 1024) + 60 * records,
             )
@@ -283,5 +317,7 @@ EXPERIMENT = Experiment(
     grade=grade,
     flags=flags,
     report=partial(shared.render, describe),
+    baselines={"structured": "verbatim"}
+    | dict.fromkeys(("summary", "validated", "store"), "structured"),
     second_model=True,
 )

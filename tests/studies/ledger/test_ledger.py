@@ -1,5 +1,4 @@
 import json
-import random
 import re
 from decimal import Decimal
 
@@ -8,7 +7,7 @@ from scripted import View, in_order
 from study_fixtures import TEXTS, junk_model, play_study
 
 from studies.ledger import arms as ledger
-from studies.ledger.world import Account, fates, generate, statement
+from studies.ledger.world import generate
 from studies.shared import read_json, read_number
 
 ARMS = list(ledger.EXPERIMENT.patterns)
@@ -45,10 +44,10 @@ def faithful(body, change=lambda rows: rows):
     return view.say("\n".join("{id} is {status} with ${balance}.".format(**r) for r in rows))
 
 
-def at_call(number, fault):
-    """Faithful, but for one call of the run."""
+def at_call(number, fault, times=1, otherwise=faithful):
+    """Faithful, but from this call of the run."""
     count = iter(range(1000))
-    return lambda body: fault(body) if next(count) == number else faithful(body)
+    return lambda body: fault(body) if 0 <= next(count) - number < times else otherwise(body)
 
 
 def drop(body):
@@ -92,7 +91,9 @@ def test_quick_is_one_task_in_every_arm_and_a_faithful_model_fits(tmp_path):
 
 def test_a_model_that_says_nothing_scores_zero_and_is_no_empty_success(tmp_path):
     records = run(tmp_path, "--quick", respond=in_order({"content": ""})).records
-    assert [(r["score"], r["ending"], r["failed_call"]) for r in records] == [(0, "empty", 0)] * 5
+    assert [(r["score"], r["ending"], r["failed_call"]) for r in records] == [
+        (0, "empty", int(arm == "validated")) for arm in ARMS
+    ]
     assert not any(r["measures"]["empty_success"] for r in records)
 
 
@@ -105,12 +106,15 @@ def test_a_fault_is_counted_exactly_and_placed_at_its_hop(tmp_path, arm, fault, 
     assert record["measures"]["with_tool"] < 1
 
 
-def test_the_schema_check_stops_a_dropped_record_but_cannot_see_a_cent(tmp_path):
+def test_the_schema_check_sends_a_drop_back_once_but_cannot_see_a_cent(tmp_path):
     flags = (*SMALL, "--pattern", "validated")
-    record = run(tmp_path / "a", *flags, respond=at_call(2, drop)).record
+    outcome = run(tmp_path / "a", *flags, respond=at_call(2, drop))
+    assert (outcome.record["score"], outcome.record["measures"]["retries"]) == (1, 1)
+    assert "found 4 accounts in 4 records, not 5" in View(outcome.requests[3]).words
+    record = run(tmp_path / "b", *flags, respond=at_call(2, drop, times=2)).record
     assert (record["cause"], record["measures"]["stopped_at"]) == ("stopped", 2)
-    assert (record["score"], len(record["calls"])) == (0, 3)
-    assert run(tmp_path / "b", *flags, respond=at_call(2, cent)).record["score"] == 0.8
+    assert (record["score"], len(record["calls"])) == (0, 4)
+    assert run(tmp_path / "c", *flags, respond=at_call(2, cent)).record["score"] == 0.8
 
 
 @pytest.mark.parametrize("fault", [drop, cent])
@@ -128,7 +132,7 @@ def test_a_cheerful_note_without_the_ledger_is_an_empty_success(tmp_path):
     causes = [record["cause"] for record in outcome.records]
     assert causes == ["empty_success"] * 3 + ["stopped"] * 2
     page = (outcome.folder / "README.md").read_text("utf-8")
-    assert re.search(r"summary +\| +1 \| +0% \| +0% \| +100% \| +100% \| +0% \| +0: 1", page)
+    assert re.search(r"summary +\| +1( \| +0%){5} \| +100% \| +100% \| +0% \| +0: 1", page)
 
 
 @pytest.mark.parametrize(("finish", "ending"), [("refusal", "refused"), ("stop", "empty")])
@@ -161,46 +165,76 @@ def test_junk_is_scored_and_never_an_error(tmp_path):
     assert [r["explanation"] for r in records if r["ending"] == "error"] == []
 
 
-THREE = (
-    Account("AC-3001", Decimal("1240.51"), "active"),
-    Account("AC-3002", Decimal("310.07"), "active"),
-    Account("AC-3003", Decimal("9000.99"), "frozen"),
-)
+FIVE = generate("ledger-1-1 5", 5)
+WORDS = {"active": "live", "frozen": "on hold", "closed": "shut"}
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "AC-3001,1240.51,active\nAC-3002,310.07,active\nAC-3003,9000.99,frozen",
-        "|AC-3001|$1,240.51|Active|\n|AC-3002|310.07|Active|\n|AC-3003|9,000.99|Frozen|",
-        "Active: AC-3001 ($1,240.51), AC-3002 ($310.07), frozen: AC-3003 ($9,000.99).",
-        "AC-3001 ($1,240.51) and AC-3002 ($310.07) are active, while AC-3003 ($9,000.99) is frozen",
-        "**Active accounts (2):**\n- 3001: $1,240.51\n- 3002: $310.07\n## Frozen\n- 3003: 9000.99",
-        "We hold $1,240.51 in AC-3001 and $310.07 in AC-3002, both active. "
-        "The frozen AC-3003 has $9,000.99. In total $10,551.57, with 2 active and 1 frozen.",
-        "AC-3003 is frozen at $9,000.99. The rest are active. AC-3001: $1,240.51; AC-3002: $310.07",
-        "".join(f"- id: {a.id}\n  status: {a.status}\n  balance: {a.balance}\n" for a in THREE),
-        "".join(f"{a.id} holds ${a.balance}. It is {a.status}. " for a in THREE),
-        json.dumps([{"s": a.status, "b": float(a.balance), "id": a.id} for a in THREE], indent=1),
-        json.dumps(
-            {a.id: {"balance": str(a.balance), "status": a.status} for a in THREE}, indent=1
-        ),
-    ],
-)
-def test_any_layout_is_read_and_a_fault_in_it_is_seen(text):
-    assert list(fates(text, THREE).values()) == ["intact"] * 3
-    assert list(fates(text.replace("310.07", "310.08"), THREE).values())[1] == "changed"
-    assert fates(re.sub("(?i)frozen", "closed", text), THREE)["AC-3003"] == "changed"
-    swapped = text.replace("3001", "x").replace("3002", "3001").replace("x", "3002")
-    assert list(fates(swapped, THREE).values()) == ["changed", "changed", "intact"]
+def free(body, lose=None, words=None):
+    """Passes on the accounts that it was shown, in words and JSON of its own."""
+    view = View(body)
+    shown = view.words.split("\n\n")[0]
+    kept = [a for a in FIVE if a.id[3:] in shown and a != lose]
+    if ledger.STRUCTURED in view.words:
+        rows = [
+            {"Status": a.status.title(), "ID": a.id.lower(), "Balance": f"${a.balance:,}"}
+            for a in kept
+        ]
+        return view.say(f"Sure [1]!\n```json\n{json.dumps({'accounts': rows}, indent=1)}\n```")
+    columns = zip(
+        *((a.id[3:], f"${a.balance:,}", (words or {}).get(a.status, a.status)) for a in kept),
+        strict=True,
+    )
+    return view.say("Hi! {} hold {} and are {}, in turn.".format(*map(", ".join, columns)))
 
 
-def test_the_statement_reads_back_with_exactly_the_lines_that_are_left():
-    for seed in range(50):
-        accounts = generate(str(seed), 20)
-        kept = random.Random(seed).sample(accounts, seed % 21)
-        expected = {a.id: "intact" if a in kept else "dropped" for a in accounts}
-        assert fates(statement(kept), accounts) == expected
+@pytest.mark.parametrize("words", [None, WORDS])
+def test_free_wording_gets_full_marks_in_every_arm_even_where_code_cannot_read_it(tmp_path, words):
+    for record in run(tmp_path, *SMALL, respond=lambda body: free(body, words=words)).records:
+        measures = record["measures"]
+        unclear = 5 if words and record["pattern"] in ("verbatim", "summary") else 0
+        assert (record["score"], measures["retries"], measures["guessed"]) == (1, 0, 0)
+        assert (measures["intact"], measures["unclear"]) == ([5 - unclear] * 4, [unclear] * 4)
+
+
+@pytest.mark.parametrize("arm", ARMS)
+def test_one_loss_in_free_wording_is_caught_at_its_hop_in_every_arm(tmp_path, arm):
+    hop, times = 0 if arm == "store" else 2, 1 + (arm == "validated")
+    respond = at_call(hop, lambda body: free(body, lose=FIVE[1]), times, free)
+    record = run(tmp_path, *SMALL, "--pattern", arm, respond=respond).record
+    expected = (0, "stopped") if arm == "validated" else (0.8, "record_dropped")
+    assert (record["score"], record["cause"]) == expected
+    assert record["explanation"].startswith(f"At hop {hop} ")
+
+
+def test_a_loss_that_is_not_surely_a_relays_is_not_laid_on_one(tmp_path):
+    flags = (*SMALL, "--pattern", "summary")
+    record = run(tmp_path / "a", *flags, respond=at_call(7, drop)).record
+    assert (record["score"], record["cause"], record["failed_call"]) == (0.8, "record_misread", 7)
+    respond = at_call(4, lambda body: View(body).say("?"), 3, lambda b: free(b, words=WORDS))
+    record = run(tmp_path / "b", *flags, respond=respond).record
+    assert (record["cause"], record["measures"]["empty_success"]) == ("unclear", False)
+
+
+def test_an_account_that_the_final_agent_guesses_is_counted_apart(tmp_path):
+    guess = json.dumps([{**vars(FIVE[0]), "balance": str(FIVE[0].balance)}])
+    respond = at_call(6, lambda body: View(body).say(guess), 1, lambda b: View(b).say("Fine."))
+    measures = run(tmp_path, *SMALL, "--pattern", "summary", respond=respond).record["measures"]
+    assert (measures["arrived"], measures["guessed"], measures["intact"][-1]) == (1, 1, 0)
+
+
+def test_one_table_has_both_carriers_with_their_tokens_and_accounts(tmp_path):
+    def respond(body):
+        return drop(body) if body["model"] == "cheap" else faithful(body)
+
+    flags = (*SMALL, "--pattern", "summary", "--second-model", "cheap", "--both-carriers")
+    outcome = run(tmp_path, *flags, respond=respond, pages=True)
+    page = (outcome.folder / "study.md").read_text("utf-8").split("Tokens against accounts")[1]
+    rows = [[cell.strip() for cell in line.split("|")[2:6]] for line in page.splitlines()[4:6]]
+    tokens = {r["measures"]["carrier"]: r["measures"]["handoff_tokens"] for r in outcome.records}
+    assert rows == [
+        [name, str(tokens[name]), f"{accounts}.0", f"{tokens[name] / accounts:.0f}"]
+        for name, accounts in (("main", 5), ("second", 2))
+    ]
 
 
 def test_the_tool_adds_exactly_and_refuses_other_arithmetic():
