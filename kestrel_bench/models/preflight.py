@@ -260,10 +260,9 @@ def _call_doubt(model: Model, thinking: bool, limit: int, shown: bool) -> Findin
 
 def _forced_call(model: Model) -> Json:
     """llama-server's reply to a call that takes no skill from the model, which tests its parser."""
-    steered = {"echo": True, "logit_bias": [["x", 100]]}  # its one token stays inside the argument
     for request in round_trip.begun_calls(model.prompt) if model.prompt else ():
         with suppress(ServerError):  # not every build or setting continues a reply
-            if _calls(reply := _try(model, {**request, **steered}, 1)):
+            if _calls(reply := _try(model, request, request.get("max_tokens", _CALL_TOKENS))):
                 return reply
     # Its grammar then insists on a call, though it allows any amount of text before it.
     request = {**conversation(OPENING), "tool_choice": "required", "thinking_budget_tokens": 0}

@@ -28,7 +28,7 @@ def conversation(parts: tuple[str, ...], added: Mapping[str, str] | None = None)
         {"role": "user", "content": f"Call {TOOL_NAME} with the city {CITY}{more[QUESTION]}"},
     ]
     if CALL in parts:
-        name = "weather01"  # Mistral's template takes nine letters and digits only
+        name = "call00001"  # as in a run
         function = {"name": TOOL_NAME, "arguments": json.dumps({"city": CITY + more[CALL]})}
         call = {"id": name, "type": "function", "function": function}
         messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
@@ -47,22 +47,32 @@ def conversation(parts: tuple[str, ...], added: Mapping[str, str] | None = None)
 def begun_calls(prompt: Callable[[Json], str]) -> list[Json]:
     """Requests whose reply is begun for the model, with a call as the template writes one."""
     marks = {QUESTION: " kestrel1", CALL: " kestrel2"}
-    opened, called = (
-        prompt(conversation(parts, marks)).partition(marks[CALL])[0].rpartition(marks[QUESTION])[2]
-        for parts in (OPENING, FOLLOW_UP)
-    )
+
+    def after_question(request: Json) -> str:
+        return prompt(request).partition(marks[CALL])[0].rpartition(marks[QUESTION])[2]
+
+    history = conversation(FOLLOW_UP, marks)
+    opened, called = after_question(conversation(OPENING, marks)), after_question(history)
     shared = os.path.commonprefix([opened, called])  # noqa: RUF071 (these are no paths)
     header = re.sub(r"[<\[][^>\]]{0,40}$", "", shared)  # whole tags only
-    request = conversation(OPENING)
+    call = called.removeprefix(header)
+    # Command R+ has a turn of its own before the reply's header, so the two texts part early.
+    shown = max(size for size in range(len(call) + 1) if opened.endswith(call[:size]))
     # In gpt-oss a call is a message of its own, which can follow reasoning but not text.
-    replies = [
-        {"content": called.removeprefix(header)},
-        {"content": "", "reasoning_content": called},
-    ]
+    history["messages"][2]["reasoning_content"] = marks[QUESTION]
+    steered = {"max_tokens": 1, "logit_bias": [["x", 100]]}  # the token stays inside the argument
     return [
-        {**request, "messages": [*request["messages"], {"role": "assistant", **reply}]}
-        for reply in replies
+        _begun(content=call[shown:]) | steered,
+        _begun(content="", reasoning_content=after_question(history)) | steered,
+        # Mistral Small's parser takes no half call, so the grammar leads on from the opening tag.
+        _begun(content=call[shown:].partition(TOOL_NAME)[0]) | {"tool_choice": "required"},
     ]
+
+
+def _begun(**reply: str) -> Json:
+    request = conversation(OPENING)
+    request["messages"].append({"role": "assistant", **reply})
+    return {**request, "echo": True}
 
 
 def missing_from_text(parts: tuple[str, ...], prompt: Callable[[Json], str]) -> list[str]:
