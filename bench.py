@@ -34,7 +34,9 @@ from kestrel_bench import (
     built_in_suite,
     diagnose,
     main,
+    read_value,
     same_text,
+    unwrap,
 )
 
 # The rest of this file is for reading and forking, and may change between releases.
@@ -336,7 +338,8 @@ def route(episode: Episode, history: list[Message]) -> tuple[list[Document], Rep
         _, reply = run(episode, Agent("router", system(episode, ROUTER)), history)
         if reply.ending != "answered":
             return [], reply
-        names = re.findall(r"\w+", (last_line(reply.content, "ROUTE") or "").lower())
+        line = last_line(re.sub("[`*]", "", reply.content), "ROUTE")
+        names = re.findall(r"\w+", line.lower())
         if chosen := [documents[name] for name in dict.fromkeys(names) if name in documents]:
             return chosen, reply
         history.append(user(unknown("specialist", documents) if names else NO_ROUTE, ASK_FOR_ROUTE))
@@ -355,28 +358,28 @@ PATTERNS: dict[str, Callable[[Episode], Reply]] = {
 
 TOLERANCE = Decimal("0.005")
 
-NUMBER = re.compile(
-    r"""(?P<sign>-?) [$€£¥]? \s?
-    (?P<digits> -? (?: [1-9]\d{0,2}(?:,\d{3})+ | \d+ | (?=\.\d) ) (?:\.\d+)? ) \s? [%$€£]?
-    # A unit may follow, but no word that would change the number.
-    (?: \s? \(? (?!(?:or|to|and|not|plus|minus|k|hundred|thousand|[mb]illion)\b) [a-z]+\b \)? ){0,3}
-    \.?""",
-    re.ASCII | re.IGNORECASE | re.VERBOSE,
-)
 
-
-def last_line(text: str, label: str) -> str | None:
-    """What follows `label:` on the last line, if that is how it starts. Markdown is ignored."""
-    plain = re.sub(r"`|(?<![\d*])\*+|\*+(?![\d*])", "", text)  # keeps 2*8
-    last = next((line.strip() for line in reversed(plain.splitlines()) if line.strip()), "")
+def last_line(text: str, label: str) -> str:
+    """What follows `label:` on the last line, if that is how it starts."""
+    last = (text.strip().splitlines() or [""])[-1]
     found = re.fullmatch(rf"[#\s]*{label}\s*:\s*(.+)", last, re.IGNORECASE)
-    return found[1] if found else None
+    return found[1] if found else ""
 
 
-def read_number(text: str) -> Decimal | None:
-    found = NUMBER.fullmatch((last_line(text, "ANSWER") or "").replace("\N{MINUS SIGN}", "-"))
-    digits = found["sign"] + found["digits"].replace(",", "") if found else "--"
-    return None if digits.startswith("--") else Decimal(digits)
+def mark(text: str, question: Any) -> tuple[object, bool]:
+    """The rule: the last line, labelled, one answer. Returns that answer, and whether it is right.
+
+    Markup, brackets, a currency, a unit and a sum before its result are read through. A scale word,
+    a fraction, a negation or a second candidate is never read as the bare value.
+    """
+    given = last_line(unwrap(text), "ANSWER")
+    answer = read_value(given, question) if given else None
+    match answer, question.answer:
+        case Decimal() as number, Decimal() as expected:
+            return answer, abs(number - expected) <= TOLERANCE
+        case str(words), tuple(accepted):
+            return answer, same_text(words, accepted)
+    return answer, False
 
 
 def grade(episode: Episode, reply: Reply) -> Grade:
@@ -386,21 +389,14 @@ def grade(episode: Episode, reply: Reply) -> Grade:
         marks = Grade(ending=reply.ending, score=passed / total, passed=passed, expected=total)
         return diagnose(episode, marks, calculator.work)
 
-    expected = episode.task.data.answer
     # A reply's content comes without its reasoning, so an answer in <think> is no answer.
     text = reply.content if reply.ending == "answered" else ""  # cut off is wrong, whatever it says
-    answer: Decimal | str | None
-    if isinstance(expected, Decimal):
-        answer = read_number(text)
-        correct = answer is not None and abs(answer - expected) <= TOLERANCE
-    else:
-        answer = last_line(text, "ANSWER")
-        correct = answer is not None and same_text(answer, expected)
+    answer, correct = mark(text, episode.task.data)
     marks = Grade(
         ending="no_answer" if text and answer is None else reply.ending,
         score=float(correct),
         answer=answer,
-        expected=expected,
+        expected=episode.task.data.answer,
     )
     return diagnose(episode, marks, calculator.work)  # says why it failed; the score stays
 

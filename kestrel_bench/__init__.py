@@ -11,6 +11,7 @@ from kestrel_bench.core.replies import Reply, ToolCall
 from kestrel_bench.core.suite import Document
 from kestrel_bench.core.task import Grade, Task
 from kestrel_bench.core.workspace import Workspace
+from kestrel_bench.grading.answers import read_value, unwrap
 from kestrel_bench.grading.coding import check
 from kestrel_bench.grading.diagnosis import diagnose
 from kestrel_bench.suites.answers import same_text
@@ -28,7 +29,9 @@ __all__ = [
     "built_in_suite",
     "diagnose",
     "main",
+    "read_value",
     "same_text",
+    "unwrap",
 ]
 
 Workspace.check = check

@@ -27,6 +27,7 @@ class Row:
     errors: int
     tasks: int
     strict: int  # correct, with no reply cut off anywhere
+    right_form_aside: int  # correct, or right in a form that the rule does not accept
     accuracy: float | None
     interval: stats.Interval | None
     mean_score: float | None  # differs from accuracy where scores are fractions
@@ -84,6 +85,7 @@ def row_of(entries: Sequence[Entry], cache: PrefixCache, sampled: bool) -> Row:
         errors=len(entries) - len(scored),
         tasks=len(tasks),
         strict=sum(entry.correct and not entry.cut_offs for entry in scored),
+        right_form_aside=sum(entry.correct for entry in scored) + causes["wrong_format"],
         accuracy=mean(share for cluster in shares for share in cluster),
         interval=stats.interval(shares) if scored and first.round != CODING else None,
         mean_score=mean_score(scored) if scored else None,

@@ -13,6 +13,10 @@ from kestrel_bench.reports.rows import Comparison, Row, kind_order
 from kestrel_bench.reports.stats import Interval
 
 _Item = TypeVar("_Item", Row, Comparison, Entry)
+_CAPTIONS = {
+    "Strict": "Strict also counts an episode as wrong if any reply in it was cut off.",
+    "Right, form aside": "Right, form aside also counts a right answer in the wrong form.",
+}
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,8 @@ def score_tables(rows: Sequence[Row]) -> Iterator[Table]:
         columns["Avg calls"] = [number(row.avg_calls, 1) for row in own]
         if round_ == CODING:
             columns["Who wrote the file"] = [_writers(row) for row in own]
-        strict = "Strict also counts an episode as wrong if any reply in it was cut off."
-        yield _table(title(round_), own, columns, strict if "Strict" in columns else "")
+        caption = " ".join(text for name, text in _CAPTIONS.items() if name in columns)
+        yield _table(title(round_), own, columns, caption)
 
 
 def cost_table(rows: Sequence[Row]) -> Table:
@@ -193,6 +197,8 @@ def _scores(rows: Sequence[Row]) -> dict[str, Sequence[object]]:
     if has_fractions(rows):
         columns["Mean score"] = [percent(row.mean_score) for row in rows]
     columns |= _strict(rows)
+    if any(row.right_form_aside != row.correct for row in rows):
+        columns["Right, form aside"] = [f"{row.right_form_aside:,}/{row.scored:,}" for row in rows]
     for kind in sorted({kind for row in rows for kind in row.kinds}, key=kind_order):
         counts = (row.kinds.get(kind) for row in rows)
         columns[kind] = [pair and f"{pair[0]:,}/{pair[1]:,}" for pair in counts]

@@ -16,7 +16,7 @@ _AMOUNT = re.compile(
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?)(?P<power>[eE][-+][0-9]{{1,2}})?"
     rf"(?:[.,]-{{1,2}}|\.)? ?(?:{_CURRENCY}|%)?(?P<behind>-?)"
 )
-_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
+TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
 _END_PUNCTUATION = ".,;:!?\u3002\u3001\u0964\u061f\u06d4"
 
 
@@ -26,7 +26,8 @@ def same_text(given: str, accepted: Sequence[str]) -> bool:
 
 
 def _bare(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).casefold().translate(_TYPOGRAPHY)
+    text = re.sub(r"(?<=\d)(?=[²³¹\u2070-\u209f])", "^", text)  # NFKC would make 10² into 102
+    text = unicodedata.normalize("NFKC", text).casefold().translate(TYPOGRAPHY)
     # A space between digits carries meaning: 1 1/2 is not 11/2.
     text = re.sub(r"(?<!\d) | (?!\d)", "", " ".join(text.split()))
     return text.rstrip(_END_PUNCTUATION + "\"'").lstrip("\"'¿¡") or text
@@ -39,7 +40,7 @@ def readings(text: str) -> dict[str, Decimal]:
     """
     if len(text) > 200 or re.search("[²³¹\u2070-\u209f]", text):  # NFKC would make 10² into 102
         return {}
-    text = " ".join(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).split())
+    text = " ".join(unicodedata.normalize("NFKC", text).translate(TYPOGRAPHY).split())
     text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
     if bracketed := re.fullmatch(rf"({_CURRENCY}?) ?\((.+)\)( ?{_CURRENCY}?)", text):
         text = "-" + "".join(bracketed.groups())  # an accountant's minus

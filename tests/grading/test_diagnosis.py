@@ -40,7 +40,7 @@ def test_a_wrong_answer_with_no_evidence_is_unexplained(tmp_path):
         ("The fee is $28.40.", "wrong_format"),
         ("It costs $28.40 for 8 kg to Zone 5.", "wrong_format"),
         ("ANSWER: 28.40\nAnything else?", "wrong_format"),
-        ("ANSWER: 14.40 + 14 = 28.40", "wrong_format"),
+        ("14.40 + 14 = 28.40", "wrong_format"),
         ("ANSWER: 28.40 or 32.00", "no_answer"),
         ("That makes $28.40, plus $9.00, so $37.40.", "no_answer"),
         ("The fee is $128.40.", "no_answer"),
