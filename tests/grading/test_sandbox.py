@@ -187,9 +187,42 @@ def edited_worker(monkeypatch, tmp_path, name, old, new):
     monkeypatch.setattr(_sandbox, "_WORKER", tmp_path / "worker.py")
 
 
-def test_sleeping_ends_with_the_same_words_as_looping(monkeypatch, tmp_path):
-    edited_worker(monkeypatch, tmp_path, "worker.py", "WALL_SECONDS = 10", "WALL_SECONDS = 0.5")
-    assert run("import time; time.sleep(30)") == [Result(None, "timed out", True)]
+@pytest.fixture
+def little_patience(monkeypatch, tmp_path):
+    seconds = 0.1 if sys.platform == "linux" else 0.5
+    old, new = "SLEEP_SECONDS = 10", f"SLEEP_SECONDS = {seconds}"
+    edited_worker(monkeypatch, tmp_path, "worker.py", old, new)
+
+
+def test_sleeping_or_blocking_ends_with_the_same_words_as_looping(each_mechanism, little_patience):
+    results = run(
+        "import time; time.sleep(30)",
+        "import time\nfor _ in range(3000): time.sleep(0.01)",
+        "import _thread; lock = _thread.allocate_lock(); lock.acquire(); lock.acquire(timeout=30)",
+    )
+    assert results == [Result(None, "timed out", True)] * 3
+
+
+@linux_only
+def test_working_or_waiting_for_a_cpu_is_not_sleeping(each_mechanism, little_patience):
+    def on_one_core(n):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # this thread and its children
+        return run("import time\nwhile time.process_time() < 0.15: pass\nreturn n", n=n)[0]
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(on_one_core, range(3))) == [Result(n, None, True) for n in range(3)]
+
+
+@linux_only
+def test_a_slow_start_does_not_fail_the_probe(little_patience, monkeypatch, tmp_path):
+    slow = "    while time.process_time() < 0.12: pass\n    random.seed(0)"
+    edited_worker(monkeypatch, tmp_path, "worker.py", "    random.seed(0)", slow)
+    assert _sandbox._holds(WORKING[0])
+
+
+def test_a_case_inherits_none_of_the_workers_handles(each_mechanism):
+    body = "for fd in range(64):\n try: os.fstat(fd); found.append(fd)\n except OSError: pass"
+    assert run(f"found = []\n{body}\nreturn found")[0].value == [0, 1, 2, 3]
 
 
 def test_a_module_that_fails_at_import_is_tried_once():
@@ -227,6 +260,22 @@ def test_errors_are_the_same_short_text_on_every_run():
     for result in first:
         assert result.error.isprintable() and len(result.error) <= 300
         assert "/" not in result.error
+
+
+def test_a_temporary_path_comes_back_under_a_fixed_name(each_mechanism, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    up = "from pathlib import Path\nup = Path(__file__).resolve().parents\n"
+    results = run(
+        up + "raise ValueError(up[1] / 'docs' / 'fees.md')",
+        up + "raise ValueError(up[1], up[1].name, up[1].name.upper(), up[2] / 'fees.md')",
+        "return __file__",
+        up + "return {__file__: [str(up[0]), str(up[1])]}",
+    )
+    assert [(result.error or "").partition("ValueError: ")[2] for result in results[:2]] == [
+        "../docs/fees.md",
+        "(PosixPath('..'), 'sandbox', 'SANDBOX', PosixPath('/tmp/fees.md'))",
+    ]
+    assert [result.value for result in results[2:]] == ["m.py", {"m.py": [".", ".."]}]
 
 
 def test_threads_get_their_own_results():

@@ -37,9 +37,9 @@ _SYSCALLS = {
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}  # column, AUDIT_ARCH
 
 
-def landlock(library: Sequence[Path], folder: Path) -> None:
-    """From now on, read only `library` (without its packages) and write only in `folder`."""
-    create, add_rule, restrict = 444, 445, 446
+def landlock(library: Sequence[Path], folder: Path) -> int:
+    """Rules for `restrict`: read only `library` (without its packages), write only in `folder`."""
+    create, add_rule = 444, 445
     write, read, list_dir, truncate = 1 << 1, 1 << 2, 1 << 3, 1 << 14
     remove_and_make = 1 << 4 | 1 << 5 | 1 << 7 | 1 << 8  # folders and regular files
     version = _call("syscall", create, 0, 0, 1)
@@ -58,9 +58,13 @@ def landlock(library: Sequence[Path], folder: Path) -> None:
         for entry in root.iterdir():
             if entry.name not in _PACKAGES and entry.exists():
                 allow(entry, read)
+    return ruleset
+
+
+def restrict(ruleset: int) -> None:
+    restrict_self = 446
     _no_new_privileges()
-    _call("syscall", restrict, ruleset, 0)
-    os.close(ruleset)
+    _call("syscall", restrict_self, ruleset, 0)
 
 
 def namespaces(library: Sequence[Path], folder: Path) -> None:

@@ -8,6 +8,7 @@ READY may be forged, which gains nothing: it can only state the value that this 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import json
 import math
@@ -22,9 +23,10 @@ import site
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from kestrel_bench.grading.sandbox import linux
@@ -32,7 +34,7 @@ else:
     import linux  # run by path, with no package in reach
 
 CPU_SECONDS = 2
-WALL_SECONDS = 10  # only for code that sleeps or blocks
+SLEEP_SECONDS = 10  # asleep or blocked; waiting for a CPU is neither
 MEMORY_BYTES = 256 << 20
 FILE_BYTES = 1 << 20
 NEW_FILES = 32
@@ -50,6 +52,14 @@ LINKED = ("zlib", "binascii", "_bz2", "_lzma", "_hashlib", "_ssl", "_sqlite3", "
 Outcome = tuple[Any, str | None, bool]  # value, error, loaded
 
 
+class Handles(NamedTuple):
+    """What the worker keeps open, and a case must not."""
+
+    null: int
+    proc: int | None  # /proc, which a new root would hide
+    ruleset: int | None  # Landlock's. It binds the cases alone, since the worker reads /proc
+
+
 def main() -> None:
     request = json.load(sys.stdin)
     mechanism, folder = request["mechanism"] or "", Path.cwd()
@@ -62,9 +72,10 @@ def main() -> None:
     library = [Path(entry) for entry in sys.path[1:] if os.path.isdir(entry)]
     sys.path[:] = map(str, [folder, *library])
     null = os.open(os.devnull, os.O_RDWR)
-    if mechanism.startswith("landlock"):
-        linux.landlock(library, folder)
-    elif mechanism.startswith("namespaces"):
+    proc = os.open("/proc", os.O_RDONLY) if os.path.isdir("/proc") else None
+    ruleset = linux.landlock(library, folder) if mechanism.startswith("landlock") else None
+    handles = Handles(null, proc, ruleset)
+    if mechanism.startswith("namespaces"):
         linux.namespaces(library, folder)
 
     broken: dict[str, Outcome] = {}  # so that a hang at import is waited for only once
@@ -72,7 +83,7 @@ def main() -> None:
         outcome = broken.get(call[0])
         if outcome is None:
             lay_out(folder, request["files"])
-            outcome = fork(call, folder, null, seccomp=mechanism.endswith("seccomp"))
+            outcome = fork(call, folder, handles, seccomp=mechanism.endswith("seccomp"))
         if not outcome[2]:
             broken[call[0]] = outcome
         print(json.dumps(outcome), flush=True)
@@ -89,13 +100,13 @@ def lay_out(folder: Path, files: dict[str, str]) -> None:
         (folder / name).write_bytes(text.encode("utf-8", "surrogatepass"))
 
 
-def fork(call: list[Any], folder: Path, null: int, seccomp: bool) -> Outcome:
+def fork(call: list[Any], folder: Path, handles: Handles, seccomp: bool) -> Outcome:
     most_files = count_files(folder) + NEW_FILES
     reader, writer = os.pipe()
     pid = os.fork()
     if pid == 0:
         try:
-            confine(writer, null, seccomp)
+            confine(writer, handles, seccomp)
             os.write(PIPE, READY)
             report = json.dumps(perform(folder, *call)).encode()
             while report:
@@ -103,7 +114,7 @@ def fork(call: list[Any], folder: Path, null: int, seccomp: bool) -> Outcome:
         finally:
             os._exit(0)
     os.close(writer)
-    data, stopped = watch(reader, folder, most_files)
+    data, stopped = watch(reader, folder, most_files, lambda: is_asleep(pid, handles.proc))
     os.close(reader)
     with contextlib.suppress(ProcessLookupError):
         os.kill(pid, signal.SIGKILL)  # it may have closed the pipe and lived on
@@ -118,18 +129,20 @@ def fork(call: list[Any], folder: Path, null: int, seccomp: bool) -> Outcome:
     with contextlib.suppress(ValueError, TypeError, RecursionError):
         value, error = json.loads(data[1 + loaded :])
         if error is None and loaded:
-            return plain(value), None, loaded
+            return plain(value, folder), None, loaded
         if error and isinstance(error, str):
             return None, error, loaded
     spent = os.WIFSIGNALED(status) and usage.ru_utime + usage.ru_stime > 0.75 * CPU_SECONDS
     return None, TIMED_OUT if spent else "the process ended without a result", loaded
 
 
-def watch(reader: int, folder: Path, most_files: int) -> tuple[bytes, str | None]:
+def watch(
+    reader: int, folder: Path, most_files: int, asleep: Callable[[], bool]
+) -> tuple[bytes, str | None]:
     """What the fork writes until it closes the pipe, and the limit that it broke, if any."""
-    data, waited = b"", 0.0
-    while waited < WALL_SECONDS:
-        start = time.monotonic()
+    data, slept = b"", 0.0
+    while slept < SLEEP_SECONDS:
+        sleeping, start = asleep(), time.monotonic()
         if select.select([reader], [], [], TICK)[0]:
             if not (chunk := os.read(reader, RESULT_BYTES)):
                 return data, None
@@ -138,20 +151,33 @@ def watch(reader: int, folder: Path, most_files: int) -> tuple[bytes, str | None
             return data, "the result is too large"
         if count_files(folder) > most_files:
             return data, None
-        # Time for which the worker itself stood still (overload, suspension) is not the case's.
-        waited += min(time.monotonic() - start, 2 * TICK)
+        if sleeping:  # capped, since time for which the worker was suspended is not the case's
+            slept += min(time.monotonic() - start, 10 * TICK)
     return data, TIMED_OUT
+
+
+def is_asleep(pid: int, proc: int | None) -> bool:
+    """Not running, nor waiting for a CPU or the disk. Without /proc (macOS), all time counts."""
+    if proc is None:
+        return True
+    try:
+        with open(os.open(f"{pid}/stat", os.O_RDONLY, dir_fd=proc), "rb") as stat:
+            return stat.read().rpartition(b") ")[2][:1] not in (b"R", b"D")
+    except OSError:
+        return True
 
 
 def count_files(folder: Path) -> int:
     return sum(len(folders) + len(files) for _, folders, files in os.walk(folder))
 
 
-def confine(writer: int, null: int, seccomp: bool) -> None:
+def confine(writer: int, handles: Handles, seccomp: bool) -> None:
+    if handles.ruleset is not None:
+        linux.restrict(handles.ruleset)
     for standard in (0, 1, 2):
-        os.dup2(null, standard)
+        os.dup2(handles.null, standard)
     os.dup2(writer, PIPE)
-    os.closerange(PIPE + 1, max(writer, null) + 1)
+    os.closerange(PIPE + 1, max(writer, *filter(None, handles)) + 1)
     limit(resource.RLIMIT_CPU, CPU_SECONDS)
     limit(resource.RLIMIT_FSIZE, FILE_BYTES)
     limit(resource.RLIMIT_NOFILE, 32)
@@ -180,14 +206,14 @@ def perform(folder: Path, module: str, function: str, arguments: Any) -> tuple[A
     try:
         imported = importlib.import_module(module)
         os.write(PIPE, LOADED)
-        return plain(getattr(imported, function)(**arguments)), None
+        return plain(getattr(imported, function)(**arguments), folder), None
     except MemoryError:
         return None, "MemoryError"  # where it strikes varies, so no line is given
     except BaseException as error:
-        return None, explain(error, f"{folder}/")
+        return None, explain(error, folder)
 
 
-def plain(value: Any, depth: int = 0) -> Any:
+def plain(value: Any, folder: Path, depth: int = 0) -> Any:
     """Exact types only: a subclass could bring its own idea of equality."""
     kind = type(value)
     if depth > 20:
@@ -198,21 +224,39 @@ def plain(value: Any, depth: int = 0) -> Any:
         return float(value)
     if kind is int and value.bit_length() > 1000:
         raise ValueError("the result is too large")
-    if value is None or kind is bool or kind is int or kind is str:
+    if value is None or kind is bool or kind is int:
         return value
+    if kind is str:
+        return fixed_names(value, folder)
     if kind is list or kind is tuple:
-        return [plain(item, depth + 1) for item in value]
+        return [plain(item, folder, depth + 1) for item in value]
     if kind is dict and all(type(key) is str for key in value):
-        return {key: plain(item, depth + 1) for key, item in value.items()}
+        return {fixed_names(k, folder): plain(v, folder, depth + 1) for k, v in value.items()}
     raise TypeError(f"the result has type {kind.__name__}, which is not a plain value")
 
 
-def explain(error: BaseException, prefix: str) -> str:
+def fixed_names(text: str, folder: Path) -> str:
+    """The same text wherever the temporary folder is, since replay needs that."""
+    for real, fixed in aliases(folder):
+        text = text.replace(real, fixed)
+    return text
+
+
+@functools.cache
+def aliases(folder: Path) -> list[tuple[str, str]]:
+    temporary = folder.parent
+    paths = [(f"{folder}/", ""), (str(folder), "."), (str(temporary), "..")]
+    if temporary.parent.name:
+        paths.append((str(temporary.parent), "/tmp"))
+    return [*paths, (temporary.name, "sandbox"), (temporary.name.upper(), "SANDBOX")]
+
+
+def explain(error: BaseException, folder: Path) -> str:
     """The error and the innermost line of the model's own that led to it, with no real path."""
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
     if isinstance(error, ImportError):
         text = re.sub(r" \((/.*|unknown location)\)", "", text)
-    text = text.replace(prefix, "").replace(prefix[:-1], ".")[:2000]
+    text, prefix = fixed_names(text, folder)[:2000], f"{folder}/"
     places = [
         f"{frame.f_code.co_filename.removeprefix(prefix)}:{line}: "
         for frame, line in traceback.walk_tb(error.__traceback__)
