@@ -403,6 +403,7 @@ def grade(episode: Episode, reply: Reply) -> Grade:
 
 def tasks(options: Namespace) -> Iterator[Task]:
     suite = options.suite
+    generated = import_module("shops").problems(suite) if suite.figures else {}
     for question in suite.questions[:2] if options.quick else suite.questions:
         turns, docs = len(question.turns), len(question.docs)
         kind = f"{turns} turns" if turns > 1 else {0: "", 1: "1 doc"}.get(docs, f"{docs} docs")
@@ -413,6 +414,7 @@ def tasks(options: Namespace) -> Iterator[Task]:
             data=question,
             suite=suite,
             cluster=question.template,
+            problem=generated.get(question.id) or suite.problem(question),
             kind=kind,
             max_calls=12 + len(suite.documents),
             max_tokens=2048,

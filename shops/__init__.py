@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
-from itertools import islice
+from decimal import Decimal
+from itertools import chain, islice
 from pathlib import Path
 from random import Random
 
 from calculator import Shop
 from kestrel_bench.cli.flags import SEED, Parser, whole
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.suite import CodingTask, Document, Suite
+from kestrel_bench.core.suite import CodingTask, Document, Suite, problem_name
 from kestrel_bench.core.text import count, plain
 from kestrel_bench.suites.files import read_text
 from shops import folder, padding, tasks
@@ -50,6 +52,24 @@ def documents(seed: int, level: str, doc_tokens: int, distractors: int) -> tuple
     return tuple(sorted(docs, key=lambda doc: doc.name))
 
 
+def problems(suite: Suite) -> dict[str, str]:
+    """The problem that each generated question poses, by id. A user's own questions are left out.
+
+    A template settles all but the numbers that a question states, so two that agree in those
+    differ only in the product or the phrasing. `case` can't tell: it has facts that go unsaid.
+    """
+    recipes = chain.from_iterable(kind for level in LEVELS.values() for kind in level.templates)
+    ours, shop = set(map(tasks.template_name, recipes)), problem_name(suite.figures)
+    found = {}
+    for question in suite.questions:
+        if question.template in ours and question.case and isinstance(question.answer, Decimal):
+            # Phrasings differ in the numbers' order. The answer shows if two have changed roles.
+            stated = [sorted(re.findall(r"\d+(?:\.\d+)?", turn)) for turn in question.turns]
+            facts = [shop, question.template, stated, float(question.answer)]
+            found[question.id] = problem_name(facts)
+    return found
+
+
 def _figures(seed: int, level: str) -> dict[str, object]:
     return Shop.from_json(LEVELS[level].figures(Random(f"{seed} {level} figures"))).to_json()
 
@@ -75,6 +95,8 @@ def command(argv: list[str]) -> int:
         raise UsageError(f"cannot write {args.out!r}: {error.strerror}; choose another") from error
     sizes = {doc.name: padding.tokens(doc.text) for doc in suite.documents}
     print(f"Wrote a shop at level {args.level}, with {count(args.questions, 'question')}.")
+    if (distinct := len(set(problems(suite).values()))) < args.questions:
+        print(f"They pose {distinct:,} distinct problems, and the statistics count each once.")
     print("Estimated tokens:", ", ".join(f"{name} {size:,}" for name, size in sizes.items()))
     if args.doc_tokens and max(sizes.values()) > args.doc_tokens + 20:
         print("A document that is longer than --doc-tokens is left whole: rules are never cut.")

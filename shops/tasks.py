@@ -55,7 +55,11 @@ def _question(
         rules = (rule.name for rule in worked.rules if rule.doc == doc)
         if all(work(case, shop, rule).value == worked.value for rule in rules):
             return None
-    return Question(name, tuple(turns), worked.value, docs, template.replace(" ", "-"), case)
+    return Question(name, tuple(turns), worked.value, docs, template_name(template), case)
+
+
+def template_name(recipe: str) -> str:
+    return recipe.replace(" ", "-")
 
 
 def cases(recipes: Sequence[str], level: Level, shop: Figures, rng: Random) -> list[Case]:

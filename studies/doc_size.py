@@ -141,7 +141,10 @@ def _gap(entries: Sequence[shared.Entry]) -> Gap | None:
     if not (pairs := [(e, a, b) for e, a, b in both if a is not None and b is not None]):
         return None
     paired, skills, subagents = zip(*pairs, strict=True)
-    p = stats.paired(shared.by_cluster((entry, a - b) for entry, a, b in pairs))
+    p = stats.paired(shared.by_problem([(entry, a - b) for entry, a, b in pairs]))
+    if all(entry.problem for entry in paired):  # the means must weigh what the test weighs
+        skills = tuple(mean for [mean] in shared.by_problem([(e, a) for e, a, _ in pairs]))
+        subagents = tuple(mean for [mean] in shared.by_problem([(e, b) for e, _, b in pairs]))
     return Gap(_size(paired[0].condition), fmean(skills), fmean(subagents), p)
 
 

@@ -22,13 +22,13 @@ from kestrel_bench.core.text import listed, markdown, p_value
 from kestrel_bench.grading.sandbox import Call, Result, run_calls
 from kestrel_bench.reports import plot, stats
 from kestrel_bench.reports.entries import Entry, grouped, natural
-from kestrel_bench.reports.rows import Row, by_cluster
+from kestrel_bench.reports.rows import Row, by_problem
 from kestrel_bench.reports.summary import summarise
 from kestrel_bench.reports.tables import Table
 from kestrel_bench.reports.verdict import smoke_conditions
 from kestrel_bench.suites.files import shown as quoted
 
-__all__ = ["Call", "Entry", "Row", "Table", "UsageError", "by_cluster", "grouped", "listed"]
+__all__ = ["Call", "Entry", "Row", "Table", "UsageError", "by_problem", "grouped", "listed"]
 __all__ += ["natural", "p_value", "quoted", "smoke_conditions", "stats", "summarise", "whole"]
 
 T = TypeVar("T")

@@ -60,6 +60,7 @@ class Record(dict[str, Any]):
         self.key = key_of(self)
         self.condition, self.pattern, self.round, self.task, self.seed = self.key
         self.cluster = self._field("cluster", str, self.task) or self.task
+        self.problem = self._field("problem", str, "")
         self.kind = self._field("kind", str, "")
         self.stale = self._field("stale", bool, False)
         self.ending = str(self["ending"])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -55,3 +57,13 @@ class Suite:
     business: str = DEFAULT_BUSINESS  # completes "You work for ..."
     figures: Mapping[str, Any] | None = None  # shop.json, which only the calculator understands
     notes: tuple[str, ...] = field(default=(), compare=False)  # choices made in reading the files
+    fixed_templates: bool = False  # its templates are a fixed design, and so not clusters
+
+    def problem(self, question: Question) -> str:
+        """For `Task.problem`. Only questions in the same words are known to be the same."""
+        return problem_name(question.turns) if self.fixed_templates else ""
+
+
+def problem_name(facts: object) -> str:
+    """From the facts alone, so that moving or renaming a question doesn't change it."""
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]

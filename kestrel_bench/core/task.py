@@ -20,6 +20,7 @@ class Task:
     suite: Suite = field(default_factory=lambda: Suite(documents=()))
     condition: str = ""  # a study's parameters in words, such as "records=12 hops=3"
     cluster: str = ""  # shared by tasks from one template; empty means the task alone
+    problem: str = ""  # given where templates are fixed by design; tasks that share one count once
     kind: str = ""  # a column of the tables, such as "2 docs"
     max_calls: int = 30  # a turn's budget
     max_tokens: int = 2048  # a reply's limit, unless --max-tokens is given

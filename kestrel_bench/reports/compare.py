@@ -12,7 +12,7 @@ from kestrel_bench.reports import published as article
 from kestrel_bench.reports import tables
 from kestrel_bench.reports.about import set_up
 from kestrel_bench.reports.entries import CODING, grouped
-from kestrel_bench.reports.rows import Row, compare_pairs, differences
+from kestrel_bench.reports.rows import Differences, Row, compare_pairs, differences, tasks_in
 from kestrel_bench.reports.summary import Summary, summarise
 from kestrel_bench.reports.verdict import smoke_conditions
 
@@ -89,7 +89,7 @@ def _paired(runs: _Runs) -> Iterator[str]:
         smoke = smoke_conditions(run.entries)
         testable = (e for e in run.entries if e.round != CODING and e.condition not in smoke)
         cells[label] = grouped(testable, lambda e: (e.condition, e.round, e.pattern))
-    families: dict[tuple[str, str], dict[tuple[str, str], list[list[float]]]] = {}
+    families: dict[tuple[str, str], dict[tuple[str, str], Differences]] = {}
     for a, b in combinations(runs, 2):
         if any(runs[a].run[part] != runs[b].run[part] for part in ("experiment", "suite")):
             yield f"{a} and {b} are not tested in pairs: their suites or experiments differ."
@@ -97,7 +97,7 @@ def _paired(runs: _Runs) -> Iterator[str]:
         samples = {
             name: sample
             for name, cell in cells[a].items()
-            if sum(map(len, sample := differences(cell, cells[b].get(name, [])))) > 1
+            if tasks_in(sample := differences(cell, cells[b].get(name, []))) > 1
         }
         if not samples:
             yield f"{a} and {b} are not tested in pairs: they share too few tasks and seeds."
@@ -108,6 +108,7 @@ def _paired(runs: _Runs) -> Iterator[str]:
         pairs = compare_pairs(condition, round_, family)
         columns = {"A": [pair.a for pair in pairs], "B": [pair.b for pair in pairs]}
         caption = "A's score less B's in points, on the tasks and seeds that both finished."
+        caption += tables.two_claims(pairs)
         name = f"{_title(condition, round_)}, in pairs"
         yield tables.Table(name, {**columns, **tables.tested(pairs)}, 2, caption).for_terminal()
 

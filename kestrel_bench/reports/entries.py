@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     task: str
     seed: int
     cluster: str
+    problem: str  # empty unless the run records that its templates are fixed by design
     kind: str
     ending: str
     score: float | None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from operator import attrgetter
 from statistics import fmean
 
 from kestrel_bench.reports import stats
@@ -13,6 +14,8 @@ from kestrel_bench.reports.cost import Cost, PrefixCache, cost_of, mean
 from kestrel_bench.reports.entries import CODING, Entry, grouped, natural
 
 _MOST_REPEATS = 8  # pass^k is given up to this k
+
+Differences = Sequence[tuple[Entry, float]]  # one for each episode that both sides finished
 
 
 @dataclass(frozen=True)
@@ -47,17 +50,23 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`difference` is a's mean score less b's, on the tasks and seeds that both finished."""
+    """`difference` is a's mean score less b's, on the tasks and seeds that both finished.
+
+    Where templates are fixed by design, it and all that follows count each distinct problem once,
+    and only `p_templates` takes a template as a cluster. Elsewhere the two p's are the same.
+    """
 
     condition: str
     round: str
     a: str
     b: str
     tasks: int
+    problems: int | None  # None unless templates are fixed by design
     difference: float
     interval: stats.Interval
     p: float
     p_holm: float
+    p_templates: float  # not corrected
     tasks_needed: int | None  # None if it is established, or there is no gap to establish
 
     @property
@@ -69,7 +78,7 @@ def row_of(entries: Sequence[Entry], cache: PrefixCache, sampled: bool) -> Row:
     first = entries[0]
     scored = [entry for entry in entries if entry.score is not None]
     tasks = list(grouped(scored, lambda entry: entry.task).values())
-    shares = by_cluster((entry, float(entry.correct)) for entry in scored)
+    shares = by_cluster(((entry, float(entry.correct)) for entry in scored), _problem_or_cluster)
     repeated = [task for task in tasks if len(task) > 1]
     trials = [(sum(entry.correct for entry in task), len(task)) for task in tasks]
     repeats = min(*map(len, tasks), _MOST_REPEATS) if sampled and repeated else 0
@@ -120,22 +129,41 @@ def mean_score(entries: Iterable[Entry], error: float = 0.0) -> float:
     return round(fmean(score for cluster in scores for score in cluster), 12)
 
 
-def by_cluster(values: Iterable[tuple[Entry, float]]) -> list[list[float]]:
+def by_cluster(
+    values: Iterable[tuple[Entry, float]], cluster: Callable[[Entry], str] = attrgetter("cluster")
+) -> list[list[float]]:
     """Each task's mean over its seeds, with the tasks of a cluster together."""
     clusters: dict[str, dict[str, list[float]]] = {}
     for entry, value in values:
-        clusters.setdefault(entry.cluster, {}).setdefault(entry.task, []).append(value)
+        clusters.setdefault(cluster(entry), {}).setdefault(entry.task, []).append(value)
     return [[fmean(seeds) for seeds in tasks.values()] for tasks in clusters.values()]
 
 
-def differences(a: Iterable[Entry], b: Iterable[Entry]) -> list[list[float]]:
-    """a's scores less b's, on the tasks and seeds that both finished."""
-    theirs = {(entry.task, entry.seed): entry.score for entry in b}
-    return by_cluster(
-        (entry, entry.score - score)
-        for entry in a
-        if entry.score is not None and (score := theirs.get((entry.task, entry.seed))) is not None
-    )
+def by_problem(values: Sequence[tuple[Entry, float]]) -> list[list[float]]:
+    """Each distinct problem's mean, alone. Tasks that name no problem stay in their clusters."""
+    unnamed = {entry.task for entry, _ in values if not entry.problem}
+    named = by_cluster((v for v in values if v[0].task not in unnamed), attrgetter("problem"))
+    clustered = by_cluster(v for v in values if v[0].task in unnamed)
+    return [[fmean(tasks)] for tasks in named] + clustered
+
+
+def _problem_or_cluster(entry: Entry) -> str:
+    return entry.problem or entry.cluster
+
+
+def differences(a: Iterable[Entry], b: Iterable[Entry]) -> Differences:
+    """a's scores less b's. A problem counts as one only if both sides record it."""
+    theirs = {(entry.task, entry.seed): entry for entry in b}
+    return [
+        (own if own.problem == other.problem else own._replace(problem=""), own.score - other.score)
+        for own in a
+        if (other := theirs.get((own.task, own.seed)))
+        if own.score is not None and other.score is not None
+    ]
+
+
+def tasks_in(sample: Differences) -> int:
+    return len({entry.task for entry, _ in sample})
 
 
 def pairs_of(patterns: Sequence[str], baselines: Mapping[str, str]) -> list[tuple[str, str]]:
@@ -145,23 +173,31 @@ def pairs_of(patterns: Sequence[str], baselines: Mapping[str, str]) -> list[tupl
 
 
 def compare_pairs(
-    condition: str, round_: str, samples: Mapping[tuple[str, str], stats.Clusters]
+    condition: str, round_: str, samples: Mapping[tuple[str, str], Differences]
 ) -> list[Comparison]:
     """Test one family of pairs, each given as its `differences`."""
-    samples = {pair: sample for pair, sample in samples.items() if sum(map(len, sample)) > 1}
-    ps = [stats.paired(sample) for sample in samples.values()]
-    return [
-        Comparison(
+    units = {pair: by_problem(sample) for pair, sample in samples.items() if tasks_in(sample) > 1}
+    ps = [stats.paired(own) for own in units.values()]
+    comparisons = []
+    for ((a, b), own), p, p_holm in zip(units.items(), ps, stats.holm(ps), strict=True):
+        sample = samples[a, b]
+        fixed = any(entry.problem for entry, _ in sample)
+        needed = None
+        if p_holm > stats.ALPHA:
+            needed = stats.tasks_needed(own, len(ps), fewest=len(own) + 1, exact=fixed)
+        comparison = Comparison(
             condition=condition,
             round=round_,
             a=a,
             b=b,
-            tasks=sum(map(len, sample)),
-            difference=round(fmean(value for cluster in sample for value in cluster), 12),
-            interval=stats.difference_interval(sample),
+            tasks=tasks_in(sample),
+            problems=sum(map(len, own)) if fixed else None,
+            difference=round(fmean(value for unit in own for value in unit), 12),
+            interval=stats.difference_interval(own),
             p=p,
             p_holm=p_holm,
-            tasks_needed=stats.tasks_needed(sample, len(ps)) if p_holm > stats.ALPHA else None,
+            p_templates=stats.paired(by_cluster(sample)) if fixed else p,
+            tasks_needed=needed,
         )
-        for ((a, b), sample), p, p_holm in zip(samples.items(), ps, stats.holm(ps), strict=True)
-    ]
+        comparisons.append(comparison)
+    return comparisons

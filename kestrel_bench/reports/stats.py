@@ -18,6 +18,7 @@ _POWER = 0.8
 _Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 _GRID = 720_720_000  # a mean over up to 16 seeds is a whole number of these parts
 _MOST_SUMS = 500_000
+_NORMAL = 5_000  # from this many tasks, Connor's approximation is as good as exact
 
 
 def wilson(share: float, n: float) -> Interval:
@@ -103,8 +104,14 @@ def holm(ps: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def tasks_needed(differences: Clusters, pairs: int) -> int | None:
-    """About how many tasks would establish a gap like this one, four times in five (Connor)."""
+def tasks_needed(
+    differences: Clusters, pairs: int, fewest: int = 0, exact: bool = False
+) -> int | None:
+    """About how many tasks would establish a gap like this one, four times in five (Connor).
+
+    `fewest` is in clusters. The exact test can fall some points short of that power at Connor's
+    figure; `exact` raises it until the test doesn't.
+    """
     sums = [math.fsum(cluster) for cluster in differences]
     gap, square = fmean(sums), fmean(total**2 for total in sums)
     if abs(gap) < 1e-9:
@@ -113,10 +120,30 @@ def tasks_needed(differences: Clusters, pairs: int) -> int | None:
     spread = z(1 - level) * math.sqrt(square) + z(_POWER) * math.sqrt(max(square - gap**2, 0))
     # An exact test can't reach the level at all until enough clusters differ.
     least = math.ceil(-math.log2(level)) / fmean(abs(total) > 1e-9 for total in sums)
-    clusters = max((spread / gap) ** 2, least, len(sums) + 1)
-    tasks = math.ceil(clusters * fmean(map(len, differences)))
-    step: int = 10 ** max(len(str(tasks)) - 2, 0)
-    return math.ceil(tasks / step) * step
+    size, reach = fmean(map(len, differences)), fmean(map(abs, sums))
+    tasks = _rounded_up(max((spread / gap) ** 2, least, fewest) * size)
+    # Fractions are taken as wins and losses of one size, with the same mean and variance.
+    differ, ahead = min(reach**2 / square, 1), min((1 + abs(gap) / reach) / 2, 1)
+    while exact and tasks < _NORMAL and _power(round(tasks / size), differ, ahead, level) < _POWER:
+        tasks = _rounded_up(tasks + 1)
+    return tasks
+
+
+def _power(n: int, differ: float, ahead: float, level: float) -> float:
+    """McNemar's, if a share `differ` of tasks differ, and of those a share `ahead` go one way."""
+    import numpy as np
+    from scipy.stats import binom
+
+    margin = 2.5 * math.sqrt(n)  # five standard deviations or more
+    counts = np.arange(max(int(n * differ - margin), 1), min(int(n * differ + margin), n) + 1)
+    too_few = binom.isf(level, counts, 0.5)
+    return float(binom.pmf(counts, n, differ) @ binom.sf(too_few, counts, ahead))
+
+
+def _rounded_up(tasks: float) -> int:
+    """To two figures."""
+    step: int = 10 ** max(len(str(math.ceil(tasks))) - 2, 0)
+    return math.ceil(math.ceil(tasks) / step) * step
 
 
 def pass_k(trials: Sequence[tuple[int, int]], k: int) -> float:

@@ -101,20 +101,36 @@ def comparison_table(pairs: Sequence[Comparison]) -> Table | None:
         "A's score less B's in points, on the tasks and seeds that both finished. A difference is "
         "established when its p, after Holm's correction, is at most 0.05. The intervals are not "
         "corrected. Tasks needed is a rough figure, and assumes that the gap seen is the true one."
-    )
+    ) + two_claims(pairs)
     needed = {"Tasks needed": [number(pair.tasks_needed) for pair in pairs]}
     return Table("Comparisons", {**columns, **tested(pairs), **needed}, len(columns), caption)
 
 
 def tested(pairs: Sequence[Comparison]) -> dict[str, Sequence[object]]:
-    return {
+    columns: dict[str, Sequence[object]] = {
         "Tasks": [f"{pair.tasks:,}" for pair in pairs],
+        "Problems": [number(pair.problems) for pair in pairs],
         "A - B": [_signed(pair.difference) for pair in pairs],
         "95% CI": [" to ".join(map(_signed, pair.interval)) for pair in pairs],
         "p": [p_value(pair.p) for pair in pairs],
         "p (Holm)": [p_value(pair.p_holm) for pair in pairs],
         "Established": ["yes" if pair.established else "no" for pair in pairs],
+        "p_templates": [p_value(pair.p_templates) for pair in pairs],
     }
+    if not any(pair.problems for pair in pairs):
+        del columns["Problems"], columns["p_templates"]
+    return columns
+
+
+def two_claims(pairs: Sequence[Comparison]) -> str:
+    """The end of a caption for `tested`."""
+    if not any(pair.problems for pair in pairs):
+        return ""
+    return (
+        " Where Problems is given, the figures count each distinct problem once, and are about "
+        "questions like this suite's. Only p_templates, which is not corrected, is about new kinds "
+        "of question: it counts each template once."
+    )
 
 
 def repeat_table(rows: Sequence[Row]) -> Table | None:

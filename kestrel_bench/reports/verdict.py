@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from kestrel_bench.core.text import count, listed, p_value
+from kestrel_bench.reports import stats
 from kestrel_bench.reports.cost import mean
 from kestrel_bench.reports.entries import CODING, Entry, grouped
 from kestrel_bench.reports.rows import Comparison, mean_score
@@ -80,7 +81,7 @@ def _judge(group: Sequence[Entry], comparisons: Sequence[Comparison]) -> list[st
             f"Every pattern is at or near {level}, so this suite can't separate them on this model."
         )
     elif comparisons:
-        return [" ".join(best), " ".join(_evidence(comparisons))]
+        return [" ".join(best), " ".join([*_evidence(comparisons), *_reach(comparisons)])]
     elif tasks == 1:
         best.append("This is one task, so no difference is established.")
     return [" ".join(best)]
@@ -159,9 +160,7 @@ def _evidence(comparisons: Sequence[Comparison]) -> Iterator[str]:
     settled = sorted((pair for pair in comparisons if pair.established), key=lambda c: c.p)
     rest = [pair for pair in comparisons if not pair.established]
     if settled:
-        named = [f"{_gap(pair)} ({_p(pair)})" for pair in settled[:_MOST_NAMED]]
-        more = len(settled) - len(named)
-        yield f"Established: {'; '.join(named)}{f'; and {more} more' if more else ''}."
+        yield f"Established: {_first([f'{_gap(pair)} ({_p(pair.p_holm)})' for pair in settled])}."
     if not rest:
         return
     yield f"No {'other ' if settled else ''}difference is established."
@@ -171,19 +170,52 @@ def _evidence(comparisons: Sequence[Comparison]) -> Iterator[str]:
         return
     nearest, farthest = gaps[0], gaps[-1]
     yield (
-        f"The nearest is {_gap(nearest)} ({_p(nearest)}); if that gap is real, about "
+        f"The nearest is {_gap(nearest)} ({_p(nearest.p_holm)}); if that gap is real, about "
         f"{nearest.tasks_needed:,} tasks would settle it."
     )
+    if nearest.problems and nearest.problems < nearest.tasks:
+        yield (
+            "They must be distinct problems, and this suite has too few: the "
+            f"{nearest.tasks:,} tasks that were run pose only {nearest.problems:,}."
+        )
     if farthest.tasks_needed != nearest.tasks_needed:
         yield f"Settling every gap seen would take about {farthest.tasks_needed:,}."
 
 
+def _reach(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """Which claim each p supports, where there are two."""
+    if not any(pair.problems for pair in comparisons):
+        return
+    yield (
+        "Here p and the gaps are about questions like this suite's, drawn from the same templates, "
+        "and count each distinct problem once."
+    )
+    corrected = zip(comparisons, stats.holm([c.p_templates for c in comparisons]), strict=True)
+    wider = [
+        f"{_order(pair)} ({_p(p, 'p_templates')})"
+        for pair, p in sorted(corrected, key=lambda item: item[1])
+        if pair.established and p <= stats.ALPHA
+    ]
+    yield (
+        "Whether a difference would hold for new kinds of question is tested by p_templates, which "
+        f"counts each template once: that is shown for {_first(wider) or 'no pair'}."
+    )
+
+
+def _first(named: Sequence[str]) -> str:
+    more = len(named) - _MOST_NAMED
+    return "; ".join(named[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
+
+
+def _order(pair: Comparison) -> str:
+    return f"{pair.a} over {pair.b}" if pair.difference > 0 else f"{pair.b} over {pair.a}"
+
+
 def _gap(pair: Comparison) -> str:
-    ahead, behind = (pair.a, pair.b) if pair.difference > 0 else (pair.b, pair.a)
     points = abs(pair.difference) * 100
-    return f"{ahead} over {behind} by {points:.{0 if points >= 2 else 1}f} points"
+    return f"{_order(pair)} by {points:.{0 if points >= 2 else 1}f} points"
 
 
-def _p(pair: Comparison) -> str:
-    text = p_value(pair.p_holm)
-    return f"corrected p {text if text.startswith('<') else f'= {text}'}"
+def _p(corrected: float, name: str = "p") -> str:
+    text = p_value(corrected)
+    return f"corrected {name} {text if text.startswith('<') else f'= {text}'}"

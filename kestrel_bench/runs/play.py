@@ -54,6 +54,7 @@ class Stage:
     def play(self, planned: Planned, send: Callable[[Json], Exchange]) -> Played:
         episode, task = self._episode(planned, send), planned.task
         place = {**planned.key._asdict(), "cluster": task.cluster or task.id, "kind": task.kind}
+        place["problem"] = task.problem
 
         def record(marks: Json) -> Record:
             calls = encode_calls(episode.calls, episode.in_view)

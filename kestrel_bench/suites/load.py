@@ -49,6 +49,8 @@ def describe(suite: Suite) -> str:
     texts = [q for q in suite.questions if not isinstance(q.answer, Decimal)]
     longer = sum(len(q.turns) > 1 for q in suite.questions)
     lines.append(f"Questions: {len(suite.questions):,} ({longer:,} of several turns)")
+    if suite.fixed_templates:
+        lines.append("Templates: fixed by design, so the statistics count each distinct question")
     for kind, questions in (("numbers", numbers), ("text", texts)):
         if questions:
             lines.append(f"Answers read as {kind}: {len(questions):,}")
@@ -90,8 +92,8 @@ def _load(folder: Path) -> Suite:
     coding = _coding(folder, notes)
     if not questions and not coding:
         raise fault(folder, None, "there are no questions. Add questions.jsonl or questions.csv.")
-    business, figures = _business(folder, notes), _figures(folder, notes)
-    return Suite(documents, questions, coding, business, figures, tuple(notes))
+    (business, fixed), figures = _settings(folder, notes), _figures(folder, notes)
+    return Suite(documents, questions, coding, business, figures, tuple(notes), fixed)
 
 
 def _find(folder: Path, *names: str) -> Path | None:
@@ -102,14 +104,18 @@ def _find(folder: Path, *names: str) -> Path | None:
     return found[0] if found else None
 
 
-def _business(folder: Path, notes: list[str]) -> str:
+def _settings(folder: Path, notes: list[str]) -> tuple[str, bool]:
+    """The business, and whether the templates are fixed."""
     path = _find(folder, "suite.yaml", "suite.yml")
     given = settings(path, read_text(path, 1, notes), "business") if path else {}
-    if path and not given.get("business"):
+    fixed = given.get("templates", "").lower() == "fixed"
+    if path and not given.get("business") and not fixed:
         raise fault(path, None, "it names no business. Write a line like business: a law firm.")
-    if unused := sorted(given.keys() - {"business"}):
+    if unused := sorted(given.keys() - {"business", "templates"}):
         notes.append(f"suite.yaml has keys that are not used: {', '.join(unused)}.")
-    return given.get("business", DEFAULT_BUSINESS)
+    if "templates" in given and not fixed:
+        notes.append("suite.yaml's templates is not used: its only value is fixed.")
+    return given.get("business") or DEFAULT_BUSINESS, fixed
 
 
 def _figures(folder: Path, notes: list[str]) -> dict[str, Any] | None:

@@ -6,8 +6,12 @@ import pytest
 from logs import PATTERNS, article, coding, record, scores, summary_of
 from scipy.stats import binomtest
 
+from kestrel_bench import Record
 from kestrel_bench.reports import stats
+from kestrel_bench.reports.entries import entry_of
 from kestrel_bench.reports.rows import compare_pairs
+
+ENTRY = entry_of(Record(record()))
 
 
 def near(value, places=4):
@@ -131,11 +135,12 @@ def simulate(rng, chances, clusters, size=1, sway=0.0):
 
     def marks(chance):
         lucks = (chance + rng.choice((-sway, sway)) for _ in range(clusters))
-        return [[int(rng.random() < luck) for _ in range(size)] for luck in lucks]
+        return [int(rng.random() < luck) for luck in lucks for _ in range(size)]
 
+    tasks = [ENTRY._replace(task=str(n), cluster=str(n // size)) for n in range(clusters * size)]
     of = dict(zip(PATTERNS, map(marks, chances), strict=True))
     samples = {
-        (a, b): [list(map(int.__sub__, x, y)) for x, y in zip(of[a], of[b], strict=True)]
+        (a, b): list(zip(tasks, map(int.__sub__, of[a], of[b]), strict=True))
         for a, b in itertools.combinations(PATTERNS, 2)
     }
     return compare_pairs("", "questions", samples)

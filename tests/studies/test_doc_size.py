@@ -2,10 +2,12 @@ from argparse import Namespace
 
 import pytest
 from fake_server import completion
+from logs import record, write_run
 from scripted import View, faithful, play
 
+from kestrel_bench.reports.summary import summarise
 from shops import LEVELS, command
-from studies.doc_size import EXPERIMENT, Gap, order, tasks
+from studies.doc_size import EXPERIMENT, Gap, _gap, order, tasks
 
 
 def sweep(results, flags, **more):
@@ -74,6 +76,20 @@ def test_a_flip_is_found_between_the_sizes_where_it_happens(tmp_path):
     flags = "--level easy --sizes 150 2000 --distractors 0 --questions 12"
     _, page = sweep(tmp_path, f"{flags} --pattern skills,subagents", respond=rereads)
     assert "changes between 150 and 2,000 tokens a document, from skills to subagents." in page
+
+
+def test_the_gap_in_tokens_counts_each_problem_once(tmp_path):
+    spent = {"skills": [100] * 7 + [900] * 4, "subagents": [200] * 11}
+    place = {"condition": "level=easy distractors=0 size=150", "cluster": "fee"}
+    log = [
+        record(pattern, f"q{n}", tokens=tokens, problem=f"p{min(n, 7)}", **place)
+        for pattern, own in spent.items()
+        for n, tokens in enumerate(own)
+    ]
+    gap = _gap(summarise(write_run(tmp_path, log)).entries)
+    assert gap == Gap(150, 200, 200, pytest.approx(1))
+    gap = _gap(summarise(write_run(tmp_path, [r for r in log if r["problem"] != "p7"])).entries)
+    assert gap.p == pytest.approx(2**-6)
 
 
 def test_a_model_that_gave_no_counts_supports_no_claim(tmp_path):
