@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 import reader
-from builtin_suite import DOCS, HIDDEN, PUBLIC, QUESTIONS, read
+from builtin_suite import DOCS, HIDDEN, PUBLIC, QUESTIONS, paths, read
 
 import calculator
 from calculator import KESTREL, work
@@ -14,14 +14,6 @@ each_question = pytest.mark.parametrize("question", QUESTIONS, ids=lambda questi
 
 def stands_in(text, document):
     return re.search(rf"(?<![\d.]){re.escape(text)}(?!\d)", document) is not None
-
-
-def paths(value, path=()):
-    """The way to every figure in a shop's JSON."""
-    if isinstance(value, str):
-        return [path]
-    keys = value if isinstance(value, dict) else range(len(value))
-    return [found for key in keys for found in paths(value[key], (*path, key))]
 
 
 def test_there_are_four_questions_of_each_kind_in_order():

@@ -9,7 +9,7 @@ from random import Random
 
 import pytest
 import reader
-from test_builtin_suite import paths
+from builtin_suite import paths
 
 import calculator
 import shops
