@@ -96,6 +96,17 @@ ASK_FOR_ANSWER = (
     "When you have what you need, show your working briefly, and end your reply with a last line "
     "in this form:\nANSWER: <{form}>"
 )
+FORMS = {
+    "number": "number",
+    "text": "short answer",
+    "contains": "short answer",
+    "yes_no": "yes or no",
+    "date": "date as YYYY-MM-DD",
+    "choice": "the option's label",
+    "set": "every item, separated by commas",
+}
+# Offered on all of a suite's questions or on none, so that it hints at nothing.
+OR_NOT_STATED = "\nIf the policies don't settle the question, end with:\nANSWER: NOT STATED"
 ASK_FOR_FILE = (
     "Read the file with read_file, save the whole new file with write_file, and check it with "
     "run_tests. Only the saved file counts."
@@ -224,8 +235,8 @@ def specialist(episode: Episode, doc: Document) -> Agent:
 def closing(episode: Episode) -> str:
     if episode.workspace:
         return ASK_FOR_FILE
-    is_number = isinstance(episode.task.data.answer, Decimal)
-    return ASK_FOR_ANSWER.format(form="number" if is_number else "short answer")
+    way_out = OR_NOT_STATED if episode.suite.has_unsettled else ""
+    return ASK_FOR_ANSWER.format(form=FORMS[episode.task.data.form]) + way_out
 
 
 def unknown(what: str, known: Iterable[str]) -> str:
@@ -379,6 +390,8 @@ def mark(text: str, question: Any) -> tuple[object, bool]:
             return answer, abs(number - expected) <= TOLERANCE
         case str(words), tuple(accepted):
             return answer, same_text(words, accepted)
+        case tuple(members), tuple(required):
+            return answer, set(members) == set(required)
     return answer, False
 
 
@@ -415,7 +428,7 @@ def tasks(options: Namespace) -> Iterator[Task]:
             suite=suite,
             cluster=question.template,
             problem=generated.get(question.id) or suite.problem(question),
-            kind=kind,
+            kind="not stated" if question.unsettled else kind,
             max_calls=12 + len(suite.documents),
             max_tokens=2048,
         )

@@ -11,9 +11,10 @@ from kestrel_bench.core.replies import Reply, ToolCall
 from kestrel_bench.core.suite import Document
 from kestrel_bench.core.task import Grade, Task
 from kestrel_bench.core.workspace import Workspace
-from kestrel_bench.grading.answers import read_value, unwrap
+from kestrel_bench.grading.answers import unwrap
 from kestrel_bench.grading.coding import check
 from kestrel_bench.grading.diagnosis import diagnose
+from kestrel_bench.grading.typed import read_value
 from kestrel_bench.suites.answers import same_text
 from kestrel_bench.suites.built_in import built_in_suite
 

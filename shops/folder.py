@@ -57,7 +57,8 @@ def _line(question: Question) -> str:
     answer = question.answer
     assert isinstance(answer, Decimal)
     number = float(answer) if answer % 1 else int(answer)
-    return json.dumps(asdict(question) | {"answer": number}) + "\n"
+    fields = {name: value for name, value in asdict(question).items() if value != ""}
+    return json.dumps(fields | {"answer": number}) + "\n"
 
 
 def _cases(cases: Iterable[Case]) -> str:

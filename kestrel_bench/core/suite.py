@@ -7,9 +7,12 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 DEFAULT_BUSINESS = "Kestrel Supply, an online shop"
+TYPES = ("number", "text", "yes_no", "date", "choice", "set", "contains")
+NOT_STATED = "NOT STATED"
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,23 @@ class Document:
 class Question:
     id: str
     turns: tuple[str, ...]
-    answer: Decimal | tuple[str, ...]  # a number, or the accepted forms of a short text
+    answer: Decimal | tuple[str, ...]  # a number, the accepted forms of a text, or a set
     docs: tuple[str, ...] = ()  # the documents that the answer needs, where the suite says
     template: str = ""  # questions that share one are not independent
     case: Mapping[str, Any] | None = None  # the calculator's input for the last turn
+    type: str = ""  # one of TYPES, where the suite says
+    quote: str = ""  # the passage that settles it
+    drafted_by: str = ""  # the model that wrote it, if one did
+
+    @property
+    def form(self) -> str:
+        """The type, or else the one that the answer shows."""
+        return self.type or ("number" if isinstance(self.answer, Decimal) else "text")
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether the right answer is that the documents don't say."""
+        return bool(self.type) and self.answer == (NOT_STATED,)
 
 
 @dataclass(frozen=True)
@@ -58,6 +74,10 @@ class Suite:
     figures: Mapping[str, Any] | None = None  # shop.json, which only the calculator understands
     notes: tuple[str, ...] = field(default=(), compare=False)  # choices made in reading the files
     fixed_templates: bool = False  # its templates are a fixed design, and so not clusters
+
+    @cached_property
+    def has_unsettled(self) -> bool:
+        return any(question.unsettled for question in self.questions)
 
     def problem(self, question: Question) -> str:
         """For `Task.problem`. Only questions in the same words are known to be the same."""

@@ -13,7 +13,6 @@ import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 
-from kestrel_bench.core.suite import Question
 from kestrel_bench.grading.words import BOUND, COUNTING, HEDGE, NEGATION, SCALE, folded
 from kestrel_bench.suites.answers import TYPOGRAPHY, same_text
 
@@ -33,7 +32,7 @@ _MARKUP = [
         (r"(?:.[\u0335-\u0338])+", " "),
         (r"<su[pb]>", "^"),
         (r"<(\w+)(?: [^<>]*)?>(.*?)</\1>", r"\2"),
-        (r"<br ?/?>|</\w+>|<\|\w+\|>|<end_of_turn>|<number>|[`\u200b-\u200f\ufeff\ufe0f]", ""),
+        (r"<br ?/?>|</\w+>|<\|\w+\|>|<end_of_turn>|<number>|[`\0\u200b-\u200f\ufeff\ufe0f]", ""),
         (r"\[([^\[\]]*)\]\((?:https?:|#)[^()]*\)", r"\1"),
         (r"(?<=\d)(?:\\,|\{,\}|,\\!|[\u2009\u202f'’])(?=\d{3}(?!\d))", ","),
         (r"\\[,;: ]|~(?=\\)|\\\\$", " "),
@@ -213,10 +212,3 @@ def _is_unit(after: str, is_money: bool, asked: str) -> bool:
     # "(no discount applies)" denies something else than the number.
     remark = r"(?<=[(,-]) ?no(?= [a-z])|\b(?:not including|excluding|non-|per quarter|under the)"
     return not changes(re.sub(remark, "", words))
-
-
-def read_value(given: str, question: Question) -> Decimal | str | None:
-    """What an unwrapped answer says, in the question's terms. None unless it is one such answer."""
-    if isinstance(question.answer, Decimal):
-        return number_in(given, question.turns[-1])
-    return text_in(given, question.answer)

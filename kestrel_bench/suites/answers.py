@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date
 from decimal import Decimal
 
 _CURRENCY = (
@@ -18,6 +20,31 @@ _AMOUNT = re.compile(
 )
 TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
 _END_PUNCTUATION = ".,;:!?\u3002\u3001\u0964\u061f\u06d4"
+
+YES = ("yes", "y", "true", "yeah", "yep", "oui", "ja", "si", "sim", "да", "是", "是的", "はい")
+NO = ("no", "n", "false", "nope", "non", "nein", "nee", "nao", "нет", "否", "不是", "いいえ")
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = r"\d{1,2}(?:\^?(?:st|nd|rd|th))?"
+DATE = re.compile(
+    r"(?<![0-9a-z])(?:\d{4} ?[-/.年년] ?\d{1,2} ?[-/.月월] ?\d{1,2}[日일]?"
+    rf"|\d{{1,2}}[-/.]\d{{1,2}}[-/.]\d{{4}}|{_DAY}(?:\.? | of |-){_MONTH}(?:,? |-)\d{{4}}"
+    rf"|{_MONTH} (?:the )?{_DAY},? \d{{4}})(?!\d)",
+    re.IGNORECASE,
+)
+
+
+def dates(written: str) -> set[date]:
+    """The days that a match of `DATE` could be: two for 03/04/2025, and none for 31 June."""
+    from dateutil import parser
+
+    text = re.sub(r"(?i)\^|the |[日일]", "", re.sub(" ?[年月년월] ?", "-", written))
+    found = set()
+    with suppress(ValueError):
+        if text[:4].isdigit():  # the parser would take 2025-13-01 for 13 January
+            return {date(*map(int, re.findall(r"\d+", text)))}
+        found = {parser.parse(text, dayfirst=first).date() for first in (False, True)}
+    return found
 
 
 def same_text(given: str, accepted: Sequence[str]) -> bool:

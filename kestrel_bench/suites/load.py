@@ -8,7 +8,15 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from kestrel_bench.core.suite import DEFAULT_BUSINESS, Case, CodingTask, Question, Suite
+from kestrel_bench.core.suite import (
+    DEFAULT_BUSINESS,
+    NOT_STATED,
+    TYPES,
+    Case,
+    CodingTask,
+    Question,
+    Suite,
+)
 from kestrel_bench.suites.documents import read_documents
 from kestrel_bench.suites.files import fault, read_json, read_text, settings, shown
 from kestrel_bench.suites.questions import read_questions
@@ -33,10 +41,16 @@ def fingerprint(suite: Suite) -> str:
     seen = [
         suite.business,
         sorted((doc.name, doc.description, doc.text) for doc in suite.documents),
-        sorted((q.turns, isinstance(q.answer, Decimal)) for q in suite.questions),
+        sorted((q.turns, q.form == "number", *_told(q)) for q in suite.questions),
         coding,
+        *([NOT_STATED] if suite.has_unsettled else []),
     ]
     return hashlib.sha256(json.dumps(seen, sort_keys=True).encode()).hexdigest()
+
+
+def _told(question: Question) -> list[str]:
+    """The type, where the model is told another form than an untyped question's."""
+    return [] if question.form in ("number", "text", "contains") else [question.form]
 
 
 def describe(suite: Suite) -> str:
@@ -45,14 +59,13 @@ def describe(suite: Suite) -> str:
     for doc in suite.documents:
         size = f"{len(doc.text.split()):,} words, {len(doc.text):,} characters"
         lines.append(f"  {doc.name} ({size}): {doc.description}")
-    numbers = [q for q in suite.questions if isinstance(q.answer, Decimal)]
-    texts = [q for q in suite.questions if not isinstance(q.answer, Decimal)]
     longer = sum(len(q.turns) > 1 for q in suite.questions)
     lines.append(f"Questions: {len(suite.questions):,} ({longer:,} of several turns)")
     if suite.fixed_templates:
         lines.append("Templates: fixed by design, so the statistics count each distinct question")
-    for kind, questions in (("numbers", numbers), ("text", texts)):
-        if questions:
+    for form in TYPES:
+        if questions := [q for q in suite.questions if q.form == form]:
+            kind = "numbers" if form == "number" else form
             lines.append(f"Answers read as {kind}: {len(questions):,}")
             lines += _first([f"  {_answer_line(question)}" for question in questions])
     if suite.coding:
@@ -66,7 +79,8 @@ def describe(suite: Suite) -> str:
 
 def _answer_line(question: Question) -> str:
     answer = question.answer
-    forms = f"{answer:f}" if isinstance(answer, Decimal) else " or ".join(f'"{a}"' for a in answer)
+    between = " and " if question.type == "set" else " or "
+    forms = f"{answer:f}" if isinstance(answer, Decimal) else between.join(f'"{a}"' for a in answer)
     return f"{question.id}: {forms}  <- {shown(' '.join(question.turns[-1].split()), 60)}"
 
 

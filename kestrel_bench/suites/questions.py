@@ -7,13 +7,13 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from kestrel_bench.core.suite import Question
-from kestrel_bench.suites.answers import readings
+from kestrel_bench.core.suite import NOT_STATED, TYPES, Question
+from kestrel_bench.suites.answers import DATE, NO, YES, dates, readings, same_text
 from kestrel_bench.suites.documents import SUFFIXES, slug
 from kestrel_bench.suites.files import JSON, fault, read_text
 from kestrel_bench.suites.rows import csv_rows, json_rows
@@ -24,7 +24,7 @@ MOST_TURNS = 50
 LONGEST_ANSWER = 200
 LONGEST_ID = 200
 
-_KNOWN = re.compile(r"id|question|turns|turn\d{1,2}|answer|docs|template|case")
+_KNOWN = re.compile(r"id|question|turns|turn\d{1,2}|answer|docs|template|case|type|quote|draftedby")
 _NO_VALUE = re.compile(r"#([A-Z/0]+[!?]|#+)|=[A-Z]+[(\d].*|(?i:#?n/a|nan|null|-?inf(inity)?)|\\N")
 _WORDY_NUMBER = re.compile(r"[^\d\[|]*\d[\d.,]*[^\d|]*")  # 5 days, about 66.5
 _TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|average):?")
@@ -42,12 +42,19 @@ def read_questions(path: Path, names: Collection[str], notes: list[str]) -> tupl
         raise fault(path, None, f"the limit is {MOST_QUESTIONS:,} questions. Split the suite.")
     if unused := {field for _, row in rows for field in row if not _KNOWN.fullmatch(field)}:
         notes.append(f"{path.name} has fields that are not used: {', '.join(sorted(unused))}.")
-    typed = (readings(row["answer"]) for _, row in rows if isinstance(row.get("answer"), str))
+    if foreign := sorted({_type(row) for _, row in rows} - {"", *TYPES}):
+        notes.append(
+            f'{path.name}: the type field is ignored, since "{foreign[0][:60]}" is not a type of '
+            f"answer. Those are {', '.join(TYPES)}."
+        )
+        rows = [(line, row | {"type": ""}) for line, row in rows]
+    amounts = (row.get("answer") for _, row in rows if _type(row) in ("", "number"))
+    typed = (readings(answer) for answer in amounts if isinstance(answer, str))
     marks = {mark for options in typed if len(options) == 1 for mark in options}
     if marks == {","}:
         notes.append(f"{path.name} writes numbers with a decimal comma.")
 
-    questions, lines = [], dict[str, int]()
+    questions, lines, suggested = [], dict[str, int](), dict[str, list[int]]()
     for line, row in rows:
         try:
             question = _question(row, names, marks, is_csv)
@@ -58,11 +65,44 @@ def read_questions(path: Path, names: Collection[str], notes: list[str]) -> tupl
             cause = f"the {what} is also on line {lines[question.id]}. Remove one or change its id."
             raise fault(path, line, cause)
         answer = row["answer"]
-        if isinstance(question.answer, tuple) and _WORDY_NUMBER.fullmatch(str(answer)):
+        if not question.type and (fitting := _fitting_type(question)):
+            suggested.setdefault(fitting, []).append(line)
+        elif question.form == "text" and not question.type and _WORDY_NUMBER.fullmatch(str(answer)):
             notes.append(f'{path.name}, line {line}: "{answer}" is matched as text, not by value.')
         lines[question.id] = line
         questions.append(question)
+    for fitting, where in suggested.items():
+        more = f" and {len(where) - 1:,} more" if where[1:] else ""
+        advice = f"only the exact words count. With {fitting}, ordinary wording would."
+        notes.append(f"{path.name}, line {where[0]}{more}: {advice}")
     return tuple(questions)
+
+
+def _type(row: dict[str, Any]) -> str:
+    name = _aside(row.get("type")).lower()
+    return "yes_no" if re.fullmatch(r"yes[\W_]*(or[\W_])?no", name) else name
+
+
+def _aside(value: Any) -> str:
+    """A field that a user may have had for something else, so that no value of it is a fault."""
+    return "" if value is None else str(value).strip()
+
+
+def _fitting_type(question: Question) -> str | None:
+    if isinstance(question.answer, Decimal):
+        return None
+    first = question.answer[0]
+    if same_text(first, [NOT_STATED]):
+        return "any type"
+    if same_text(first, ["yes", "no", "true", "false"]):
+        return "type yes_no"
+    if DATE.fullmatch(first):
+        return "type date"
+    if re.fullmatch("[A-Za-z]", first) and re.search(rf"\b{first}[).:]", question.turns[-1]):
+        return "type choice"
+    if re.search(r"[,;] ", first):
+        return "type set or contains"
+    return "type contains" if len(first.split()) > 3 else None
 
 
 def _question(
@@ -77,10 +117,13 @@ def _question(
     return Question(
         id=identifier,
         turns=turns,
-        answer=_answer(row.get("answer"), marks, is_csv),
+        answer=_typed_answer(row.get("answer"), _type(row), turns, marks, is_csv),
         docs=_docs(row.get("docs"), names),
         template=_text(row.get("template"), "template"),
         case=_case(row.get("case")),
+        type=_type(row),
+        quote=_aside(row.get("quote")),
+        drafted_by=_aside(row.get("draftedby")),
     )
 
 
@@ -124,6 +167,63 @@ def _turns(row: dict[str, Any]) -> tuple[str, ...]:
     if len(turns) > MOST_TURNS:
         raise ValueError(f"the limit is {MOST_TURNS} turns. Split the question.")
     return turns
+
+
+def _typed_answer(
+    value: Any, kind: str, turns: Iterable[str], marks: set[str], is_csv: bool
+) -> Decimal | tuple[str, ...]:
+    if not kind:
+        return _answer(value, marks, is_csv)
+    forms = _typed_forms(value, kind, is_csv)
+    if any(same_text(form.replace("_", " "), [NOT_STATED]) for form in forms):
+        if forms[1:]:
+            raise ValueError(f"{NOT_STATED} can't stand beside another answer. Keep one.")
+        return (NOT_STATED,)
+    unfit = f'the answer "{forms[0][:60]}" does not fit the type {kind}.'
+    if kind == "number":
+        if not isinstance(number := _answer(value, marks, is_csv), Decimal):
+            raise ValueError(f"{unfit} Write the number alone.")
+        return number
+    if kind == "yes_no":
+        for word, same in (("yes", (*YES, "1", "sí")), ("no", (*NO, "0", "não"))):
+            if all(same_text(form, same) for form in forms):
+                return (word,)
+        raise ValueError(f"{unfit} Write yes or no.")
+    if kind == "date":
+        return tuple(map(_iso_date, forms))
+    if kind == "choice":
+        forms = tuple(re.sub(r"(?i)^(?:option )?[(\[]?|[).\]]$", "", form) for form in forms)
+        asked = " ".join(turns)
+        if not all(re.search(rf"(?i)(?<!\w){re.escape(form)}(?!\w)", asked) for form in forms):
+            raise ValueError(f"{unfit} Give the label of an option that stands in the question.")
+    return tuple(dict.fromkeys(forms))
+
+
+def _typed_forms(value: Any, kind: str, is_csv: bool) -> tuple[str, ...]:
+    value = _listed(value)
+    if isinstance(value, list):
+        return _forms(value)
+    text = _text(str(value).lower() if isinstance(value, bool) else value, "answer")
+    if _NO_VALUE.fullmatch(text):
+        raise ValueError(f'the answer {text} is no value. Fill it in, or write ["{text}"].')
+    text = re.sub(r'^="(.*)"$', r"\1", text)
+    if kind == "set":  # a comma separates only where nothing else does, and not within 1,000
+        parts = re.split(r"[;|\n]" if re.search(r"[;|\n]", text) else r",(?!\d{3}\b)", text)
+        parts = [re.sub(r"^\s+and ", "", part) for part in parts]
+    else:
+        parts = text.split("|") if is_csv else [text]
+    return _forms([part for part in parts if part.strip()])
+
+
+def _iso_date(text: str) -> str:
+    # A spreadsheet adds the weekday, or midnight.
+    bare = re.sub(r"^[A-Za-z]+day,? |[ T]0?0:00(?::00(?:\.0+)?)?Z?$", "", text)
+    days = sorted(dates(bare)) if DATE.fullmatch(bare) else []
+    if len(days) > 1:
+        raise ValueError(f"the date {text} is ambiguous. Write {days[0]} or {days[1]}.")
+    if not days:
+        raise ValueError(f'"{text[:60]}" is no date with a day, month and year. Write YYYY-MM-DD.')
+    return days[0].isoformat()
 
 
 def _answer(value: Any, marks: set[str], is_csv: bool) -> Decimal | tuple[str, ...]:
