@@ -73,7 +73,7 @@ _NUMBER = re.compile(
     r"(?P<after>\D*)"
 )
 _CURRENCY = (
-    r"(?:[A-Z]{0,3} ?[$£¤¥฿\u20a0-\u20c0]|[A-Z]{3}|R[sMp]?\.?|S/|Fr\.|zł|Kč|руб\.?|人民币|د\.إ|ر\.س"
+    r"(?:[A-Z]{0,3} ?[$£¤¥฿\u20a0-\u20c0]|[A-Z]{2,3}|R[sMp]?\.?|S/|Fr\.|zł|Kč|руб\.?|人民币|د\.إ|ر\.س"
     r"|रु\.?|(?i:usd|eur|gbp|kr\.?|dollars?|euros?))"
 )
 _BEFORE = re.compile(
@@ -160,7 +160,7 @@ def number_in(given: str, asked: str = "") -> Decimal | None:
         return None
     text = unicodedata.normalize("NFKC", text).translate(str.maketrans("٫٬。", ".,."))
     text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
-    *working, text = re.split("[=≈]", text)
+    *working, text = re.split("[=≈→⇒]", text)
     if not all(map(_is_working, working)):
         return None
     text = re.sub(r"^([^\w<(\[]*)[<(\[]([^<>()\[\]]*)[>)\]]", r"\1\2 ", peeled(text.strip()))

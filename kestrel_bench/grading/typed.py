@@ -84,7 +84,7 @@ def _yes_or_no(given: str, asked: str) -> str | None:
             return None
         said, rest = "no" if stated["no"] else "yes", given[stated.end() :]
     other = r"\byes\b" if said == "no" else r"\bno(?=\W*$| ?[^\w\s-]| (?:if|for|when|unless)\b)"
-    doubt = r"\b(?:not sure|(?:don't|do not) know|i think)\b|^,? ?(?:but )?not\W*$"
+    doubt = r"\b(?:not sure|(?:don't|do not) know)\b|^,? ?(?:but )?not\W*$"
     # In the reason, "or" and "unless" belong to the rule: "No, not by post or in a shop".
     reason = re.sub(r"(?<=\w )(?:or|either|unless|o|ou)\b", "", rest)
     return None if re.search(f"{other}|{doubt}", rest) or HEDGE.search(reason) else said

@@ -46,6 +46,7 @@ SCALE = _words(
     lusin nghìn ngàn triệu tỷ tỉ trăm libo elfu laki tūkst* cien ciento[s]? cento cem centaine*
     docena* dúzia* douzaine* dozzin* tuzin* düzine medi[oa] mei[oa] demie?s? mezz[oa] (ein)?halb*
     tercios? terços? tiers terz[oi] drittel viertel [cq]uart[oi]?s? pół buçuk setengah rưỡi
+    [a-z]+illion* halved multiplied divided
     duisend mjd trln bio bilj milj mljrd trilj tril tri bi tr mlr hilj tuh þús* tisoč mijë ming
     cents? ct cts ¢ centavo* céntimo* centime* centesim* penny pennies pence dimes? nickels? paise
     paisa øre öre rappen grosz* kuruş sen fils kobo ‰ ‱
@@ -77,6 +78,7 @@ NEGATION = _words(
 HEDGE = _words(
     r"""or either maybe perhaps possibly probably likely might unless otherwise else depend*
     alternatively versus vs wait actually correction guess unsure uncertain unclear
+    tentative* unconfirmed scratch retract* withdrawn i\s(think|believe)
     o(?!') ou oder oppure lub albo eller nebo veya atau hoặc vielleicht quizás? talvez
     или либо або чи ή أو یا או या अथवा \? ¿ ؟ 🤔 ❓""",
     "或 还是 還是 可能 または 又は かも 또는 혹은 หรือ",
@@ -86,6 +88,7 @@ HEDGE = _words(
 BOUND = _words(
     r"""plus minus negative less more fewer greater higher lower least most max maximum minimum over
     under above below upwards? (and|&)\s(up|change) something odd ish if but however could
+    onwards? short\sof
     más menos mais moins meno più mehr weniger mindestens höchstens négatif negativ*
     более больше менее меньше минус плюс с\sлишним""",
     "以上 以下 未満 [多余餘负負] 至少 マイナス 이상 이하 미만",
