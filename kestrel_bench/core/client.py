@@ -197,10 +197,10 @@ class Replay:
     def __init__(self, logged: Iterable[tuple[Json, Exchange]]) -> None:
         self._left: defaultdict[str, deque[Exchange]] = defaultdict(deque)
         for request, exchange in logged:
-            self._left[_content(request)].append(exchange)
+            self._left[request_text(request)].append(exchange)
 
     def __call__(self, request: Json) -> Exchange:
-        if not (waiting := self._left.get(_content(request))):
+        if not (waiting := self._left.get(request_text(request))):
             raise Mismatch
         return waiting.popleft()
 
@@ -209,6 +209,6 @@ class Replay:
         return not any(self._left.values())
 
 
-def _content(request: Json) -> str:
+def request_text(request: Json) -> str:
     # Keys are sorted at the top alone: their order inside a tool's schema changes the prompt.
     return json.dumps(sorted(request.items()))

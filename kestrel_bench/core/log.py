@@ -7,10 +7,12 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Json
@@ -56,21 +58,21 @@ def read_run(folder: Path) -> Json:
 
 def write_whole(path: Path, content: str | bytes | Iterator[str]) -> None:
     """Replace a file in one step, so that a reader or a crash never finds half of it."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with partial.open("wb") as file:
+        with draft.open("wb") as file:
             for part in [content] if isinstance(content, str | bytes) else content:
                 file.write(part if isinstance(part, bytes) else part.encode(errors="replace"))
-        partial.replace(path)
+        draft.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 class Log:
     """The episodes of a run as they stood when this was made. Only their offsets are held."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / _EPISODES
+        self.folder, self._path = folder, folder / _EPISODES
         self._offsets: dict[Key, list[int]] = {}
         self.damaged: list[int] = []  # numbers of the lines that can't be read
         self.incomplete: set[Key] = set()  # found while reading: their last line is no record
@@ -87,7 +89,7 @@ class Log:
 
     def __iter__(self) -> Iterator[Record]:
         """The standing record of each episode, stale ones and errors included."""
-        return (next(versions) for versions in self.histories())
+        return (record for record in map(next, self.histories()) if not record.moved)
 
     def scored(self) -> Iterator[Record]:
         """The records that count: neither stale nor errors."""
@@ -98,19 +100,34 @@ class Log:
         if not self._offsets:
             return
         with self._path.open("rb") as lines:
-
-            def read(offset: int) -> Record | None:
-                lines.seek(offset)
-                try:
-                    return Record(json.loads(lines.readline()))
-                except UNREADABLE:  # edited by hand
-                    return None
-
+            read = partial(_read, lines)
             for key, offsets in self._offsets.items():
                 if standing := read(offsets[-1]):
                     yield chain([standing], filter(None, map(read, offsets[-2::-1])))
                 else:
                     self.incomplete.add(key)
+
+    def standing(self, keys: Iterable[Key]) -> Iterator[Record]:
+        return filter(None, (self.at(self._offsets[key][-1]) for key in keys))
+
+    def lines(self, wanted: Callable[[Key], bool]) -> Iterator[tuple[int, Record]]:
+        """Every line of the wanted episodes with its offset, an episode's last line first."""
+        for key in filter(wanted, self._offsets):
+            for offset in reversed(self._offsets[key]):
+                if record := self.at(offset):
+                    yield offset, record
+
+    def at(self, offset: int) -> Record | None:
+        with self._path.open("rb") as lines:
+            return _read(lines, offset)
+
+
+def _read(lines: BinaryIO, offset: int) -> Record | None:
+    lines.seek(offset)
+    try:
+        return Record(json.loads(lines.readline()))
+    except UNREADABLE:  # edited by hand
+        return None
 
 
 def _key_in(line: bytes) -> Key | None:

@@ -63,6 +63,7 @@ class Record(dict[str, Any]):
         self.problem = self._field("problem", str, "")
         self.kind = self._field("kind", str, "")
         self.stale = self._field("stale", bool, False)
+        self.moved = self.stale and bool(self.get("moved"))  # it now stands under another id
         self.ending = str(self["ending"])
         self.score: float | None = None if self["score"] is None else +self["score"]  # None: error
         self.answer: Any = self.setdefault("answer", None)
@@ -88,7 +89,9 @@ class Record(dict[str, Any]):
 def regraded(logged: Record, fresh: Record) -> Record:
     """A replayed record, with whatever the logged one held that this release doesn't know."""
     calls = [old | new for old, new in zip(logged["calls"], fresh["calls"], strict=False)]
-    return Record({**logged, **fresh, "calls": calls})
+    line = {**logged, **fresh, "calls": calls}
+    line.pop("moved", None)
+    return Record(line)
 
 
 def encode_calls(calls: Sequence[Call], in_view: Sequence[list[str]]) -> Json:

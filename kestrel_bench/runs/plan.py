@@ -1,21 +1,18 @@
-"""Which episodes a command asks for, and which logged ones still hold."""
+"""Which episodes a command asks for, and what today's code makes of a logged one."""
 
 from __future__ import annotations
 
 import json
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
-from kestrel_bench.core.log import Log
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.records import Key, Record
+from kestrel_bench.core.records import Record
 from kestrel_bench.core.task import Task
-from kestrel_bench.runs.play import Planned, Stage
+from kestrel_bench.runs.play import Planned
 from kestrel_bench.runs.settings import Settings
 from kestrel_bench.suites.load import load_suite
 
@@ -34,14 +31,32 @@ class Plan:
     def find(self, record: Record) -> Planned | None:
         """A logged episode as today's code has it, asked for or not; None if it has no such."""
         key, options = record.key, record.options
-        tasks = self._tasks if options == self._options else self._logged_tasks(json.dumps(options))
         place = (key.condition, key.round, key.task)
-        # The task that is asked for now decides, should other flags have made one of the same name.
-        for task in (self._tasks.get(place), tasks.get(place)):
+        logged = next((tasks[place] for tasks in self._tasks_of(options) if place in tasks), None)
+        asked = self._tasks.get(place)
+        # The task that is asked for now decides, should other flags have made one of the same
+        # name. But a quick run never displaces a full one's.
+        yields = self._options.get("quick") and not options.get("quick")
+        choices = [(asked, self._options), (logged, options)]
+        for task, flags in reversed(choices) if yields or asked == logged else choices:
             if task and _applies(key.pattern, task, self._experiment):
-                same = task is tasks.get(place) or task == tasks.get(place)
-                return Planned(key.pattern, task, key.seed, options if same else self._options)
+                return Planned(key.pattern, task, key.seed, flags)
         return None
+
+    def beside(self, records: Iterable[Record]) -> Iterator[Planned]:
+        """Every episode that today's code has with the pattern, seed and flags of one of these."""
+        groups = dict.fromkeys((r.pattern, r.seed, json.dumps(r.options)) for r in records)
+        for pattern, seed, flags in groups:
+            options = json.loads(flags)
+            for tasks in reversed(list(self._tasks_of(options))):
+                for task in tasks.values():
+                    if _applies(pattern, task, self._experiment):
+                        yield Planned(pattern, task, seed, options)
+
+    def _tasks_of(self, options: Json) -> Iterator[_Tasks]:
+        """What --quick picks depends on the suite's order, so the full set stands behind it."""
+        for each in (options, {**options, "quick": False}) if options.get("quick") else (options,):
+            yield self._tasks if each == self._options else self._logged_tasks(json.dumps(each))
 
     def _make_tasks(self, options: Json) -> _Tasks:
         values = Namespace(**{**self._defaults, **options}, suite=self.suite)
@@ -91,38 +106,3 @@ def _check_known(what: str, given: Iterable[str], known: Sequence[str]) -> None:
     if unknown := [name for name in given if name not in names]:
         listed = ", ".join(list(names)[:24]) + (", ..." if len(names) > 24 else "")
         raise UsageError(f"this run has no {what} {unknown[0]!r}; choose from {listed}")
-
-
-@dataclass
-class Resumed:
-    scored: set[Key] = field(default_factory=set)
-    stale: int = 0
-
-
-def resume(
-    log: Log, plan: Plan, stage: Stage, can_grade: bool, append: Callable[[Record], None]
-) -> Resumed:
-    """Replay every logged episode, and append the line that should stand for it where that differs.
-
-    `can_grade` says whether model-written code can be run here.
-    """
-    resumed = Resumed()
-    for history in log.histories():
-        standing = next(history)
-        planned = plan.find(standing)
-        if planned and planned.task.needs_sandbox and not can_grade:
-            continue
-        # Earlier lines count too, so undoing an edit brings back its episodes without a call.
-        lines = (line for line in chain([standing], history) if line.score is not None)
-        replayed = (stage.replay(planned, line) for line in lines) if planned else ()
-        record = next(filter(None, replayed), None)
-        if record is None and planned and standing.score is None:
-            continue  # an error stays one until it is run again
-        if record is None:
-            record = Record({**standing, "stale": True})
-            resumed.stale += 1
-        elif record.score is not None:
-            resumed.scored.add(record.key)
-        if record != standing:
-            append(record)
-    return resumed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Key, Record, encode_calls, regraded
 from kestrel_bench.core.task import Task
 from kestrel_bench.grading.diagnosis.endings import explained
+
+_RAISED = re.compile(r", line \d+\)\Z")  # how `_describe` ends, in every release
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Planned:
 class Played:
     record: Record
     error: ServerError | None = None
+    ungraded: bool = False  # the pattern finished, and the grader raised
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,10 @@ class Stage:
             calls = encode_calls(episode.calls, episode.in_view)
             return Record({**place, "stale": False, **marks, "options": planned.options, **calls})
 
+        finished = False
         try:
             outcome = self.experiment.patterns[planned.pattern](episode)
+            finished = True
             grade = explained(self.experiment.grade(episode, outcome), episode.calls)
             # Through JSON now, so that a grade that can't be logged fails this episode alone.
             marks = {**vars(grade), "measures": dict(grade.measures)}
@@ -71,16 +77,20 @@ class Stage:
         except UsageError:
             raise
         except Exception as error:  # a fault of ours must never be scored as the model's
-            return Played(record(_error_marks(_describe(error), episode)))
+            return Played(record(_error_marks(_describe(error), episode)), ungraded=finished)
 
     def replay(self, planned: Planned, logged: Record) -> Record | None:
-        """The episode graded afresh, if today's code sends exactly the logged requests."""
+        """The episode graded afresh, if today's code sends exactly the logged requests.
+
+        It is an error if the grader raises, which no new call would mend.
+        """
         replies = Replay((call.request, call.exchange) for call in logged.calls)
         try:
-            record = replace(self, serial=True).play(planned, replies).record
+            played = replace(self, serial=True).play(planned, replies)
         except Mismatch:
             return None
-        return regraded(logged, record) if replies.used_up else None
+        finished = played.record.score is not None or played.ungraded
+        return regraded(logged, played.record) if finished and replies.used_up else None
 
     def first_request(self, planned: Planned) -> Json | None:
         """What the episode would send first. No model is called."""
@@ -101,6 +111,14 @@ class Stage:
         }
         client = Client(send, self.contexts)
         return Episode(planned.task, client, sampling, self.unsafe, self.serial)
+
+
+def is_paid(record: Record) -> bool:
+    """Whether its replies are sound: it was scored, or it was our code that failed."""
+    if record.score is not None:
+        return True
+    answered = all(call.reply is not None or call.fault for call in record.calls)
+    return answered and bool(_RAISED.search(record.explanation or ""))
 
 
 def unscored(played: Played, error: ServerError) -> Played:

@@ -1,4 +1,4 @@
-"""One run, one source of replies: its host, the model that answers, and the fields it refused."""
+"""One run, one source of replies: the model that answers, and the fields it refused."""
 
 from __future__ import annotations
 
@@ -7,26 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from kestrel_bench.core.errors import model_changed
-from kestrel_bench.core.log import folder_name, read_run, write_whole
+from kestrel_bench.core.log import read_run, write_whole
 from kestrel_bench.core.model import Json, ModelChoice
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.records import Record
 from kestrel_bench.runs.play import Played, unscored
-
-
-def run_folder(results: Path, header: Json) -> Path:
-    """Named by all that can change the reply to a request, and by nothing else."""
-    identity = {key: header[key] for key in ("experiment", "name", "settings", "suite")}
-    identity["models"] = [m["identity"] for m in (header["model"], header["second_model"]) if m]
-    words, hosts = (header["experiment"], header["model"]["name"], header["name"]), header["hosts"]
-    plain = results / folder_name(*words, identity)
-    hosted = results / folder_name(*words, {**identity, "hosts": hosts})
-    if hosted.exists():
-        return hosted
-    if (plain / "run.json").exists():
-        # A run stored without its hosts goes to the first that resumes it.
-        return plain if read_run(plain).get("hosts", hosts) == hosts else hosted
-    return hosted if any(hosts) and not plain.exists() else plain
 
 
 class Provenance:
@@ -39,7 +24,8 @@ class Provenance:
         models: Mapping[str, Json],
         choices: Mapping[str, ModelChoice],
     ) -> None:
-        self._folder, self._run = folder, read_run(folder)
+        self._folder = folder
+        self._refused: set[tuple[str, str]] = set()
         # Ollama, for one, echoes the name as it was typed. Its identity holds the weights anyway.
         self._echoes = {
             role: (choices[role].model, model["identity"].get("model"))
@@ -60,15 +46,23 @@ class Provenance:
                 return unscored(played, model_changed(first, name))
         return played
 
+    def fits(self, record: Record) -> bool:
+        """Whether an episode from elsewhere may join this run."""
+        return self.checked(Played(record)).error is None
+
     def _note_refusals(self, record: Record) -> None:
         for call in record.calls:
+            role = call.request["model"]
             for field, name in (call.reply or {}).get("refused_fields", {}).items():
-                noted = self._run.setdefault("refused_fields", {})
-                fields = noted.setdefault(call.request["model"], {})
+                if (role, field) in self._refused:
+                    continue
+                self._refused.add((role, field))
+                run = read_run(self._folder)
+                fields = run.setdefault("refused_fields", {}).setdefault(role, {})
                 if field not in fields:
                     fields[field] = f"sent as {name}" if name else "dropped"
                     say(f"warning: the server refuses {field}, so it is {fields[field]}.")
-                    write_whole(self._folder / "run.json", json.dumps(self._run, indent=2) + "\n")
+                    write_whole(self._folder / "run.json", json.dumps(run, indent=2) + "\n")
 
 
 def _answered_as(record: Record) -> list[tuple[str, str]]:

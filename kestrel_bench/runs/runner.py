@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
@@ -18,10 +18,12 @@ from kestrel_bench.core.records import Record
 from kestrel_bench.core.suite import Suite
 from kestrel_bench.grading import sandbox
 from kestrel_bench.models import hardware
-from kestrel_bench.runs.plan import Plan, resume
+from kestrel_bench.runs.folders import Stored, authors, lenders, run_folder, stored_runs
+from kestrel_bench.runs.plan import Plan
 from kestrel_bench.runs.play import Planned, Played, Stage
 from kestrel_bench.runs.players import Players, on_this_machine
-from kestrel_bench.runs.provenance import Provenance, run_folder
+from kestrel_bench.runs.provenance import Provenance
+from kestrel_bench.runs.reuse import Resumed, readable, resume, reusable
 from kestrel_bench.runs.settings import Settings
 from kestrel_bench.suites.load import fingerprint
 
@@ -34,31 +36,38 @@ def run(experiment: Experiment, settings: Settings) -> int:
     with _open_players(settings) as players:
         stage = _stage(experiment, settings, players)
         header = _header(experiment, settings, plan.suite, players)
-        folder = run_folder(settings.results, header)
+        stored = stored_runs(settings.results)
+        folder = run_folder(settings.results, header, stored)
+        others = lenders(folder, header, stored)
         can_grade = stage.unsafe or header["sandbox"] is not None
         episodes = _runnable(plan.episodes, stage, can_grade, header["not_run"])
-        untested = settings.preflight
-        if untested and not folder.exists():  # so that a broken server leaves no empty run
+        logs, is_new, untested = readable(others), not folder.exists(), settings.preflight
+        # Tested first, so that a broken server leaves no empty run.
+        if untested and is_new and not any(reusable(logs, episodes, stage)):
             header["preflight"] = _preflight(players, stage, episodes, settings.thinking)
             untested = False
+        # A script that can't share the plain run's folder still gets its episodes to compare with.
+        twins = [log for log in logs if is_new and _same_work(others[log.folder], header)]
+        wanted = chain(plan.beside(chain(*(log.scored() for log in twins))), episodes)
         with writing(folder) as writer:
-            earlier = read_run(folder) if (folder / "run.json").exists() else None
-            log = Log(folder)
-            resumed = resume(log, plan, stage, can_grade, writer.append)
-            todo = [planned for planned in episodes if planned.key not in resumed.scored]
-            stale = f", {resumed.stale} stale in the log" if resumed.stale else ""
-            say(f"{folder}: {len(todo)} episodes to run, {len(episodes) - len(todo)} reused{stale}")
-            if untested and todo:
-                passed = (earlier or {}).get("preflight")
-                header["preflight"] = _preflight(players, stage, todo, settings.thinking, passed)
-            _save_header(folder, header, earlier, bool(todo))
+            saved, log = _save_header(folder, header), Log(folder)
             source = Provenance(folder, log.scored(), players.models, settings.models)
+            resumed = resume(log, logs, plan, wanted, stage, can_grade, writer.append, source.fits)
+            if resumed.lenders:
+                saved = _save_header(folder, header, _inherited(saved, others, resumed, is_new))
+            todo = [planned for planned in episodes if planned.key not in resumed.kept]
+            _announce(folder, len(todo), len(episodes) - len(todo), resumed)
+            if untested and todo:
+                passed = saved.get("preflight")
+                header["preflight"] = _preflight(players, stage, todo, settings.thinking, passed)
+            if todo:  # replay alone leaves the hardware as it was when the replies were made
+                _save_header(folder, header, header)
             scored = _play_all(players, stage, todo, source, writer.append, settings.thinking)
     publish(experiment, folder)
-    if scored < len(todo):
-        say(f"{len(todo) - scored} episodes were not scored; the same command runs them.")
+    if unscored := len(todo) - scored + sum(p.key in resumed.ungraded for p in episodes):
+        say(f"{unscored} episodes were not scored; the same command runs them.")
     skipped = not can_grade and any(planned.task.needs_sandbox for planned in plan.episodes)
-    return int(scored < len(todo) or (skipped and not episodes))
+    return int(unscored > 0 or (skipped and not episodes))
 
 
 def check(experiment: Experiment, settings: Settings) -> None:
@@ -113,25 +122,46 @@ def _header(
         "sandbox": sandbox.mechanism(),
         "hardware": hardware.describe(),
         "patterns": list(experiment.patterns),
+        "authors": authors(experiment),
         "baselines": dict(experiment.baselines),
         "not_run": [],
     }
 
 
-def _save_header(folder: Path, header: Json, earlier: Json | None, will_call: bool) -> None:
-    if earlier:
-        patterns = list(dict.fromkeys([*header["patterns"], *earlier["patterns"]]))
-        kept = [each for each in earlier["not_run"] if each["reason"] != _NO_SANDBOX]
-        not_run = kept + [each for each in header["not_run"] if each not in kept]
-        hosts = {"hosts": header["hosts"]}
-        # Replay alone leaves the hardware as it was when the replies were made.
-        header = {
-            **earlier,
-            **(header if will_call else hosts),
-            "patterns": patterns,
-            "not_run": not_run,
-        }
-    write_whole(folder / "run.json", json.dumps(header, indent=2) + "\n")
+def _save_header(folder: Path, header: Json, changes: Json | None = None) -> Json:
+    earlier = read_run(folder) if (folder / "run.json").exists() else header
+    kept = [each for each in earlier["not_run"] if each["reason"] != _NO_SANDBOX]
+    saved = {
+        **earlier,
+        **(changes or {}),
+        "hosts": header["hosts"],
+        "patterns": list(dict.fromkeys([*header["patterns"], *earlier["patterns"]])),
+        "authors": {**earlier.get("authors", {}), **header["authors"]},
+        "not_run": kept + [each for each in header["not_run"] if each not in kept],
+    }
+    write_whole(folder / "run.json", json.dumps(saved, indent=2) + "\n")
+    return saved
+
+
+def _same_work(run: Json, header: Json) -> bool:
+    return all(run[key] == header[key] for key in ("experiment", "suite"))
+
+
+def _inherited(saved: Json, others: Stored, resumed: Resumed, is_new: bool) -> Json:
+    """What run.json takes from the runs whose episodes were reused."""
+    names = {*saved.get("reused_from", ()), *(folder.name for folder in resumed.lenders)}
+    runs = [others[folder] for folder in sorted(resumed.lenders)] if is_new else []
+    facts = {key: run[key] for run in runs for key in ("hardware", "preflight") if run.get(key)}
+    return {**facts, "reused_from": sorted(names)}
+
+
+def _announce(folder: Path, todo: int, reused: int, resumed: Resumed) -> None:
+    stale = f", {resumed.stale} stale in the log" if resumed.stale else ""
+    say(f"{folder}: {todo} episodes to run, {reused} reused{stale}")
+    if resumed.lenders:
+        say(f"Reused episodes come from {', '.join(sorted(f.name for f in resumed.lenders))}.")
+    if error := next(iter(resumed.ungraded.values()), None):
+        say(f"error: the grader raises {error}. The replies are kept, so a fix costs no call.")
 
 
 def _runnable(

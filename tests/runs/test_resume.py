@@ -118,12 +118,13 @@ def test_an_episode_with_a_call_left_over_is_not_reused(tmp_path):
 
 def test_a_bug_in_a_pattern_is_an_error_and_costs_no_logged_reply(tmp_path):
     flags = ("--only", "q01", "--pattern", "single")
-    play(tmp_path, *flags)
+    working = replace(bench.EXPERIMENT, patterns={"single": lambda episode: bench.single(episode)})
+    play(tmp_path, *flags, experiment=working)
     broken = replace(bench.EXPERIMENT, patterns={"single": lambda episode: 1 / 0})
     outcome = play(tmp_path, *flags, experiment=broken)
     assert (outcome.code, outcome.record["score"]) == (1, None)
     assert "ZeroDivisionError" in outcome.record["explanation"]
-    mended = play(tmp_path, *flags)
+    mended = play(tmp_path, *flags, experiment=working)
     assert (mended.requests, mended.record["score"]) == ([], 1)
 
 
