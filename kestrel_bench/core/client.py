@@ -39,6 +39,7 @@ class Call:
     exchange: Exchange
     reply: Reply
     usage: Usage
+    asked_for: str | None = None  # a model that the run lacks, so the main one answered
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Client:
         **sampling: Any,
     ) -> _Response:
         """Call the model. `metadata["agent"]` names the caller in the log, and is not sent."""
-        model = model if model in self.contexts else "main"
+        model, asked_for = (model, None) if model in self.contexts else ("main", str(model))
         request: Json = {"model": model, "messages": [dict(m) for m in messages], **sampling}
         if tools:
             request["tools"] = list(tools)
@@ -87,7 +88,8 @@ class Client:
         else:
             usage = Usage()
             reply = Reply(ending=exchange.fault["ending"] if exchange.fault else "error")
-        call = Call((metadata or {}).get("agent", "agent"), request, exchange, reply, usage)
+        agent = (metadata or {}).get("agent", "agent")
+        call = Call(agent, request, exchange, reply, usage, asked_for)
         self.calls.append(call)
         if exchange.error:
             raise exchange.error

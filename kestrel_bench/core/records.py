@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from kestrel_bench.core.client import Call, Exchange
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.replies import Usage, has_reasoning
+from kestrel_bench.core.replies import MOST_TOKENS, Usage, has_reasoning
 
 UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 _COUNTS = tuple(vars(Usage()))
@@ -41,6 +41,7 @@ class LoggedCall:
     retries: tuple[str, ...]
     usage: Usage
     seconds: float
+    asked_for: str | None = None  # as `Call.asked_for`
 
     @property
     def exchange(self) -> Exchange:
@@ -75,20 +76,44 @@ class Record(dict[str, Any]):
         self.failed_call = self._field("failed_call", int, None)
         self.options: Json = self._field("options", dict, {})
         self.cut_offs = self._field("cut_offs", int, 0)
-        self.prompt_tokens = self._field("prompt_tokens", int, None)
-        self.completion_tokens = self._field("completion_tokens", int, None)
-        self.cached_tokens = self._field("cached_tokens", int, None)
+        self.prompt_tokens = self._tokens("prompt_tokens")
+        self.completion_tokens = self._tokens("completion_tokens")
+        self.cached_tokens = self._tokens("cached_tokens")
         self.seconds = self._field("seconds", float, 0.0)
         self.calls = [_decode_call(call, self["pool"]) for call in self["calls"]]
+
+    def _tokens(self, name: str) -> int | None:
+        """A release logged whatever the server said, and one absurd count spoils the sum."""
+        counts = [(call.get("usage") or {}).get(name) for call in self["calls"]]
+        if any(_is_absurd(count) for count in counts) or _is_absurd(self.get(name), len(counts)):
+            self[name] = None
+        return self._field(name, int, None)
 
     def _field(self, name: str, kind: Callable[[Any], _Value], default: _Else) -> _Value | _Else:
         value = self.setdefault(name, default)
         return default if value is None else kind(value)
 
 
+def _is_absurd(count: Any, calls: int = 1) -> bool:
+    return count is not None and not 0 <= count <= MOST_TOKENS * max(calls, 1)
+
+
+def missing_models(record: Record) -> set[str]:
+    """A sentence for each model that was asked for and that the run lacks."""
+    return {
+        f"An agent of {record.pattern} asked for the model {call.asked_for!r}, which this run "
+        "doesn't have, so the main model answered."
+        for call in record.calls
+        if call.asked_for is not None
+    }
+
+
 def regraded(logged: Record, fresh: Record) -> Record:
     """A replayed record, with whatever the logged one held that this release doesn't know."""
-    calls = [old | new for old, new in zip(logged["calls"], fresh["calls"], strict=False)]
+    calls = [
+        {name: value for name, value in old.items() if name != "asked_for"} | new
+        for old, new in zip(logged["calls"], fresh["calls"], strict=False)
+    ]
     line = {**logged, **fresh, "calls": calls}
     line.pop("moved", None)
     return Record(line)
@@ -118,6 +143,7 @@ def encode_calls(calls: Sequence[Call], in_view: Sequence[list[str]]) -> Json:
 
 def _decode_call(call: Json, pool: list[Any]) -> LoggedCall:
     request, usage = dict(call["request"]), call.get("usage") or {}
+    counts = {name: usage[name] for name in _COUNTS if usage.get(name) is not None}
     request["messages"] = [
         {**pool[index], "content": pool[pool[index]["content"]]} for index in request["messages"]
     ]
@@ -132,8 +158,11 @@ def _decode_call(call: Json, pool: list[Any]) -> LoggedCall:
         thinking=bool(call.get("thinking")),
         fault=dict(call["fault"]) if call.get("fault") else None,
         retries=tuple(map(str, call.get("retries") or ())),
-        usage=Usage(**{name: int(usage[name]) for name in _COUNTS if usage.get(name) is not None}),
+        usage=Usage(
+            **{name: int(count) for name, count in counts.items() if not _is_absurd(count)}
+        ),
         seconds=float(call.get("seconds") or 0),
+        asked_for=str(call["asked_for"]) if "asked_for" in call else None,
     )
 
 
@@ -155,6 +184,7 @@ def _encode_call(call: Call, put: Callable[[object], int], docs: list[str]) -> J
         "retries": list(exchange.retries),
         "usage": dict(vars(call.usage)),
         "seconds": exchange.seconds,
+        **({} if call.asked_for is None else {"asked_for": call.asked_for}),
     }
 
 

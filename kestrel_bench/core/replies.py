@@ -14,6 +14,7 @@ _CALL_AS_TEXT = re.compile(r"<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag
 _BARE_CALL = re.compile(
     r'\s*(?:```\w*\s*)?(?:\[\s*)?\{\s*"name"\s*:\s*"[^"]*"\s*,\s*"(?:arguments|parameters)"\s*:'
 )
+MOST_TOKENS = 10**8  # in one call; more is a wrapped -1, or another mark for "unknown"
 _CONTEXT_SLACK = 8  # servers stop a few tokens short of a full context
 _REASONING_FIELDS = (
     "reasoning_content",
@@ -117,7 +118,7 @@ def read_usage(response: Json) -> Usage:
     cached = _count(as_object(usage.get("prompt_tokens_details")).get("cached_tokens"))
     if cached is None:
         cached = _count(as_object(response.get("timings")).get("cache_n"))
-    return Usage(prompt, completion, None if prompt is None else cached)
+    return Usage(prompt, completion, cached if prompt and (cached or 0) <= prompt else None)
 
 
 def read_reply(request: Json, response: Json, usage: Usage, context: int | None) -> Reply:
@@ -197,4 +198,4 @@ def as_object(value: object) -> Json:
 
 
 def _count(value: object) -> int | None:
-    return value if type(value) is int and 0 <= value < 2**31 else None  # more is a wrapped -1
+    return value if type(value) is int and 0 <= value <= MOST_TOKENS else None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kestrel_bench.core.log import Log, read_run
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.records import UNREADABLE
+from kestrel_bench.core.records import UNREADABLE, missing_models
 from kestrel_bench.core.text import count, listed
 from kestrel_bench.reports.cost import PrefixCache
 from kestrel_bench.reports.entries import CODING, Entry, entry_of, grouped, natural
@@ -35,6 +35,7 @@ def summarise(folder: Path) -> Summary:
     caches: defaultdict[tuple[str, str, str], PrefixCache] = defaultdict(PrefixCache)
     stale: Counter[str] = Counter()
     thinking = unparsed = 0
+    stand_ins: set[str] = set()
     for record in log:
         if record.stale:
             stale[record.pattern] += 1
@@ -46,6 +47,7 @@ def summarise(folder: Path) -> Summary:
             log.incomplete.add(record.key)
             continue
         entries.append(entry_of(record))
+        stand_ins |= missing_models(record)
         thinking += any(call.thinking for call in record.calls)
         unparsed += "bad_output" in (record.ending, *(call.ending for call in record.calls))
 
@@ -57,6 +59,7 @@ def summarise(folder: Path) -> Summary:
     notes = [
         *_left_out(run, stale, log.damaged, len(log.incomplete)),
         *_warnings(run, entries, thinking, unparsed),
+        *sorted(stand_ins),
     ]
     return Summary(run, entries, rows, comparisons, verdicts_of(entries, comparisons), notes)
 

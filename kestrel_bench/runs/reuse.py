@@ -14,7 +14,7 @@ from pathlib import Path
 from kestrel_bench.core.client import request_text
 from kestrel_bench.core.log import Log
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.records import Key, Record
+from kestrel_bench.core.records import Key, Record, missing_models
 from kestrel_bench.runs.plan import Plan
 from kestrel_bench.runs.play import Planned, Stage, is_paid
 
@@ -24,12 +24,14 @@ class Resumed:
     kept: set[Key] = field(default_factory=set)  # these need no call
     ungraded: dict[Key, str] = field(default_factory=dict)  # of those, the grader's errors
     stale: int = 0
+    warnings: set[str] = field(default_factory=set)
     lenders: set[Path] = field(default_factory=set)  # the folders that episodes were taken from
     used: set[bytes] = field(default_factory=set)  # a sample counts once, under whatever id
 
     def keep(self, record: Record) -> None:
         self.kept.add(record.key)
         self.used.add(_sample(record))
+        self.warnings |= missing_models(record)
         if record.score is None:
             self.ungraded[record.key] = record.explanation or ""
 

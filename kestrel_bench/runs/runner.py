@@ -14,7 +14,7 @@ from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.log import FORMAT, Log, read_run, write_whole, writing
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.progress import progress, say
-from kestrel_bench.core.records import Record
+from kestrel_bench.core.records import Record, missing_models
 from kestrel_bench.core.suite import Suite
 from kestrel_bench.grading import sandbox
 from kestrel_bench.models import hardware
@@ -160,6 +160,8 @@ def _announce(folder: Path, todo: int, reused: int, resumed: Resumed) -> None:
     say(f"{folder}: {todo} episodes to run, {reused} reused{stale}")
     if resumed.lenders:
         say(f"Reused episodes come from {', '.join(sorted(f.name for f in resumed.lenders))}.")
+    for warning in sorted(resumed.warnings):
+        say(f"warning: {warning}")
     if error := next(iter(resumed.ungraded.values()), None):
         say(f"error: the grader raises {error}. The replies are kept, so a fix costs no call.")
 
@@ -280,7 +282,7 @@ def _play_all(
 
 
 def _warnings(record: Record, thinking: bool) -> set[str]:
-    warnings = set()
+    warnings = {f"warning: {sentence}" for sentence in missing_models(record)}
     if record.ending == "error":
         warnings.add(f"error: {record.explanation}")
     if not thinking and any(call.thinking for call in record.calls):

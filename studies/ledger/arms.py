@@ -100,6 +100,7 @@ def call(episode: Episode, agent: Agent, history: list[Message]) -> Reply:
     """One agent's reply. In every arm, a refusal or an empty reply goes to the other model."""
     renew_budget(episode)
     asked = len(history)
+    agent = agent if episode.has_second_model else replace(agent, model="main")
     _, reply = run(episode, agent, history)
     can_fall_back = episode.has_second_model and episode.task.data.fallback
     if can_fall_back and reply.ending in ("refused", "empty"):
