@@ -188,9 +188,10 @@ def use_tool(agent: Agent, call: ToolCall) -> str | Agent:
     tools = {tool.name: tool for tool in agent.tools}
     if not (tool := tools.get(call.function.name)):
         return unknown("tool", tools)
-    if (given := call.arguments) is None:
+    if call.arguments is None:
         return "Error: the arguments must be a JSON object."
-    if lacking := [key for key in tool.parameters if not isinstance(given.get(key), str)]:
+    given = call.texts()  # a number is as good as its text
+    if lacking := [key for key in tool.parameters if key not in given]:
         return f"Error: {tool.name} needs a string for: {', '.join(lacking)}."
     return tool.run(**{key: given[key] for key in tool.parameters})
 

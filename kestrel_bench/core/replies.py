@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import NoReturn
 
 from kestrel_bench.core.model import Json
@@ -39,6 +40,19 @@ class ToolCall:
     function: Function
     arguments: Json | None  # None unless the model wrote a JSON object
     extra_content: Json | None = field(default=None, repr=False)  # Gemini wants it back
+    written: str = field(default="", repr=False, compare=False)  # the arguments, digit for digit
+
+    def texts(self) -> dict[str, str]:
+        """The arguments that are text or a number, which is as good as its text."""
+        given = self.arguments or {}
+        digits = json.loads(self.written, parse_float=str) if given and self.written else given
+        return {
+            name: _without_exponent(digits.get(name, value), value)
+            if type(value) is float
+            else str(value)
+            for name, value in given.items()
+            if type(value) in (str, int, float)
+        }
 
 
 @dataclass(frozen=True)
@@ -165,8 +179,16 @@ def _tool_call(raw: object, number: int) -> ToolCall:
     text = json.dumps(arguments or {}, ensure_ascii=False)
     name = _text(function.get("name")) or "unnamed"
     extra = as_object(as_object(raw).get("extra_content")) or None
+    written = _text(raw_text) if isinstance(raw_text := function.get("arguments"), str) else ""
     # Mistral wants an id of 9 letters.
-    return ToolCall(f"call{number:05}", Function(name, text), arguments, extra)
+    return ToolCall(f"call{number:05}", Function(name, text), arguments, extra, written)
+
+
+def _without_exponent(digits: object, value: float) -> str:
+    """12.50 stays so, and 1e3 is 1000. What a float holds as 0 may have any exponent."""
+    if "e" not in (text := str(digits)).lower():
+        return text
+    return f"{Decimal(text):f}" if value else "0"
 
 
 def _arguments(raw: object) -> Json | None:

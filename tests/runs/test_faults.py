@@ -35,7 +35,7 @@ def results(body):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["{", "[1]", '"x"', "{}", '{"content": 5}', '{"content": NaN}', "[" * 5000]
+    "arguments", ["{", "[1]", '"x"', "{}", '{"content": true}', '{"content": NaN}', "[" * 5000]
 )
 def test_bad_arguments_are_logged_raw_run_nothing_and_leave_the_history_valid(tmp_path, arguments):
     call = {"calls": [("write_file", arguments)]}
