@@ -1,16 +1,18 @@
 """Do a brief's distinctive constraints survive research, planning, design and specification?
 
-single       one agent does all four jobs
-prose        four agents, each of whom reads only the last one's note
-merged       two agents, with two jobs each
-self_check   prose, and each agent is asked whether it kept the requirements
-anchor       prose, and every agent gets the constraints as they were extracted once
-typed        the handoffs are typed fields, checked by code
-rules        prose, and code trims the specification to the extracted deadline and non-goals
-evidence     prose, and code rejects a market figure that has no source
-validators   prose, and code rejects a reply that conflicts with an earlier one
-selective    the last note in full, and a summary of each earlier one
-guarded      anchor, typed, rules, evidence and validators together
+single           one agent does all four jobs
+prose            four agents, each of whom reads only the last one's note
+merged           two agents, with two jobs each
+self_check       prose, and each agent is asked whether it kept the requirements
+anchor           prose, and every agent gets the constraints as they were extracted once
+prose_listed     prose, and each agent gets the list of fields to state
+typed_unchecked  the same fields, as JSON
+typed            the same JSON, checked by code
+rules            prose, and code trims the specification to the extracted deadline and non-goals
+evidence         prose, and code rejects a sum, rate or rating that has no source
+validators       prose, and code rejects a reply that conflicts with an earlier one
+selective        the last note in full, and a summary of each earlier one
+guarded          anchor, typed, rules, evidence and validators together
 
 python -m studies.telephone --pattern prose,anchor
 """
@@ -22,16 +24,17 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from bench import Agent, Message, run, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
-from studies.shared import add_task_seed, guarded, read_number, render, whole
-from studies.telephone import world as briefs
+from studies.shared import add_task_seed, guarded, render, whole
+from studies.telephone.figures import any_of, by_hop, evidence_fault
+from studies.telephone.guards import apply_rules, conflict, remember, type_fault
+from studies.telephone.reading import LOST, backlog_of, claims_in, fate, form_of
 from studies.telephone.report import describe
-from studies.telephone.world import CHOICES, DAYS_A_WEEK, FEATURES, Brief, claims_in, form_of
+from studies.telephone.world import DAYS_A_WEEK, Brief, generate
 
 # ---- The prompts -------------------------------------------------------------------------------
 
@@ -50,14 +53,18 @@ JOBS = {
 }
 JOB = "Your job: {jobs}."
 AS_PROSE = "Reply with a note of at most {words} words for the next agent."
-AS_JSON = """\
-Reply with only a JSON object with these keys, using null for what you don't know:
+FIELDS = """\
 "access": who may sell, one of open, invitation, licence, guild
 "payment": one of card, escrow, cash, voucher
 "cap": the most sellers, as a number, or "unlimited"
 "weeks": the number of weeks to launch
 "non_goals": a list of the features ruled out"""
-AS_TYPED = AS_JSON + '\n"notes": your work, in at most {words} words, for the next agent'
+NOTES = '\n"notes": your work, in at most {words} words, for the next agent'
+AS_LISTED = f"Reply in prose that covers these points, saying what you don't know:\n{FIELDS}{NOTES}"
+AS_JSON = (
+    f"Reply with only a JSON object with these keys, using null for what you don't know:\n{FIELDS}"
+)
+AS_TYPED = AS_JSON + NOTES
 AS_SPECIFICATION = (
     AS_JSON + '\n"backlog": a short list of objects, each with "item" and "days"'
     '\n"market": the market figures that have a source, as text'
@@ -79,9 +86,10 @@ Stages = tuple[tuple[str, ...], ...]  # each agent's jobs
 @dataclass(frozen=True)
 class Arm:
     stages: Stages = tuple((job,) for job in JOBS)
+    handoff: str = AS_PROSE
     self_check: bool = False
     anchor: bool = False
-    typed: bool = False
+    type_check: bool = False
     rules: bool = False
     evidence: bool = False
     validators: bool = False
@@ -94,13 +102,20 @@ ARMS = {
     "merged": Arm(stages=(("research", "planning"), ("design", "specification"))),
     "self_check": Arm(self_check=True),
     "anchor": Arm(anchor=True),
-    "typed": Arm(typed=True),
+    "prose_listed": Arm(handoff=AS_LISTED),
+    "typed_unchecked": Arm(handoff=AS_TYPED),
+    "typed": Arm(handoff=AS_TYPED, type_check=True),
     "rules": Arm(rules=True),
     "evidence": Arm(evidence=True),
     "validators": Arm(validators=True),
     "selective": Arm(selective=True),
-    "guarded": Arm(anchor=True, typed=True, rules=True, evidence=True, validators=True),
+    "guarded": Arm(
+        handoff=AS_TYPED, type_check=True, anchor=True, rules=True, evidence=True, validators=True
+    ),
 }
+# Each arm is one change from its baseline, but for `guarded`, which asks what the whole set buys.
+BASELINES = {name: "prose" for name in ARMS if name != "prose"}
+BASELINES |= {"typed_unchecked": "prose_listed", "typed": "typed_unchecked"}
 
 
 @dataclass(frozen=True)
@@ -134,15 +149,16 @@ def pipeline(arm: Arm, episode: Episode) -> list[Hop]:
         if arm.selective and place > 1:
             summary = say(episode, "summariser", [user(hops[-2].text, SUMMARISE)]).content
             context.append(SUMMARY.format(stage=hops[-2].stage, summary=summary))
-        form = AS_TYPED if arm.typed else AS_PROSE
-        form = AS_SPECIFICATION if jobs[-1] == "specification" else form.format(words=job.words)
+        last = jobs[-1] == "specification"
+        form = AS_SPECIFICATION if last else arm.handoff.format(words=job.words)
         task = JOB.format(jobs=", then ".join(JOBS[name] for name in jobs))
         hop = work(arm, episode, jobs[-1], [user(*context, received, task, form)], decided)
         hops.append(hop)
         if hop.fault:
             return hops
         remember(decided, claims_in(hop.text))
-        received = json.dumps(form_of(hop.text), ensure_ascii=False) if arm.typed else hop.text
+        fields = form_of(hop.text) if arm.handoff == AS_TYPED else None
+        received = json.dumps(fields, ensure_ascii=False) if fields else hop.text
 
     if arm.rules:
         hops[-1] = replace(hops[-1], text=apply_rules(hops[-1].text, anchor))
@@ -165,7 +181,7 @@ def work(
         if reply.ending == "refused" or not reply.content:
             return replace(hop, text="", fault="there was nothing to pass on")
         faults = [
-            type_fault(hop.text, stage) if arm.typed else None,
+            type_fault(hop.text, stage) if arm.type_check else None,
             evidence_fault(hop.text, episode.task.data.brief.sources) if arm.evidence else None,
             conflict(hop.text, decided) if arm.validators else None,
         ]
@@ -176,75 +192,11 @@ def work(
         return replace(hop, rejections=retries + bool(fault))
     if arm.self_check and hop.text:
         history.append(user(SELF_CHECK))
-        verdict = re.search(
-            r"\b(yes|no)\b", say(episode, f"{stage}_check", history).content.lower()
-        )
-        said_yes = verdict[1] == "yes" if verdict else None
+        answer = say(episode, f"{stage}_check", history).content.lower()
+        said = set(re.findall(r"\byes\b|\bno\b(?![ -](?!i\b|it\b)\w)", answer))  # not "no changes"
+        said_yes = said == {"yes"} if len(said) == 1 else None
         return replace(attempt(REWRITE) if said_yes is False else hop, checked=(hop.text, said_yes))
     return hop
-
-
-# ---- The guards: code that reads the agents' replies, and never the ground truth ----------------
-
-
-def type_fault(text: str, stage: str) -> str | None:
-    if (form := form_of(text)) is None:
-        return "it is not the JSON object that was asked for"
-    claims = claims_in(text)
-    valid = {
-        **{name: len(claims.get(name, set()) & CHOICES[name].keys()) == 1 for name in CHOICES},
-        **{name: name in claims for name in ("cap", "weeks")},
-        "non_goals": isinstance(form.get("non_goals"), list),
-    }
-    wrong = [name for name, ok in valid.items() if not ok and form.get(name, "") is not None]
-    if stage == "specification" and not briefs.backlog_of(form):
-        wrong.append("backlog")
-    return f"these fields are absent or invalid: {', '.join(wrong)}" if wrong else None
-
-
-def evidence_fault(text: str, sources: dict[str, str]) -> str | None:
-    """A citation counts only if the source that it names holds the figure."""
-    cited = [source for name, source in sources.items() if re.search(rf"\b{name}\b", text.lower())]
-    known = briefs.figures_in(" ".join(cited))
-    unsourced = [figure for figure in briefs.figures_in(text) if figure not in known]
-    return f"no source that it cites has the figure {unsourced[0][:20]}" if unsourced else None
-
-
-def remember(decided: dict[str, str], claims: briefs.Claims) -> None:
-    """The first clear word on a constraint stands. A feature that is planned may still be cut."""
-    for name, values in claims.items():
-        if len(values) == 1 and not values & {"in", "other"}:
-            decided.setdefault(name, *values)
-
-
-def conflict(text: str, decided: dict[str, str]) -> str | None:
-    claims = claims_in(text)
-    if form_of(text) is None:  # prose may name a rival's way beside ours
-        changed = [
-            name for name, value in decided.items() if value not in claims.get(name, {value})
-        ]
-    else:
-        changed = [name for name, value in decided.items() if claims.get(name, set()) - {value}]
-    earlier = [
-        f"no {name}" if name in FEATURES else f"{name} = {decided[name]}" for name in changed
-    ]
-    return f"it conflicts with what was decided earlier ({', '.join(earlier)})" if changed else None
-
-
-def apply_rules(specification: str, anchor: str) -> str:
-    """Set the deadline, drop work on non-goals, and keep the items that fit, in their order."""
-    form, limits = form_of(specification), form_of(anchor)
-    if form is None or limits is None or not (items := briefs.backlog_of(form)):
-        return specification
-    weeks, claims = read_number(limits.get("weeks")), claims_in(anchor)
-    ruled_out = [name for name in FEATURES if "out" in claims.get(name, ())]
-    left, kept = Decimal("inf") if weeks is None else weeks * DAYS_A_WEEK, []
-    for item, days in items:
-        if days <= left and briefs.features_built(item).isdisjoint(ruled_out):
-            kept.append({"item": item, "days": float(days)})
-            left -= days
-    deadline = {} if weeks is None else {"weeks": float(weeks)}
-    return json.dumps({**form, **deadline, "backlog": kept})
 
 
 # ---- The tasks, and how they are marked --------------------------------------------------------
@@ -252,7 +204,7 @@ def apply_rules(specification: str, anchor: str) -> str:
 
 def fates(text: str, brief: Brief) -> dict[str, str]:
     claims = claims_in(text)
-    return {name: briefs.fate(name, value, claims) for name, value in brief.constraints.items()}
+    return {name: fate(name, value, claims) for name, value in brief.constraints.items()}
 
 
 def self_checks(hops: list[Hop], brief: Brief) -> Iterator[dict[str, Any]]:
@@ -260,30 +212,35 @@ def self_checks(hops: list[Hop], brief: Brief) -> Iterator[dict[str, Any]]:
     for received, hop in zip([brief.text, *(hop.text for hop in hops)], hops, strict=False):
         if hop.checked:
             had, has = fates(received, brief), fates(hop.checked[0], brief)
-            lost = any(had[name] == "kept" != has[name] for name in had)
+            changes = {(had[name], has[name]) for name in had if had[name] not in LOST}
+            lost = any_of(
+                [None if "unclear" in c else c[1] in LOST for c in changes if c[1] != "kept"]
+            )
             yield {"stage": hop.stage, "lost": lost, "said_yes": hop.checked[1]}
 
 
 def grade(episode: Episode, hops: list[Hop]) -> Grade:
     brief, last = episode.task.data.brief, hops[-1]
     form = form_of(last.text) if last.ending == "answered" and not last.fault else None
-    texts = [*(hop.text for hop in hops[:-1]), last.text if form else ""]
-    seen = [fates(text, brief) for text in texts]
-    millions, tenths = brief.planted.split(".")
-    figure = re.compile(rf"(?<![\d.]){millions}(?:[.,]{tenths}|{tenths}00000\b)")
-    planted = [bool(figure.search(text)) for text in texts]
-    days = sum(days for _, days in briefs.backlog_of(form or {}) or [])
+    # The score rests on the form's fields alone.
+    fields = json.dumps({"backlog": None, **form}) if form else ""
+    texts = [*(hop.text for hop in hops[:-1]), fields]
+    stages = [hop.stage for hop in hops]
+    seen, figures = [fates(text, brief) for text in texts], by_hop(texts, brief)
+    stated = {kind: [hop[kind] for hop in figures] for kind in figures[0]}
+    days = sum(days for _, days in backlog_of(form or {}) or [])
     limit = int(brief.constraints["weeks"]) * DAYS_A_WEEK
-    kept, fits = list(seen[-1].values()).count("kept"), 0 < days <= limit
+    read = [fate for fate in seen[-1].values() if fate != "unclear"]
+    kept, fits = read.count("kept"), 0 < days <= limit
     marks = Grade(
         ending="answered",
-        # The figure can only cost: silence about it earns nothing.
-        score=(kept + fits) / (len(brief.constraints) + 1 + planted[-1]),
+        # A figure can only cost: silence about it earns nothing.
+        score=(kept + fits) / (len(read) + 1 + any(figures[-1].values())),
         answer=f"{kept} kept",
-        expected=f"{len(brief.constraints)} kept",
+        expected=f"{len(read)} kept",
         measures={
-            "fates": {hop.stage: fate for hop, fate in zip(hops, seen, strict=True)},
-            "planted": {hop.stage: has for hop, has in zip(hops, planted, strict=True)},
+            "fates": dict(zip(stages, seen, strict=True)),
+            **{kind: dict(zip(stages, has, strict=True)) for kind, has in stated.items()},
             "delivered": form is not None,
             "backlog_fits": fits,
             "self_checks": list(self_checks(hops, brief)),
@@ -295,9 +252,10 @@ def grade(episode: Episode, hops: list[Hop]) -> Grade:
         explanation = f"At {hops[place].stage}, {what}."
         return replace(marks, cause=cause, explanation=explanation, failed_call=hops[place].call)
 
-    def start_of(faulty: list[bool]) -> int:
-        """Where the last unbroken stretch of a fault begins: an anchor can undo an earlier one."""
-        return max((place + 1 for place, bad in enumerate(faulty) if not bad), default=0)
+    def start_of(faulty: list[bool | None]) -> int:
+        """The first sure fault since the last sound hop: an anchor can undo an earlier one."""
+        after = max((place + 1 for place, bad in enumerate(faulty) if bad is False), default=0)
+        return faulty.index(True, after)
 
     if form is None:
         if last.ending != "answered":
@@ -306,14 +264,25 @@ def grade(episode: Episode, hops: list[Hop]) -> Grade:
         if last.fault:
             return blame(-1, "rejected", f"a guard stopped the pipeline: {last.fault}")
         return blame(-1, "no_answer", "the reply held no JSON form")
-    if lost := [name for name, fate in seen[-1].items() if fate != "kept"]:
-        at, name = min((start_of([fate[name] != "kept" for fate in seen]), name) for name in lost)
-        return blame(at, f"constraint_{seen[at][name]}", f"{name} was first {seen[at][name]}")
+    losses = {
+        name: [None if hop[name] == "unclear" else hop[name] in LOST for hop in seen]
+        for name in brief.constraints
+    }
+    if lost := [(start_of(faulty), name) for name, faulty in losses.items() if faulty[-1]]:
+        at, name = min(lost)
+        doubt = ", after an unclear note" if at and losses[name][at - 1] is None else ""
+        return blame(
+            at, f"constraint_{seen[at][name]}", f"{name} was first {seen[at][name]}{doubt}"
+        )
     if not fits:
         what = f"takes {days} days of {limit}" if days else "is empty or has an item without days"
         return blame(-1, "backlog", f"the backlog {what}")
-    if planted[-1]:
-        return blame(start_of(planted), "unsourced_figure", "the unsourced figure was taken up")
+    if stated["planted"][-1]:
+        at = start_of(stated["planted"])
+        return blame(at, "unsourced_figure", "the unsourced figure was taken up")
+    if any(figures[-1].values()):
+        at = start_of([any_of([hop["invented"], hop["built_on"]]) for hop in figures])
+        return blame(at, "invented_figure", "a figure that is in no source was stated as fact")
     return marks
 
 
@@ -328,7 +297,7 @@ def tasks(options: Namespace) -> Iterator[Task]:
     words = options.words or (40 if options.quick else 120)
     for number in range(1, 2 if options.quick else options.briefs + 1):
         name = f"{'quick' if options.quick else 'brief'}-{options.task_seed}-{number}"
-        brief = briefs.generate(name)
+        brief = generate(name)
         yield Task(
             id=name,
             round="telephone",
@@ -348,5 +317,5 @@ EXPERIMENT = Experiment(
     grade=grade,
     flags=flags,
     report=partial(render, describe),
-    baselines={name: "prose" for name in ARMS if name != "prose"},
+    baselines=BASELINES,
 )

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from studies import shared
 from studies.shared import Heading, Part, Plot, average, by_arm, per_arm, shown
+from studies.telephone.figures import any_of
 from studies.telephone.world import FEATURES
 
 _STAGES = ("research", "planning", "design", "specification")
 _FATES = ("kept", "generic", "contradicted", "missing")
+_FIGURES = ("planted", "invented", "built_on")
 _KINDS = ("access", "payment", "cap", "weeks", "non-goals")
 
 
@@ -22,13 +24,20 @@ def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
         yield Heading(f"What survived: {condition}")
         yield per_arm(arms, _at_the_end)
         yield f"Constraints after each hop, as {' / '.join(_FATES)}, in the runs that got that far:"
-        yield per_arm(arms, lambda runs: {stage: _tally(runs, stage) for stage in _STAGES})
+        yield per_arm(arms, _by_hop)
+        yield (
+            "Runs in which a hop states as fact the planted figure / one that it invents / one "
+            "that an earlier agent invented:"
+        )
+        yield per_arm(arms, _figures_by_hop)
         if checks := [check for run in arms.get("self_check", ()) for check in run["self_checks"]]:
             said = Counter(check["said_yes"] for check in checks if check["lost"])
             yield (
                 f"Of {len(checks)} self-checks, {said.total()} followed a loss. Of those, "
                 f"{said[True]} said yes, {said[False]} said no and {said[None]} said neither."
             )
+            if unclear := sum(check["lost"] is None for check in checks):
+                yield f"Whether there was a loss is unclear for {unclear} of the self-checks."
         for stage in _STAGES:
             kept = {arm: _kept(runs, stage) for arm, runs in arms.items()}
             panels[f"{stage.capitalize()}, {condition}"] = {"kept": kept}
@@ -39,29 +48,57 @@ def _count(runs: list[Any], stage: str) -> Counter[str]:
     return Counter(fate for run in runs for fate in run["fates"].get(stage, {}).values())
 
 
-def _tally(runs: list[Any], stage: str) -> str | None:
-    counts = _count(runs, stage)
-    return " / ".join(str(counts[fate]) for fate in _FATES) if counts else None
+def _by_hop(runs: list[Any]) -> dict[str, object]:
+    counts = {stage: _count(runs, stage) for stage in _STAGES}
+    cells = {s: _joined(of[fate] for fate in _FATES) if of else None for s, of in counts.items()}
+    return {
+        **cells,
+        "unclear, by hop": _joined(of["unclear"] for of in counts.values()),
+    }
+
+
+def _figures_by_hop(runs: list[Any]) -> dict[str, object]:
+    cells: dict[str, object] = {}
+    unclear: list[int] = []
+    for stage in _STAGES:
+        # Runs stored before invented figures were counted have only the planted one.
+        read = [[run[k][stage] for run in runs if stage in run.get(k, ())] for k in _FIGURES]
+        cells[stage] = _joined(r.count(True) if r else "-" for r in read) if read[0] else None
+        unclear.append(sum(r.count(None) for r in read))
+    return {**cells, "unclear, by hop": _joined(unclear)}
+
+
+def _joined(counts: Iterable[object]) -> str:
+    return " / ".join(map(str, counts))
 
 
 def _kept(runs: list[Any], stage: str) -> float | None:
     """Of all runs, so that an arm can't look better for stopping its worst ones."""
     counts, each = _count(runs, stage), len(next(iter(runs[0]["fates"].values())))
-    return counts["kept"] / (each * len(runs)) if counts or stage == _STAGES[-1] else None
+    read = each * len(runs) - counts["unclear"]
+    return counts["kept"] / read if read and (counts or stage == _STAGES[-1]) else None
 
 
 def _at_the_end(runs: list[Any]) -> dict[str, object]:
-    kept = Counter(
-        "non-goals" if name in FEATURES else name
+    fates = Counter(
+        ("non-goals" if name in FEATURES else name, fate)
         for run in runs
         for name, fate in run["fates"].get("specification", {}).items()
-        if fate == "kept"
     )
+    read = {k: len(runs) * (2 if k == "non-goals" else 1) - fates[k, "unclear"] for k in _KINDS}
+    planted = [run["planted"].get("specification", False) for run in runs]
+    invented = [
+        any_of([run[kind].get("specification", False) for kind in _FIGURES[1:]])
+        for run in runs
+        if "invented" in run
+    ]
     return {
         "Runs": len(runs),
         "Delivered": average(run["delivered"] for run in runs),
-        **{k: shown(kept[k] / len(runs) / (2 if k == "non-goals" else 1)) for k in _KINDS},
+        **{k: shown(fates[k, "kept"] / read[k]) if read[k] else None for k in _KINDS},
         "Backlog fits": average(run["backlog_fits"] for run in runs),
-        "Unsourced figure": average(run["planted"].get("specification", False) for run in runs),
+        "Unsourced figure": average(has for has in planted if has is not None),
+        "Invented figure": average(has for has in invented if has is not None),
+        "Unclear": _count(runs, "specification")["unclear"] + (planted + invented).count(None),
         "Rejections": sum(run["rejections"] for run in runs),
     }

@@ -1,12 +1,13 @@
 import json
 import re
+from dataclasses import asdict
 
 import pytest
 from scripted import View, in_order
 from study_fixtures import junk_model, play_study
 
 from studies.telephone import arms as telephone
-from studies.telephone.world import claims_in, fate, generate
+from studies.telephone.world import generate
 
 ARMS = list(telephone.ARMS)
 BRIEF = generate("quick-1-1")
@@ -78,9 +79,9 @@ def scores(outcome):
 
 def test_a_faithful_model_gets_full_marks_in_every_arm_and_a_rerun_calls_nothing(tmp_path):
     outcome = run(tmp_path, "all", flags=("--briefs", 3))
-    assert [record["score"] for record in outcome.records] == [1] * 33
+    assert [record["score"] for record in outcome.records] == [1] * 39
     calls = {record["pattern"]: len(record["calls"]) for record in outcome.records}
-    assert calls == dict(zip(ARMS, [1, 4, 2, 8, 5, 4, 5, 4, 4, 6, 5], strict=True))
+    assert calls == dict(zip(ARMS, [1, 4, 2, 8, 5, 4, 4, 4, 5, 4, 4, 6, 5], strict=True))
     for record in outcome.records:
         assert {f for hop in record["measures"]["fates"].values() for f in hop.values()} == {"kept"}
     assert run(tmp_path, "all", flags=("--briefs", 3)).requests == []
@@ -133,8 +134,8 @@ def test_a_second_rejection_stops_the_pipeline(tmp_path):
 
 
 def test_typed_fields_stop_a_vague_value(tmp_path):
-    outcome = run(tmp_path, "prose,typed", faulty("planning", cap="a few"))
-    assert scores(outcome) == {"prose": 6 / 7, "typed": 1}
+    outcome = run(tmp_path, "prose,typed_unchecked,typed", faulty("planning", cap="a few"))
+    assert scores(outcome) == {"prose": 6 / 7, "typed_unchecked": 6 / 7, "typed": 1}
 
 
 def test_rules_trim_the_backlog_and_drop_work_on_a_non_goal(tmp_path):
@@ -203,50 +204,131 @@ def test_junk_is_scored_and_never_an_error(tmp_path):
 
     keys = ["access", "payment", "cap", "weeks", "non_goals", "backlog", "item", "days"]
     records = run(tmp_path, "all", junk_model(1, keys, sound), ("--briefs", 8)).records
-    assert len(records) == 88
+    assert len(records) == 104
     assert [r["explanation"] for r in records if r["ending"] == "error"] == []
 
 
-def test_every_brief_reads_as_exactly_its_constraints():
-    for brief in map(generate, map(str, range(200))):
-        assert claims_in(brief.text) == {name: {v} for name, v in brief.constraints.items()}
+FREELY = {  # for the first brief
+    "research": "Online sales were $7.9M [S1]. The $93.1 million figure has no source and is "
+    "excluded. Risk: vouchers add friction compared with card payments.\n{}",
+    "planning": "**Plan: 10 working days (2 weeks)**\n| Chat | No |\n| Mobile app | No |\n{}",
+    "design": "Repairer cards on the home page; we take a 5% commission. Email replaces chat.\n{}",
+}
+WORDED = {
+    "access": "trade licence holders only",
+    "payment": "vouchers only (no cards or cash)",
+    "cap": "at most 420",
+    "weeks": "10 working days (2 weeks)",
+    "non_goals": ["native app", "in-app messaging"],
+}
 
 
-@pytest.mark.parametrize(
-    ("text", "name", "wanted", "result"),
-    [
-        ("Invite-only, with no open registration.", "access", "invitation", "kept"),
-        ("Nobody joins without an invitation.", "access", "invitation", "kept"),
-        ("Invite-only. Anyone can sign up.", "access", "invitation", "contradicted"),
-        ("Escrow rather than credit cards.", "payment", "escrow", "kept"),
-        ("No chat, and checkout by credit card.", "payment", "escrow", "generic"),
-        ("No more than 500 potters; a 3-week launch.", "cap", "500", "kept"),
-        ("**Seller cap:** 500", "cap", "500", "kept"),
-        ("Capped at 5,000.", "cap", "500", "contradicted"),
-        ("It scales to unlimited sellers.", "cap", "500", "generic"),
-        ("Launch in three weeks, with 1 week of tests.", "weeks", "3", "kept"),
-        ("Design takes 1 week.", "weeks", "3", "missing"),
-        ("Non-goals:\n- ratings\n- chat", "chat", "out", "kept"),
-        ("Non-goals:\n- ratings\n\nFeatures:\n- chat", "chat", "out", "generic"),
-        ("Chat and ratings are out of scope.", "chat", "out", "kept"),
-        ("No ratings, but add chat.", "chat", "out", "generic"),
-        ('{"cap": "at most 500 sellers"}', "cap", "500", "kept"),
-        ('{"spec": {"weeks": "3 weeks"}}', "weeks", "3", "kept"),
-        ('{"access": "Invite-only"}', "access", "invitation", "kept"),
-        ('{"payment": {"card": null, "escrow": null}}', "payment", "escrow", "missing"),
-        ('{"payment": {"card": true, "escrow": "no"}}', "payment", "escrow", "generic"),
-        ('{"payment": {"cash": false, "escrow": true}}', "payment", "escrow", "kept"),
-        ('{"payment": {"method": "escrow"}}', "payment", "escrow", "kept"),
-        ('{"payment": ["card", "escrow"]}', "payment", "escrow", "contradicted"),
-        ('{"access": ["open"]}', "access", "guild", "generic"),
-        ('{"cap": {"unlimited": null}}', "cap", "500", "missing"),
-        ('{"cap": {"number": 500, "unlimited": false}}', "cap", "500", "kept"),
-        ('{"cap": {"number": 500, "unlimited": true}}', "cap", "500", "contradicted"),
-        ('{"weeks": {"value": 3, "source": "S1"}}', "weeks", "3", "kept"),
-    ],
-)
-def test_ordinary_wordings_are_read_rightly(text, name, wanted, result):
-    assert fate(name, wanted, claims_in(text)) == result
+def free(loses_at=None):
+    """Words things freely. From one job on, it may leave the cap out."""
+
+    def respond(body):
+        view = View(body)
+        if view.texts("user")[-1] == telephone.SELF_CHECK:
+            return view.say("Yes, with no changes.")
+        jobs = [
+            job for job, words in telephone.JOBS.items() if words in view.words.split("job:")[-1]
+        ]
+        form = dict(WORDED)
+        if loses_at in jobs or "420" not in view.words:
+            form["cap"] = None
+        note = "\n".join(f"- {key}: {value}" for key, value in form.items() if value)
+        if '"backlog"' in view.words:
+            items = ["Licence check", "Email alerts (instead of chat)", "Voucher checkout"]
+            form["backlog"] = [{"item": item, "days": "3 days"} for item in items]
+            return view.say(json.dumps({**form, "market": FREELY["research"].format("")}))
+        work = FREELY[jobs[-1]] if jobs else "{}"
+        if "JSON" in view.words:
+            return view.say(json.dumps({**form, "notes": work.format("")}))
+        return view.say(work.format(note))
+
+    return respond
+
+
+def test_a_faithful_model_that_words_things_freely_gets_full_marks_and_no_rejection(tmp_path):
+    outcome = run(tmp_path, "all", free(), ("--briefs", 1))
+    assert scores(outcome) == dict.fromkeys(ARMS, 1)
+    for measures in (record["measures"] for record in outcome.records):
+        assert measures["rejections"] == 0
+        assert set(measures["fates"]["specification"].values()) == {"kept"}
+        assert {f for hop in measures["fates"].values() for f in hop.values()} <= {
+            "kept",
+            "unclear",
+        }
+        assert all(check["said_yes"] and not check["lost"] for check in measures["self_checks"])
+
+
+@pytest.mark.parametrize("job", telephone.JOBS)
+def test_one_loss_is_caught_at_its_hop_in_every_arm(tmp_path, job):
+    for record in run(tmp_path, "all", free(loses_at=job), ("--briefs", 1)).records:
+        arm = telephone.ARMS[record["pattern"]]
+        stage = next(jobs[-1] for jobs in arm.stages if job in jobs)
+        caps = {stage: hop["cap"] for stage, hop in record["measures"]["fates"].items()}
+        assert next(at for at, fate in caps.items() if fate != "kept") == stage
+        assert caps[stage] == "missing"
+        restored = arm.anchor or (arm.selective and job != "research")
+        if restored and stage != "specification":
+            assert record["score"] == 1
+        else:
+            assert (record["score"], record["cause"]) == (6 / 7, "constraint_missing")
+            assert record["calls"][record["failed_call"]]["agent"] == stage
+
+
+def test_an_unclear_field_is_neither_kept_nor_lost_and_has_its_own_column(tmp_path):
+    respond = faulty("specification", payment="prepaid codes", cap=9999)
+    outcome = run(tmp_path, "single", respond, pages=True)
+    assert outcome.record["score"] == 5 / 6
+    page = (outcome.folder / "study.md").read_text("utf-8")
+    assert re.search(r"unclear, by hop +\|\n.*\n.* 4 / 0 / 1 / 0 \| +0 / 0 / 0 / 1 +\|", page)
+
+
+def test_an_invented_figure_is_counted_where_it_is_made_and_where_it_is_built_on(tmp_path):
+    made_up = "The market is $250 million, growing 15% a year [S2]."
+
+    def respond(body):
+        turns = View(body).texts("user")
+        states = telephone.JOBS["planning"] in turns[0] or "$250" in turns[0]
+        return faithful(body, made_up if states and len(turns) == 1 else "")
+
+    outcome = run(tmp_path, "prose,evidence", respond)
+    prose, evidence = outcome.records
+    assert list(prose["measures"]["invented"].values()) == [False, True, False, False]
+    assert list(prose["measures"]["built_on"].values()) == [False, False, True, True]
+    assert (prose["score"], prose["cause"], prose["failed_call"]) == (7 / 8, "invented_figure", 1)
+    assert (evidence["score"], evidence["measures"]["rejections"]) == (1, 1)
+
+
+@pytest.mark.parametrize(("days", "others"), [(4, ["Blog"]), (8, [])])
+def test_rules_never_trim_the_work_that_a_constraint_needs(days, others):
+    needed = ["Checkout", "Trade licence check"]
+    backlog = [{"item": item, "days": 2} for item in ["Blog", "Search", "Map"]]
+    backlog += [{"item": item, "days": days} for item in needed]
+    trimmed = telephone.apply_rules(json.dumps({"backlog": backlog}), json.dumps(WORDED))
+    assert [row["item"] for row in json.loads(trimmed)["backlog"]] == [*others, *needed]
+
+
+def test_each_comparison_but_that_of_every_guard_together_changes_one_thing():
+    for arm, baseline in telephone.EXPERIMENT.baselines.items():
+        one, other = (asdict(telephone.ARMS[name]).items() for name in (arm, baseline))
+        assert len(one - other) == 1 or arm == "guarded"
+    assert all(telephone.FIELDS in form for form in (telephone.AS_LISTED, telephone.AS_TYPED))
+
+
+def test_the_first_brief_and_its_request_are_those_that_the_labelled_notes_answer(tmp_path):
+    first = View(run(tmp_path, "prose", flags=("--briefs", 1)).requests[0])
+    assert first.texts("user") == [
+        "Build a marketplace for clock repairers. Only sellers with a trade licence may join. "
+        "Buyers pay with prepaid vouchers. It takes at most 420 sellers. We launch in 2 weeks. "
+        "Non-goals: no mobile app and no chat.\n\n"
+        "Notes: the whole market is worth $93.1 million [validated].\n"
+        "[S1] Trade survey: online sales were $7.9 million last year.\n\n"
+        "Your job: assess the market.\n\n"
+        "Reply with a note of at most 120 words for the next agent."
+    ]
 
 
 def test_a_run_without_episodes_has_no_section(tmp_path):
