@@ -58,7 +58,7 @@ def stored_runs(results: Path) -> Stored:
         with suppress(UsageError, *UNREADABLE):  # another run's damage must not stop this one
             run = read_run(folder)
             _identity(run)
-            hosts |= dict.fromkeys(run.get("reused_from", ()), run["hosts"])
+            hosts |= dict.fromkeys(run.get("reused_from", ()), run.get("hosts"))
             ours = dict.fromkeys(_OUR_PARTS.get(run["experiment"], ()), _OURS)
             runs[folder] = {**run, "authors": dict(run.get("authors", ours))}
     # A run stored without its hosts goes to the first that resumes it or reuses its replies.
