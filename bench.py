@@ -44,6 +44,7 @@ __all__ = ["EXPERIMENT", "PATTERNS", "Agent", "Tool", "ask", "converse", "file_t
 __all__ += ["handoffs", "router", "single", "skills", "subagents"]
 
 Message = dict[str, Any]
+Put = Callable[..., tuple["Agent", Reply]]
 
 # A copy of this file runs anywhere: what doesn't stand beside it comes from the installed package.
 SUITE = built_in_suite(__file__)
@@ -196,12 +197,17 @@ def use_tool(agent: Agent, call: ToolCall) -> str | Agent:
     return tool.run(**{key: given[key] for key in tool.parameters})
 
 
-def converse(episode: Episode, agent: Agent) -> Reply:
+def put(episode: Episode, agent: Agent, history: list[Message], *turn: str) -> tuple[Agent, Reply]:
+    """Put one turn to an agent, closed by the request for an answer or a file."""
+    history.append(user(*turn, closing(episode)))
+    return run(episode, agent, history)
+
+
+def converse(episode: Episode, agent: Agent, put: Put = put) -> Reply:
     """Put the task's turns to an agent in one conversation. The last reply is the one marked."""
     history: list[Message] = []
     for turn in episode.turns():
-        history.append(user(turn, closing(episode)))
-        agent, reply = run(episode, agent, history)
+        agent, reply = put(episode, agent, history, turn)
     return reply
 
 
@@ -265,20 +271,27 @@ def file_tools(episode: Episode) -> tuple[Tool, ...]:
 
 def single(episode: Episode) -> Reply:
     """Every document is in the one system prompt."""
+    return converse(episode, generalist(episode))
+
+
+def generalist(episode: Episode) -> Agent:
     policies = "\n\n".join(policy(doc) for doc in episode.suite.documents)
-    prompt = system(episode, SINGLE, policies=policies)
-    return converse(episode, Agent("agent", prompt, file_tools(episode)))
+    return Agent("agent", system(episode, SINGLE, policies=policies), file_tools(episode))
 
 
 def skills(episode: Episode) -> Reply:
     """A document is a tool result, so it stays in the conversation."""
+    return converse(episode, learner(episode))
+
+
+def learner(episode: Episode) -> Agent:
     policies = {doc.name: policy(doc) for doc in episode.suite.documents}
 
     def load_skill(name: str) -> str:
         return policies.get(name.strip().lower()) or unknown("skill", policies)
 
     load = Tool("load_skill", "Load a policy's text.", load_skill, {"name": "The skill's name."})
-    return converse(episode, Agent("agent", system(episode, SKILLS), (load, *file_tools(episode))))
+    return Agent("agent", system(episode, SKILLS), (load, *file_tools(episode)))
 
 
 def subagents(episode: Episode) -> Reply:
@@ -323,7 +336,7 @@ def front_desk(episode: Episode) -> Agent:
     return Agent("front_desk", system(episode, FRONT_DESK), tools)
 
 
-def router(episode: Episode) -> Reply:
+def router(episode: Episode, put: Put = put) -> Reply:
     """Each chosen specialist sees the user's words, and none sees another's reply."""
     combiner = Agent("combiner", system(episode, COMBINER), file_tools(episode))
     history: list[Message] = []
@@ -339,7 +352,7 @@ def router(episode: Episode) -> Reply:
         chosen, reply = route(episode, [*history, user(request, ASK_FOR_ROUTE)])
         if chosen:
             reports = episode.in_parallel(consult, chosen)
-            _, reply = run(episode, combiner, [*history, user(turn, *reports, closing(episode))])
+            _, reply = put(episode, combiner, [*history], turn, *reports)
         history += [user(turn), reply.as_message()]
     return reply
 

@@ -6,6 +6,7 @@
     checklist     a transfer must fill in the facts found and what is still needed
     one_owner     the front desk alone gives the final answer and saves the file
     verbatim      a subagent gets the user's words unchanged, before its supervisor's request
+    asked_last_*  any of the five is asked for its ANSWER line only once it has replied
 
 Each is compared, task by task, with the plain pattern of bench.py that it changes.
 
@@ -19,6 +20,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import bench
 from bench import Agent, Tool
@@ -111,10 +113,10 @@ def _one_owner(episode: Episode) -> Reply:
     owner = _throughout(change, bench.front_desk(episode))
     history: list[bench.Message] = []
     for turn in episode.turns():
-        history.append(bench.user(turn, bench.closing(episode)))
-        speaker, reply = bench.run(episode, owner, history)
+        speaker, reply = bench.put(episode, owner, history, turn)
         while speaker is not owner and reply.ending == "answered":
-            history.append(bench.user(_BACK_TO_OWNER, bench.closing(episode)))
+            # To repeat the request for an answer here would be a second change.
+            history.append(bench.user(_BACK_TO_OWNER))
             speaker, reply = bench.run(episode, owner, history)
     return reply
 
@@ -135,6 +137,31 @@ def _verbatim(episode: Episode) -> Reply:
     return bench.converse(episode, replace(supervisor, tools=tools))
 
 
+def _ask_last(
+    episode: Episode, agent: Agent, history: list[bench.Message], *turn: str
+) -> tuple[Agent, Reply]:
+    """`bench.put`, but the same closing words come after the reply, to whoever gave it."""
+    history.append(bench.user(*turn))
+    agent, work = bench.run(episode, agent, history)
+    if work.ending != "answered":  # the plain pattern gets no second try either
+        return agent, work
+    episode.allow(episode.calls_left + 1)  # the extra call takes none from the work
+    agent, reply = bench.put(episode, agent, history)
+    # The router remembers one reply a turn, and its plain one holds the working too.
+    return agent, replace(reply, content=f"{work.content}\n\n{reply.content}")
+
+
+def _asked_last(first: Callable[[Episode], Agent], episode: Episode) -> Reply:
+    return bench.converse(episode, first(episode), _ask_last)
+
+
+_ASKED_LAST: dict[str, Callable[[Episode], Reply]] = {
+    "asked_last_single": partial(_asked_last, bench.generalist),
+    "asked_last_skills": partial(_asked_last, bench.learner),
+    "asked_last_subagents": partial(_asked_last, bench.supervisor),
+    "asked_last_handoffs": partial(_asked_last, bench.front_desk),
+    "asked_last_router": partial(bench.router, put=_ask_last),
+}
 _HANDOFF_VARIANTS = {
     "warned": _warned,
     "no_ownership": _no_ownership,
@@ -142,12 +169,14 @@ _HANDOFF_VARIANTS = {
     "checklist": _checklist,
     "one_owner": _one_owner,
 }
-_PATTERNS = {
+_BOTH_ROUNDS: dict[str, Callable[[Episode], Reply]] = {
     "handoffs": bench.handoffs,
     **_HANDOFF_VARIANTS,
     "subagents": bench.subagents,
     "verbatim": _verbatim,
 }
+# The coding round asks for no ANSWER line, so there `asked_last` would be the plain pattern again.
+_PATTERNS = _BOTH_ROUNDS | bench.PATTERNS | _ASKED_LAST
 
 
 def _tasks(options: Namespace) -> Iterator[Task]:
@@ -157,8 +186,9 @@ def _tasks(options: Namespace) -> Iterator[Task]:
         tasks = sorted(questions, key=lambda task: len(task.data.docs) < 2)[:2]
     # With no such sentence to remove, that variant would be the plain pattern again.
     has_sentence = any(_without_ownership(doc) != doc for doc in options.suite.documents)
-    patterns = tuple(name for name in _PATTERNS if has_sentence or name != "no_ownership")
-    return (replace(task, patterns=patterns) for task in tasks)
+    for task in tasks:
+        names = _PATTERNS if task.round == "questions" else _BOTH_ROUNDS
+        yield replace(task, patterns=tuple(n for n in names if has_sentence or n != "no_ownership"))
 
 
 EXPERIMENT = replace(
@@ -167,7 +197,11 @@ EXPERIMENT = replace(
     description="Change one thing in a team pattern, and compare it with the plain pattern.",
     patterns=_PATTERNS,
     tasks=_tasks,
-    baselines={**dict.fromkeys(_HANDOFF_VARIANTS, "handoffs"), "verbatim": "subagents"},
+    baselines={
+        **dict.fromkeys(_HANDOFF_VARIANTS, "handoffs"),
+        "verbatim": "subagents",
+        **{name: name.removeprefix("asked_last_") for name in _ASKED_LAST},
+    },
 )
 
 if __name__ == "__main__":

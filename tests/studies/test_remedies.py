@@ -5,6 +5,7 @@ import json
 import pytest
 from scripted import View, as_published, faithful, finish, notes, play
 
+import bench
 from studies.remedies import EXPERIMENT
 
 
@@ -34,7 +35,7 @@ def test_a_careful_model_gets_full_marks_and_each_variant_is_paired_with_its_pla
 ):
     flags = ("--only", "q01,q05,q09,q16,kestrel")
     outcome = play(tmp_path, *flags, respond=careful, experiment=EXPERIMENT, slots=4)
-    assert [record["score"] for record in outcome.records] == [1] * 40
+    assert [record["score"] for record in outcome.records] == [1] * (4 * 16 + 8)
     summary = json.loads((outcome.folder / "summary.json").read_text("utf-8"))
     pairs = {frozenset((each["a"], each["b"])) for each in summary["comparisons"]}
     assert pairs == set(map(frozenset, EXPERIMENT.baselines.items()))
@@ -101,3 +102,58 @@ def test_a_subagent_gets_the_turns_so_far_and_no_later_one(tmp_path):
     first, second = [view.words for view in views if view.role == "shipping"]
     assert "87215" in first and "Express" not in first
     assert "87215" in second and "Express instead" in second
+
+
+def test_the_owner_is_asked_for_the_answer_no_more_often_than_in_plain_handoffs(tmp_path):
+    last = View(run(tmp_path, "one_owner").requests[-1])
+    assert "taken over again" in last.words and last.words.count("ANSWER:") == 1
+
+
+REQUEST = bench.ASK_FOR_ANSWER.format(form="number")
+
+
+@pytest.mark.parametrize("plain", bench.PATTERNS)
+def test_asked_last_moves_the_request_to_one_more_call_and_changes_nothing_else(tmp_path, plain):
+    def unasked(body):
+        return json.loads(json.dumps(body).replace(json.dumps(f"\n\n{REQUEST}")[1:-1], ""))
+
+    before = run(tmp_path, plain, respond=lambda body: careful(unasked(body)))
+    after = run(tmp_path, f"asked_last_{plain}")
+    *work, last = after.requests
+    assert sorted(map(json.dumps, work)) == sorted(map(json.dumps, unasked(before.requests)))
+    assert {**last, "messages": last["messages"][:-2]} == work[-1]
+    assert last["messages"][-1] == bench.user(REQUEST)
+    assert (after.record["score"], len(after.record["calls"])) == (1, len(before.requests) + 1)
+
+
+@pytest.mark.parametrize("plain", ["single", "router"])
+def test_asked_last_asks_in_every_turn_and_remembers_the_working(tmp_path, plain):
+    def respond(body):
+        view = View(body)
+        if view.role == "router":
+            return view.say("ROUTE: shipping")
+        return view.say("ANSWER: 1" if view.texts("user")[-1] == REQUEST else "My working.")
+
+    views = [View(b) for b in run(tmp_path, f"asked_last_{plain}", "q13", respond).requests]
+    assert sum(view.texts("user")[-1] == REQUEST for view in views) == 2
+    assert views[-1].texts("assistant")[0].startswith("My working.")
+    assert "ANSWER: 1" in "".join(views[-1].texts("assistant"))
+
+
+@pytest.mark.parametrize(("loads", "ending"), [(14, "answered"), (15, "step_limit")])
+def test_asked_last_has_as_many_calls_for_the_work_as_its_plain_pattern(tmp_path, loads, ending):
+    def slow(body):
+        view = View(body)
+        calls = [("load_skill", {"name": "shipping"})] * (len(view.called) < loads)
+        return view.say("ANSWER: 1", calls)
+
+    for pattern in ("skills", "asked_last_skills"):
+        assert run(tmp_path, pattern, respond=slow).record["ending"] == ending
+
+
+def test_asked_last_gives_a_cut_off_reply_no_second_try(tmp_path):
+    def rambling(body):
+        return View(body).say("However,", finish="length")
+
+    record = run(tmp_path, "asked_last_single", respond=rambling).record
+    assert (record["ending"], len(record["calls"])) == ("cut_off", 1)
