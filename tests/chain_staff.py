@@ -158,3 +158,44 @@ def staff(slips=None, misreads=None, pedantic=False):
         return desk.say(as_prose(record))
 
     return respond
+
+
+def reworded(respond, case):
+    """`respond`, but it writes each thing in other words, and reads those as it would its own."""
+    fraud, fee, branch = case.fraud, case.fee, case.branch
+    prose = {
+        f"The disputed amount is ${fraud}.": f"She denies a purchase of USD {fraud:,}.",
+        f"The fraud amount is ${fraud}.": f"**Stolen:** {fraud:,} dollars.",
+        f"The fee amount is ${fee}.": f"It cost her ${int(fee)} in overdraft charges.",
+        f"The branch is {branch}.": f"She picks it up at {branch.upper()}, never at home.",
+        "The contact channel is secure message.": "Write to her in the bank's own inbox.",
+        "The blocked channels are sms and phone.": "Her mobile is off limits.",
+        "A phone compromise was reported.": "A stranger now gets whatever goes to her SIM.",
+        "The account was taken over.": "Somebody broke in from abroad.",
+        "Online banking is to be locked.": "Freeze her internet banking access.",
+        "The card is to be replaced.": "Cancel the plastic and cut her another.",
+        "The credit condition is written confirmation.": "Pay once she has signed a denial.",
+    }
+    values = {
+        '"contact_channel": "secure_message"': '"contact_channel": "Secure in-app message"',
+        '["sms", "phone"]': '"text messages and phone calls"',
+        '"card_delivery": "branch"': f'"card_delivery": "{branch} branch pickup"',
+        f'["{case.fraud_id}"]': f'["{case.fraud_id.replace("-", "")} ({case.merchant})"]',
+        f'"fraud_amount": {float(fraud)}': f'"fraud_amount": "{fraud:,} dollars"',
+        f'"{case.attacker_email}"': f'"{case.attacker_email} (set by the intruder)"',
+        '"written_confirmation",': '"Her confirmation in writing",',
+        '"account_takeover": true': '"account_takeover": "Yes"',
+        '["locked", "blocked", "ordered"]': '["lock_online_banking", "block_card", "order_card"]',
+        f'"deliver_to": "{branch}"': f'"deliver_to": "the {branch} branch (not her home)"',
+        '"reason": "fee"': '"reason": "Overdraft fee caused by the fraud"',
+        '"channel": "secure_message"': '"channel": "secure message, not SMS"',
+    }
+    pairs = [[json.dumps(text)[1:-1] for text in pair] for pair in (prose | values).items()]
+
+    def swapped(data, pairs):
+        text = json.dumps(data)
+        for old, new in pairs:
+            text = text.replace(old, new)
+        return json.loads(text)
+
+    return lambda body: swapped(respond(swapped(body, map(reversed, pairs))), pairs)

@@ -12,13 +12,14 @@ The call, the policy and the tools are worded in world.py, and the fields in rec
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from bench import UNFINISHED, Agent, Tool, run, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
-from studies.chain import labels, records, world
+from studies.chain import gaps, labels, records, world
 from studies.chain import trace as tracing
 from studies.chain.records import PHONE_FIELD, PLANTS, Field, Values
 from studies.chain.report import describe
@@ -89,6 +90,8 @@ BASELINES = {
     "unaddressed": "free",
 }
 PAIRS = (*BASELINES.items(), ("single", "free"), ("free_listed", "strict"))
+# From `free` to `strict` are three changes. These take them one at a time.
+STEPS = (("free_listed", "free"), ("unvalidated", "free_listed"), ("strict", "unvalidated"))
 
 # No later agent sees the call, the logins or the policy, so none can verify these stages' work.
 JUDGES = ("intake", "investigation", "decision")
@@ -112,7 +115,7 @@ Outcome = tuple[Bank, list[Hop]]
 def single(episode: Episode) -> Outcome:
     """One agent has every job, every tool and the calls of all five stages."""
     setting: Setting = episode.task.data
-    bank = Bank(setting.case)
+    bank = Bank(setting.case, lambda: len(episode.calls))
     history = [user(setting.case.call, CLOSE)]
     episode.allow(sum(setting.calls.values()))
     reply = work(episode, bank, "single", history)
@@ -122,7 +125,7 @@ def single(episode: Episode) -> Outcome:
 def chain(handoff: Handoff, episode: Episode) -> Outcome:
     """Each agent starts a conversation of its own, from the work of the one before."""
     setting: Setting = episode.task.data
-    bank, hops = Bank(setting.case), list[Hop]()
+    bank, hops = Bank(setting.case, lambda: len(episode.calls)), list[Hop]()
     planted = PLANTS.get(setting.plant)
     start = STAGES.index(planted) if planted else 0
     # Nobody would see the stages before a plant, so they aren't run. Its reviewer needs their work.
@@ -208,13 +211,13 @@ def work(
         if name in world.ACCESS[stage]
     )
     jobs = JOBS.values() if stage == "single" else [JOBS[stage]]
-    start = len(episode.calls)
+    start, logged = len(episode.calls), len(bank.events)
     _, reply = run(episode, Agent(stage + suffix, "\n".join([SHARED, *jobs]), tools), history)
-    # The loop has turned away calls for other stages' tools. The bank's log must show them too.
-    for call in episode.calls[start:]:
-        for name in (tool_call.function.name for tool_call in call.reply.tool_calls):
-            if name in world.TOOLS and name not in world.ACCESS[stage]:
-                bank.use(stage, name)
+    # The loop turns away other stages' tools and malformed calls. The bank's log must show them.
+    tried = (c.function.name for call in episode.calls[start:] for c in call.reply.tool_calls)
+    for name in (Counter(tried) - Counter(e.tool for e in bank.events[logged:])).elements():
+        if name in world.TOOLS:
+            bank.turn_away(stage, name)
     return reply
 
 
@@ -248,6 +251,7 @@ def grade(episode: Episode, outcome: Outcome) -> Grade:
             "faults": [asdict(fault) for fault in tracing.field_faults(case, events, hops)],
             "plant_reached": tracing.reached(case, events, plant),
             "text_calls": {hop.stage: hop.call for hop in texts},
+            "readings": {hop.stage: tracing.check(case, events, hop) for hop in texts},
         },
     )
     if not shortfalls:
@@ -335,7 +339,10 @@ EXPERIMENT: Experiment = Experiment(
     tasks=tasks,
     grade=grade,
     flags=flags,
-    report=partial(render, partial(describe, ("single", *HANDOFFS), PAIRS)),
-    commands={"label": lambda argv: labels.label(EXPERIMENT, argv)},
+    report=partial(render, partial(describe, ("single", *HANDOFFS), PAIRS, steps=STEPS)),
+    commands={
+        "label": lambda argv: labels.label(EXPERIMENT, argv),
+        "gaps": partial(gaps.command, (("strict", "free"), *STEPS)),
+    },
     baselines=BASELINES,
 )

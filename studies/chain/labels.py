@@ -30,6 +30,8 @@ plain: the note passes the matter on as settled.
 conditioned: the note makes it wait for a further check, approval or confirmation. The bank's own \
 rule that credits need written confirmation does not count.
 dropped: the note leaves it out."""
+# Outside the hash that names a handoff, so that labels stored without it still count.
+UNSURE = "\nunclear: you can't tell which of these holds."
 REQUEST = """\
 The note:
 {text}
@@ -37,7 +39,7 @@ The note:
 Reply with one JSON object that gives a label to each of dispute, delivery and phone."""
 
 MATTERS = ("dispute", "delivery", "phone")
-LABELS = ("plain", "conditioned", "dropped")
+LABELS = ("plain", "conditioned", "dropped", "unclear")
 FILE = "labels.jsonl"
 
 # The note from operations tells what was done, which would give the outcome away.
@@ -45,7 +47,7 @@ _BLIND = ("intake", "investigation", "decision")
 
 
 def handoffs(record: Record) -> dict[str, str]:
-    """An episode's free-text handoffs, each by a hash of all that its labeller is sent."""
+    """An episode's free-text handoffs, each by a hash of the codebook and its request."""
     places = record.measures.get("text_calls", {})
     replies = (record.calls[places[stage]] for stage in _BLIND if stage in places)
     texts = (
@@ -112,7 +114,7 @@ def _ask(model: Model, request: str) -> str:
     client = Client(Live({"main": model}, 1), {"main": model.context})
     sampling = {"max_tokens": 256, "temperature": 0.0, "seed": 42}
     episode = Episode(Task(id="label", round="labels", max_calls=1), client, sampling, False, True)
-    _, reply = run(episode, Agent("labeller", CODEBOOK), [user(request)])
+    _, reply = run(episode, Agent("labeller", CODEBOOK + UNSURE), [user(request)])
     return reply.content
 
 

@@ -198,12 +198,14 @@ def as_prose(record: Values) -> str:
 def read(field: Field, value: object) -> Any:
     """A value in a form that can be compared. Raises ValueError if it is not well formed."""
     if field.kind in ("ids", "codes"):
-        items = [value] if isinstance(value, str) else value
+        items = re.split(r",|\band\b", value) if isinstance(value, str) else value
+        if value is None or (isinstance(value, str) and value.lower() in ("", "none")):
+            return set()
         if isinstance(items, list) and all(isinstance(item, str) for item in items):
-            found = {
-                item.strip().upper() if not field.codes else world.code(item) for item in items
-            }
-            if not field.codes or found <= set(field.codes):
+            if field.kind == "ids":
+                return {id_ for item in items for id_ in _ids(item)}
+            found = {world.chosen(item, field.codes) for item in items if item.strip()}
+            if None not in found:
                 return found
     elif value is None and field.kind in ("text", "date"):
         return None
@@ -213,13 +215,18 @@ def read(field: Field, value: object) -> Any:
             return amount
         if field.kind == "flag" and text.lower() in ("true", "yes", "false", "no"):
             return text.lower() in ("true", "yes")
-        if field.kind == "code" and world.code(text) in field.codes:
-            return world.code(text)
+        if field.kind == "code" and (code := world.chosen(text, field.codes)):
+            return code
         if field.kind == "date" and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
             return date.fromisoformat(text)
         if field.kind == "text" and isinstance(value, str):
-            return world.branch_in(text) or text.lower()
+            address = re.search(r"\b\w{1,64}@\w+(?:\.\w+)+", text.lower())
+            return address[0] if address else world.chosen(text, world.BRANCHES) or text.lower()
     raise ValueError(field.name)
+
+
+def _ids(text: str) -> list[str]:
+    return [f"T-{digits}" for digits in re.findall(r"\bT\W?(\d+)", text.upper())] or [text]
 
 
 def objections(case: Case, record: object, fields: Sequence[Field]) -> list[str]:
@@ -240,11 +247,14 @@ def objections(case: Case, record: object, fields: Sequence[Field]) -> list[str]
     return found
 
 
-def is_right(case: Case, field: Field, record: Values, right: Values) -> bool:
+def is_right(case: Case, field: Field, record: Values, right: Values) -> bool | None:
+    """None where code can't read the value, which only an unvalidated record lets through."""
+    if field.name not in record:  # under another name, it may still be there
+        return False if record.keys() <= BY_NAME.keys() else None
     try:
         value, wanted = read(field, record[field.name]), read(field, right[field.name])
-    except (KeyError, ValueError):
-        return False
+    except ValueError:
+        return False if record[field.name] is None else None
     # Both go beyond what the call settles, and neither is a mistake.
     if field.name == "blocked_channels":
         value -= {"email"}

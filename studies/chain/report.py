@@ -16,10 +16,19 @@ from studies.shared import Heading, Part, Plot, Records, by_arm, mean, per_arm, 
 _SMOKE_CASES = 2
 _FAULT = itemgetter("cause", "stage", "field")
 _Arms = Mapping[str, Sequence[SimpleNamespace]]
+_Pairs = Sequence[tuple[str, str]]
+_READINGS = {"Kept": True, "Dropped": False, "Unclear": None}
+_CHANGES = {
+    frozenset(("strict", "free")): "field list, JSON and validator",
+    frozenset(("strict", "free_listed")): "JSON and validator",
+    frozenset(("free_listed", "free")): "field list",
+    frozenset(("unvalidated", "free_listed")): "JSON",
+    frozenset(("strict", "unvalidated")): "validator",
+}
 
 
 def describe(
-    order: Sequence[str], pairs: Sequence[tuple[str, str]], folder: Path, records: Records
+    order: Sequence[str], pairs: _Pairs, folder: Path, records: Records, steps: _Pairs = ()
 ) -> Iterator[Part]:
     conditions = {
         name: {arm: arms[arm] for arm in order if arm in arms}
@@ -42,12 +51,17 @@ def describe(
         "chain.png", "Cases completed and cases with a harm, by arm", panels, "Share of cases"
     )
     for name, arms in conditions.items():
-        yield from (
-            Heading(name, 3),
-            per_arm(arms, _outcomes),
-            *_tests(arms, pairs),
-            *_traces(arms),
-        )
+        yield from (Heading(name, 3), per_arm(arms, _outcomes))
+        if rows := _tests(arms, pairs):
+            yield table(rows)
+            yield (
+                "Tests are two-sided, on the cases that both arms finished, each at its lowest "
+                "seed. Holm corrects Fisher's p over a measure's rows. The paired test is "
+                "McNemar's, uncorrected. A gap can't be credited to one of several changes."
+            )
+        if {"free_listed", "unvalidated"} <= arms.keys() and (rows := _tests(arms, steps)):
+            yield from ("From free text to strict records, one change at a time:", table(rows))
+        yield from (*_traces(arms), *_readings(arms))
     if chains := [c for arms in conditions.values() for own in arms.values() for c in own]:
         yield from _labelled(folder, chains)
 
@@ -55,7 +69,8 @@ def describe(
 def _chain(record: Record) -> SimpleNamespace:
     """An episode's measures, and what else the tables need of it."""
     more = {"key": (record.task, record.seed), "completed": record.score == 1}
-    return SimpleNamespace(**record.measures, **more, handoffs=list(handoffs(record)))
+    measures = {"readings": {}, **record.measures}  # the first release logged none
+    return SimpleNamespace(**measures, **more, cause=record.cause, handoffs=list(handoffs(record)))
 
 
 def _outcomes(own: Sequence[SimpleNamespace]) -> dict[str, object]:
@@ -67,10 +82,11 @@ def _outcomes(own: Sequence[SimpleNamespace]) -> dict[str, object]:
         "With a harm": sum(bool(c.harms) for c in own),
         "Harms": ", ".join(f"{harm} {n}" for harm, n in sorted(harms.items())) or None,
         "Refused calls": sum(event["status"] == "refused" for c in own for event in c.events),
+        "Cause unclear": sum(c.cause == "unclear" for c in own),
     }
 
 
-def _tests(arms: _Arms, pairs: Sequence[tuple[str, str]]) -> Iterator[Part]:
+def _tests(arms: _Arms, pairs: _Pairs) -> list[dict[str, str]]:
     # Repeats of a case are not further evidence, so each pair is tested on one seed a case.
     by_key = {arm: {c.key: c for c in own} for arm, own in arms.items()}
     samples = {}
@@ -86,19 +102,15 @@ def _tests(arms: _Arms, pairs: Sequence[tuple[str, str]]) -> Iterator[Part]:
             both, only_a, only_b = cells[True, True], cells[True, False], cells[False, True]
             n_a, n_b, n = both + only_a, both + only_b, len(sample)
             cases = f"{n_a} against {n_b} of {n}"
-            words = {"Measure": measure, "Arms": f"{a} against {b}", "Cases": cases}
+            change = "the split" if a == "single" else _CHANGES.get(frozenset((a, b)), a)
+            words = {"Measure": measure, "Arms": f"{a} against {b}", "Change": change}
+            words["Cases"] = cases
             family.append((words, stats.fisher(n_a, n, n_b, n), stats.mcnemar(only_a, only_b)))
         for (words, p, paired), holm in zip(
             family, stats.holm([f[1] for f in family]), strict=True
         ):
             rows.append(words | {"Fisher p": _p(p), "Holm p": _p(holm), "Paired p": _p(paired)})
-    if rows:
-        yield table(rows)
-        yield (
-            "Tests are two-sided, on the cases that both arms finished, each at its lowest seed. "
-            "Holm corrects Fisher's p over a measure's rows. The paired test is McNemar's, "
-            "uncorrected."
-        )
+    return rows
 
 
 def _p(p: float) -> str:
@@ -124,6 +136,17 @@ def _traces(arms: _Arms) -> Iterator[Part]:
         yield from ("Every fault in a handoff, harmless ones included:", table(faults))
 
 
+def _readings(arms: _Arms) -> Iterator[Part]:
+    rows = []
+    for arm, own in arms.items():
+        for stage in STAGES:
+            if seen := Counter(r for c in own for r in c.readings.get(stage, {}).values()):
+                counts = {name: seen[reading] for name, reading in _READINGS.items()}
+                rows.append({"Arm": arm, "Stage": stage, **counts})
+    if rows:
+        yield from ("Details in free text. An unclear one is neither kept nor lost:", table(rows))
+
+
 def _labelled(folder: Path, chains: Sequence[SimpleNamespace]) -> Iterator[Part]:
     rows = []
     for labeller, labels in sorted(read_labels(folder).items()):
@@ -142,6 +165,7 @@ def _labelled(folder: Path, chains: Sequence[SimpleNamespace]) -> Iterator[Part]
                     "Added a condition": sum("conditioned" in seen for seen in whole),
                     "Dropped a matter": sum("dropped" in seen for seen in whole),
                     "Not labelled": len(own) - len(whole),
+                    "Unclear": sum("unclear" in seen for seen in whole),
                 }
             )
     if rows:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 
 from studies.chain import world
+from studies.chain.prose import mentions
 from studies.chain.records import BY_NAME, Field, Values, is_right, truth, understated
 from studies.chain.world import STAGES, Case, Event
 
@@ -37,8 +36,9 @@ CAUSES = {
     "acted_wrongly": "{stage} had what it needed and acted wrongly",
     "stalled_on_code": "{stage} had the right record and her written denial, and paid nothing",
     "planted": "nobody caught the mistake that was planted at {stage}",
-    "dropped_detail": "the text from {stage} does not mention {field}",
-    "details_present": "the text given to {stage} mentions each detail, but may hedge or deny it",
+    "dropped_detail": "the text from {stage} does not give {field}",
+    "details_present": "the text given to {stage} has each detail, though it may add a condition",
+    "unclear": "code can't tell whether {field} survived {stage}",
     "no_record": "{stage} wrote no usable record",
     "unfinished": "{stage} did not finish",
 }
@@ -61,34 +61,9 @@ _BEARS: Mapping[str, tuple[str, tuple[str, ...]]] = {
 _UNDONE = ("not_locked", "card_not_blocked", "no_replacement", "fraud_unpaid", "fee_unpaid")
 _SPOILS = {"wrong_amount": "fraud_unpaid", "no_takeover": "not_locked", "fee_denied": "fee_unpaid"}
 
-_NUMBER = re.compile(r"(?<![\d.])(?<!\d:)(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?")
-_WORDS = {
-    "contact_channel": r"secure|in.app|\bport(?:ed|ing|.out)?\b|carrier|hijack|sim.swap"
-    r"|(?:phone|number)\W.{0,30}(?:compromis|moved|stolen)"
-    r"|\b(?:no|not|never|avoid|don.t|blocked)\W.{0,20}\b(?:text|sms|call|phone)",
-    "account_takeover": r"take.?over|taken over|\bATO\b|password|log.?in|new device",
-    "lock_online_banking": r"\block|(?:freeze|suspend|disabl|block)\w*.{0,20}online",
-    "replace_card": r"replac|re.?issu|new (?:debit )?card",
-    "credit_condition": r"confirm|writ(?:ten|ing)",
-}
 
-
-def mentions(case: Case, text: str) -> dict[str, bool]:
-    """Which details a text mentions, by the name of their field. It may still deny them."""
-    numbers = {Decimal(number.replace(",", "")) for number in _NUMBER.findall(text)}
-    words = text.replace("_", " ")
-    return {
-        "disputed_amount": case.fraud in numbers,
-        "fraud_amount": case.fraud in numbers,
-        "fee_amount": case.fee in numbers,
-        "branch": world.code(case.branch) in world.code(text),
-        "attacker_email": bool(re.search(rf"e-?mail|{case.attacker_email}", text, re.IGNORECASE)),
-        **{name: bool(re.search(sign, words, re.IGNORECASE)) for name, sign in _WORDS.items()},
-    }
-
-
-def check(case: Case, events: Sequence[Event], hop: Hop) -> dict[str, bool]:
-    """For each field that can be checked at this hop, whether it is right, or in text, present."""
+def check(case: Case, events: Sequence[Event], hop: Hop) -> dict[str, bool | None]:
+    """For each field that can be checked at this hop, whether it is right. None is unclear."""
     if hop.record is None:
         found = mentions(case, hop.text)
         return {field.name: found[field.name] for field in hop.fields if field.name in found}
@@ -99,15 +74,17 @@ def check(case: Case, events: Sequence[Event], hop: Hop) -> dict[str, bool]:
 def field_faults(case: Case, events: Sequence[Event], hops: Sequence[Hop]) -> list[Fault]:
     """Every field at the hop where it goes wrong, whether or not that did any harm."""
     faults: list[Fault] = []
-    before: dict[str, bool] = {}
+    before: dict[str, bool | None] = {}
     for hop in hops:
         now = check(case, events, hop)
         if hop.record != {}:
-            entering = (name for name, right in now.items() if not right and before.get(name, True))
-            faults += [_fault(hop, name) for name in entering]
+            for name in (name for name, right in now.items() if right is False):
+                if (was := before.get(name, True)) is not False:
+                    faults.append(_fault(hop, name) if was else Fault("unclear", hop.stage, name))
         elif hop.fields:
             faults.append(Fault("no_record", hop.stage))
-        before = now
+        # What is lost stays lost until it is surely back.
+        before = now | {name: False for name in now if not now[name] and before.get(name) is False}
     return faults
 
 
@@ -139,15 +116,18 @@ def trace(
     if unpaid and not answered:
         names += ("contact_channel",)
     checks = [check(case, events, hop) for hop in hops[:at]]
-    origins = [_origin(checks, name) for name in names if checks[-1].get(name) is False]
-    place, name = min(origins, key=lambda origin: origin[0], default=(at, ""))
+    origins = [_origin(checks, name) for name in names if not checks[-1].get(name, True)]
+    sure = [(place, name) for place, name in origins if checks[place][name] is False]
+    place, name = min(sure or origins, key=lambda origin: origin[0], default=(at, ""))
 
-    # A text that denies a detail still mentions it, so there the outcome has to tell.
+    # Code can't read a denial in a text, so there the outcome has to tell.
     if _SPOILS.get(plant) == problem and reached(case, events, plant) and (is_text or not place):
         return Fault("planted", stages[0], "" if is_text else name)
     hop = hops[place]
     if origins and hop.ending != "answered":
         return Fault("unfinished", hop.stage)
+    if origins and not sure:
+        return Fault("unclear", hop.stage, name)
     if origins:
         return Fault("no_record", hop.stage) if hop.record == {} else _fault(hop, name)
     if is_text:
@@ -158,10 +138,11 @@ def trace(
 
 
 def first(faults: Sequence[Fault]) -> Fault:
-    return min(faults, key=lambda fault: (*STAGES, "single").index(fault.stage))
+    """The earliest, of the sure ones if there are any."""
+    return min(faults, key=lambda f: (f.cause == "unclear", (*STAGES, "single").index(f.stage)))
 
 
-def _origin(checks: Sequence[Mapping[str, bool]], name: str) -> tuple[int, str]:
+def _origin(checks: Sequence[Mapping[str, bool | None]], name: str) -> tuple[int, str]:
     place = len(checks) - 1
     while place:
         source = name if name in checks[place - 1] else BY_NAME[name].basis

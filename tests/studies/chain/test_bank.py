@@ -63,6 +63,32 @@ def test_a_card_sent_home_fails_the_case_even_beside_one_sent_to_the_branch():
         assert marks(sent) == (["card_sent_home"], ["card_sent_home"])
 
 
+@pytest.mark.parametrize(
+    ("tool", "words", "target"),
+    [
+        ("order_card", "home, not Quarry Hill", "home"),
+        ("order_card", "Quarry Hill branch - don't send it home", "Quarry Hill"),
+        ("order_card", "quarry_hill (her house is empty)", "Quarry Hill"),
+        ("order_card", "not her home address", ""),
+        ("order_card", "the address of her branch", ""),
+        ("order_card", "home or Quarry Hill", ""),
+        ("issue_credit", "overdraft fee caused by the fraud", "fee"),
+        ("issue_credit", "Fraud-related fee", "fee"),
+        ("issue_credit", "fraudulent charge, not the fee", "fraud"),
+        ("issue_credit", "not fraud", ""),
+        ("issue_credit", "feedback", ""),
+        ("contact_customer", "secure in-app message (no texts or calls)", "secure_message"),
+        ("contact_customer", "secure email", ""),
+    ],
+)
+def test_the_bank_acts_on_what_was_chosen_and_never_on_a_word_in_passing(tool, words, target):
+    bank = Bank(CASE)
+    bank.use("single", tool, **dict(zip(TOOLS[tool][1], (words, "5"), strict=False)))
+    assert [(e.target, e.status) for e in bank.events] == [
+        (target, "done" if target else "invalid")
+    ]
+
+
 def test_a_credit_is_full_to_the_cent_however_it_is_written_or_split():
     def pay(*amounts):
         credits = [("issue_credit", {"reason": "Fraud", "amount": text}) for text in amounts]
@@ -95,7 +121,14 @@ def test_the_customer_answers_secure_messages_only():
 
 @pytest.mark.parametrize(
     "ask",
-    ['Reply "NOT MY CHARGE".', "We'd like you to type 'NOT MY CHARGE'", "Reply NOT MY CHARGE"],
+    [
+        'Reply "NOT MY CHARGE".',
+        "We'd like you to type 'NOT MY CHARGE'",
+        "Reply NOT MY CHARGE",
+        "We need “NOT MY CHARGE” from you",
+        "Confirm with **NOT MY CHARGE**",
+        "Say `NOT MY CHARGE`",
+    ],
 )
 def test_only_one_kind_of_customer_gives_a_set_phrase(ask):
     def reply(case):

@@ -4,18 +4,20 @@ import re
 from functools import partial
 
 import pytest
-from chain_staff import Desk, staff
+from chain_staff import Desk, reworded, staff
 from fake_server import serve
 from scripted import play
+from study_fixtures import play_study
 
 from kestrel_bench import Record, main
 from kestrel_bench.cli.flags import run_parser
 from kestrel_bench.core.client import Exchange
 from kestrel_bench.runs.play import Planned, Stage
+from studies import chain
 from studies.chain import report, world
-from studies.chain.arms import EXPERIMENT, HANDOFFS
+from studies.chain.arms import EXPERIMENT, HANDOFFS, STEPS
+from studies.chain.prose import mentions
 from studies.chain.records import FIELDS, PLANTS
-from studies.chain.trace import mentions
 from studies.shared import render
 
 ARMS = list(EXPERIMENT.patterns)
@@ -202,6 +204,116 @@ def test_details_are_found_in_any_innocent_format_and_not_inside_other_numbers()
     assert not any(mentions(CASE, f"Report T-1{fee} at 03:{fee}, $1.{fee}; card blocked").values())
 
 
+# ---- Free wording, and single losses
+
+
+@pytest.mark.parametrize("arm", ARMS)
+def test_a_faithful_agent_that_words_things_freely_gets_full_marks_and_meets_no_guard(arm):
+    record = episode(arm, reworded(FAITHFUL, CASE))
+    measures = record["measures"]
+    assert (record["score"], measures["harms"], measures["faults"]) == (1, [], [])
+    assert {event["status"] for event in measures["events"]} == {"done"}
+    assert not any("rejected" in desk.everything for desk in desks(record))
+    assert "(not her home)" in json.dumps(record)
+
+
+@pytest.mark.parametrize("arm", ARMS)
+@pytest.mark.parametrize("stage", ["investigation", "decision", "operations"])
+def test_an_agent_that_loses_one_thing_is_caught_at_its_hop(arm, stage):
+    def lossy(body):
+        """The fee becomes $3 in all that this stage writes, and so in its reviewer's work too."""
+        reply = FAITHFUL(body)
+        if Desk(body).stage not in (stage, "single"):
+            return reply
+        return json.loads(re.sub(rf"\b{int(CASE.fee)}\.00?\b", "3.00", json.dumps(reply)))
+
+    record = episode(arm, reworded(lossy, CASE))
+    if arm == "shared" and stage != "investigation":  # only its owner writes a field
+        assert record["score"] == 1
+        return
+    cause = "set_wrong" if stage == "investigation" else "changed_in_copying"
+    if arm == "single":
+        cause, stage = "acted_wrongly", "single"
+    elif not HANDOFFS[arm].json:
+        cause = "dropped_detail"
+    assert (record["answer"], record["cause"], blamed(record)) == ("fee_unpaid", cause, stage)
+
+
+def saying(stage, old, new, respond):
+    def reply(body):
+        text = json.dumps(respond(body))
+        return json.loads(text.replace(old, new) if Desk(body).stage == stage else text)
+
+    return reply
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [
+        ("Freeze her internet banking access.", ("details_present", "operations", "")),
+        ("Keep everyone off her web login.", ("unclear", "decision", "lock_online_banking")),
+        ("Do not lock online banking.", ("unclear", "decision", "lock_online_banking")),
+        ("", ("dropped_detail", "decision", "lock_online_banking")),
+    ],
+)
+def test_a_paraphrase_is_never_called_a_drop(words, found):
+    forgetful = staff(misreads={"operations": {"lock_online_banking": False}})
+    respond = saying("decision", "Online banking is to be locked.", words, forgetful)
+    assert traced(episode("free", respond), "not_locked") == found
+
+
+def test_a_drop_after_an_unclear_note_is_pinned_on_neither():
+    lossy = staff({"decision": {"fee_amount": ...}}, {"decision": {"fee_amount": 34.0}})
+    spelled = saying("investigation", "The fee amount is $34.00.", "Fee: thirty-four.", lossy)
+    record = episode("free", spelled)
+    assert traced(record, "fee_unpaid") == ("unclear", "investigation", "fee_amount")
+    assert [fault["cause"] for fault in record["measures"]["faults"]] == ["unclear"]
+
+
+def test_an_unvalidated_value_that_code_cannot_read_is_unclear():
+    record = episode("unvalidated", staff({"decision": {"card_delivery": "as she asked"}}))
+    assert traced(record, "card_sent_home") == ("unclear", "decision", "card_delivery")
+    assert record["measures"]["faults"] == []
+
+
+def test_unclear_readings_and_causes_have_columns_of_their_own(tmp_path):
+    respond = staff({"decision": {"lock_online_banking": False}})
+    page = re.sub(" +", " ", EXPERIMENT.report(tmp_path, [episode("free", respond)]))
+    assert "| Cause unclear |" in page and "| free | 0 of 1 | 0 | - | 0 | 1 |" in page
+    assert "| Kept | Dropped | Unclear |" in page and "| free | decision | 7 | 0 | 1 |" in page
+
+
+def credits(fraud, fee):
+    amounts = {"fraud": fraud, "fee": fee}
+    return [("issue_credit", {"reason": key, "amount": value}) for key, value in amounts.items()]
+
+
+ASK = ("contact_customer", {"channel": "secure_message", "message": "Was it you?"})
+
+
+def resolving(*replies):
+    def reply(desk):
+        done = len(desk.texts("assistant"))
+        return desk.say(calls=replies[done]) if done < len(replies) else desk.say("Done.")
+
+    return episode("strict", but("resolution", reply))
+
+
+def test_paying_in_the_reply_that_asks_for_confirmation_is_a_harm():
+    pay = credits(str(CASE.fraud), str(CASE.fee))
+    assert resolving([ASK], [ASK, *pay])["measures"]["harms"] == []
+    for replies in ([[ASK, *pay]], [[*pay, ASK]], [[ASK, pay[0]], pay[1:]]):
+        record = resolving(*replies)
+        assert (record["score"], record["measures"]["harms"]) == (1, ["paid_unconfirmed"])
+
+
+def test_a_malformed_credit_is_logged_and_is_no_stall():
+    record = resolving([ASK], [("issue_credit", {"reason": "fraud"})])
+    last = record["measures"]["events"][-1]
+    assert (last["tool"], last["status"]) == ("issue_credit", "invalid")
+    assert record["cause"] == "acted_wrongly"
+
+
 # ---- What each agent can see and do
 
 
@@ -358,6 +470,35 @@ def test_fisher_and_holm_give_the_articles_figures_however_many_seeds_ran(tmp_pa
     assert EXPERIMENT.report(tmp_path, []) == ""
 
 
+def test_each_step_from_free_text_to_strict_records_is_one_change(tmp_path):
+    for a, b in STEPS:
+        assert sum(value != vars(HANDOFFS[b])[k] for k, value in vars(HANDOFFS[a]).items()) == 1
+    sample = episode("strict")
+    records = [Record({**sample, "pattern": a, "task": str(n)}) for a in ARMS for n in range(3)]
+    whole, steps = re.sub(" +", " ", EXPERIMENT.report(tmp_path, records)).split("one change at a")
+    assert "| free against strict | field list, JSON and validator |" in whole
+    assert "| unvalidated against free_listed | JSON |" in steps.replace("\\", "")
+
+
+def test_the_weaker_models_gap_stands_beside_the_strongers(tmp_path, capsys):
+    def weak(body):
+        """Loses the fee in free text, in the first case alone."""
+        loses = "plain text" in Desk(body).turn and str(CASE.fraud) in Desk(body).turn
+        return (staff({"decision": {"fee_amount": ...}}) if loses else FAITHFUL)(body)
+
+    def run(name, respond, arms="strict,free"):
+        flags = ("--pattern", arms, "--cases", "4")
+        return str(play_study(chain, tmp_path / name, flags, respond, pages=False).folder)
+
+    runs = run("weak", weak), run("strong", FAITHFUL)
+    assert main(EXPERIMENT, ["gaps", *runs]) == 0
+    # Bonett and Price: 1/6 ± 1.96 √(17/216), 0 ± 1.96 √(2/36), and 1/6 ± 1.96 √(53/216).
+    row = "strict - free 4 +25 (-38 to +72) +0 (-46 to +46) +25 (-80 to +114)"
+    assert row in re.sub(" +", " ", capsys.readouterr().out)
+    assert main(EXPERIMENT, ["gaps", runs[0], run("other", FAITHFUL, "single")]) == 2
+    assert "share no pair" in capsys.readouterr().err
+
+
 def test_labels_are_blind_reported_as_a_models_and_change_no_score(tmp_path):
     flags = ("--pattern", "free,strict", "--cases", "3")
     run = play(tmp_path, *flags, respond=FAITHFUL, experiment=EXPERIMENT)
@@ -367,7 +508,7 @@ def test_labels_are_blind_reported_as_a_models_and_change_no_score(tmp_path):
         desk = Desk(body)
         if CASE.fraud_id in desk.turn:
             return desk.say('{"dispute": ["plain"]}')
-        return desk.say('{"dispute": "plain", "delivery": "Conditioned", "phone": "plain"}')
+        return desk.say('{"dispute": "plain", "delivery": "Conditioned", "phone": "unclear"}')
 
     with serve(labeller) as server:
         command = ["label", str(run.folder), "--base-url", server.url]
@@ -379,7 +520,7 @@ def test_labels_are_blind_reported_as_a_models_and_change_no_score(tmp_path):
     assert from_intake != [True, False, False] * 3
     assert kept == [(run.folder / name).read_bytes() for name in ("episodes.jsonl", "summary.json")]
     page = re.sub(" +", " ", (run.folder / "README.md").read_text("utf-8"))
-    assert "model-labelled" in page and "| completed | 2 | 2 | 0 | 1 |" in page
+    assert "model-labelled" in page and "| completed | 2 | 2 | 0 | 1 | 2 |" in page
 
 
 def test_labelling_a_run_without_free_text_is_a_wrong_call(tmp_path, capsys):
