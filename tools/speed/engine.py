@@ -45,9 +45,13 @@ class _Timed:
 
 
 def sample(run: Path, model: str, tasks: Sequence[str]) -> Sample:
+    """Each reply is held to its logged length, so that no chance loop decides an engine's time."""
     records = [r for r in Log(run) if r.pattern in _TEAMS and r.task in tasks and not r.stale]
     records.sort(key=lambda record: (_TEAMS.index(record.pattern), record.task))
-    episodes = [[call.request for call in record.calls if call.reply] for record in records]
+    episodes = [
+        [{**c.request, "max_tokens": c.usage.completion_tokens} for c in record.calls if c.reply]
+        for record in records
+    ]
     return Sample(str(files.resolve(model, say).path), episodes)
 
 
