@@ -266,8 +266,9 @@ def _wait(keeper: subprocess.Popen[bytes], url: str, key: str, log: IO[bytes], n
             f"llama-server has too little memory for {name} ({cause}): "
             "choose a smaller --model or --ctx."
         )
+    fix = "name another template in KESTREL_CHAT_TEMPLATE" if "template" in cause else "update it"
     raise UsageError(
-        f"llama-server could not serve {name} ({cause}): update it, or try --engine embedded."
+        f"llama-server could not serve {name} ({cause}): {fix}, or try --engine embedded."
     )
 
 

@@ -63,7 +63,6 @@ def llama_server(entry: Json, page: Page) -> Served:
         count(settings.get("n_ctx")),
         count(props.get("total_slots")),
         identity,
-        {"template_has_tools": caps.get("supports_tools")},
         parallel_calls=caps.get("supports_parallel_tool_calls") is not False,
     )
 
