@@ -82,7 +82,8 @@ def names(module):
         found[name] = parameters(value) if callable(value) else None
         if inspect.isclass(value):
             fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-            for member in sorted({*dir(value), *(field.name for field in fields)}):
+            inherited = set(dir(dict) if issubclass(value, dict) else ())  # with no signatures
+            for member in sorted({*dir(value), *(field.name for field in fields)} - inherited):
                 if not member.startswith("_"):
                     part = getattr(value, member, None)
                     found[f"{name}.{member}"] = (
