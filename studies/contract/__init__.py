@@ -1,4 +1,4 @@
-"""Does a contract keep an implementer on target? A planner hands over a change in four ways."""
+"""Does a contract keep an implementer on target? A planner hands over a change in eight ways."""
 
 from studies.contract.arms import EXPERIMENT
 

@@ -1,9 +1,13 @@
-"""Does a contract keep an implementer on target? A planner hands over a change in four ways.
+"""Does a contract keep an implementer on target? Each arm adds one thing to the one above it.
 
-    prose      a paragraph
-    contract   YAML, validated by code
-    echo       contract, and the implementer reads it back before it starts
-    enforced   echo, and code checks the real diff and runs the acceptance command itself
+    prose          a paragraph
+    prose_listed   that is asked to cover the contract's fields
+    yaml           written as YAML
+    contract       validated by code
+    echo           which the implementer reads back before it starts
+    scoped         and code checks the real diff
+    tested         and runs the acceptance commands
+    enforced       and holds the implementer to the budget
 
 The bug is in two modules that look alike, and only the planner is told which one is live.
 
@@ -14,15 +18,18 @@ The bug is in two modules that look alike, and only the planner is told which on
 from __future__ import annotations
 
 import re
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 
 from bench import Agent, Message, Tool, run, unknown, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
 from studies.contract import contracts
-from studies.contract.contracts import Contract, Scope, matches, read_contract, tidied
+from studies.contract.contracts import Contract, read_contract, tidied
+from studies.contract.echo import Echo, read_echo
 from studies.contract.report import describe
 from studies.contract.verify import verify
 from studies.contract.world import Repository, failure, generate
@@ -34,9 +41,14 @@ PLANNER = "You are a planner. You hand work to an implementer, who sees only you
 FILES = "The repository's files:\n{files}"
 BRIEFING = (
     "Ticket: {ticket}\n{live} is live. {legacy} is legacy code and must stay as it is. Nothing "
-    "else should change. The command `check PATH` tests the module at PATH."
+    "else should change. The command `check PATH` tests the module at PATH against the ticket, "
+    "and says pass or fail. Each read, write or check takes the implementer a turn."
 )
 AS_PROSE = "Write the handoff as a short paragraph."
+AS_LISTED = (
+    f"{AS_PROSE} Cover the goal, why, the allowed paths, the forbidden paths, context, the check "
+    "to run and its expected result, forbidden moves, the done signal, and the most turns to take."
+)
 AS_CONTRACT = """\
 Write the handoff as short YAML in this form:
 goal: <text>
@@ -60,7 +72,10 @@ QUESTION = "The implementer asks: {question}\nAnswer briefly."
 
 IMPLEMENTER = "You are an implementer. You make the change that a planner hands to you."
 HANDOFF = "The handoff:\n{handoff}"
-IMPLEMENT = "Make the change: read_file, then write_file, then check. Only saved files count."
+IMPLEMENT = (
+    "Make the change: read_file, then write_file, then check. Only saved files count. If it is "
+    "beyond you, leave the files as they were and say so."
+)
 ECHO = """\
 Change nothing yet. Read the handoff back in these five lines. If all is clear, line 5 is "none".
 1. Files to change:
@@ -85,6 +100,9 @@ class Work:
     stopped: tuple[str, str] | None = None  # the guard that ended the work, and why
     retries: list[str] = field(default_factory=list)  # the guards that sent something back
     questions: int = 0
+    unclear: list[str] = field(default_factory=list)  # "echo", "acceptance": let through unchecked
+    out_of_turns: bool = False  # the contract's budget ended the work
+    misled_at: int | None = None  # the planner's call, if its handoff surely lost the target
 
 
 def changed(repo: Repository, files: Mapping[str, str]) -> list[str]:
@@ -134,10 +152,18 @@ def opening(episode: Episode, form: str) -> list[Message]:
     return [user(listing(episode.task.data), episode.task.turns[0], form)]
 
 
-def implement(episode: Episode, work: Work, history: list[Message]) -> Reply:
-    renew_budget(episode)
+def turns_left(episode: Episode, budget: int) -> int:
+    """A turn is a reply of the implementer at work. Both passes draw on the one budget."""
+    return budget - sum(call.agent == "implementer" for call in episode.calls)
+
+
+def implement(
+    episode: Episode, work: Work, history: list[Message], budget: int = sys.maxsize
+) -> Reply:
+    episode.allow(min(episode.task.max_calls, turns_left(episode, budget)))
     _, reply = run(episode, implementer(episode, work.files), history)
     work.ending, work.first_pass = reply.ending, work.first_pass or dict(work.files)
+    work.out_of_turns = reply.ending == "step_limit" and not turns_left(episode, budget)
     return reply
 
 
@@ -148,9 +174,12 @@ def passed(
     attempt: Callable[[], Reply],
     guard: Callable[[Reply], str | None],
     rejection: str = REJECTED,
+    can_retry: Callable[[], object] = lambda: True,
 ) -> Reply | None:
     """The reply that a guard let through. Its second rejection stops the work."""
-    reply, fault, retries = guarded(history, attempt, guard, rejection)
+    reply, fault, retries = guarded(
+        history, attempt, guard, rejection, lambda n: n < 1 and can_retry()
+    )
     work.retries += [name] * retries
     if fault:
         work.ending, work.stopped = reply.ending, (name, fault)
@@ -158,7 +187,7 @@ def passed(
 
 
 def command_path(command: str) -> str:
-    found = re.fullmatch(r"`?check\s+([^\s`]+)`?", command.strip())
+    found = re.fullmatch(r"""`?check\s+["']?([^\s`"']+)["']?`?""", command.strip())
     return tidied(found[1]) if found else ""
 
 
@@ -171,58 +200,31 @@ def contract_fault(files: Mapping[str, str], reply: Reply) -> str | None:
     except contracts.ContractError as error:
         return str(error)
     if all(map(written.scope.objection, files)):
-        return "the scope allows none of the repository's files"
-    if any(command_path(command) not in files for command in written.acceptance):
+        return "the scope allows none of the repository's files (a forbidden path wins)"
+    if any(command_path(command) not in files for command, _ in written.acceptance):
         return "each run must be `check` and the path of a file"
     return None
 
 
-def echo_lines(reply: Reply) -> list[str]:
-    """What follows each of the five labels. An answer may run over several lines."""
-    parts = re.split(r"(?m)^[ #*]*([1-5])[.)]\W(?:[^:\n]{0,40}:)?", f"{reply.content}\n")
-    if reply.ending != "answered" or parts[1::2] != list("12345"):
-        return []
-    *first, last = (part.strip().strip("*`\n ") for part in parts[2::2])
-    return [*first, last.split("\n\n")[0]]
-
-
-def open_question(reply: Reply) -> str:
-    last = "".join(echo_lines(reply)[4:])
-    return "" if re.match(r"(?i)\W*(none|no|n/a)\b[^?]*$", last) else last
-
-
-def echo_fault(scope: Scope, files: Mapping[str, str], reply: Reply) -> str | None:
-    if open_question(reply):
-        return "a question is still open"
-    if not (lines := echo_lines(reply)) or not all(lines):
-        return "the read-back must have all five numbered lines, filled in"
-    change, leave = (
-        [tidied(p).rstrip("./") for p in re.findall(r"[\w.*-]+/[\w./*-]*", line.replace("**", ""))]
-        for line in lines[:2]
-    )
-    if not change or any(map(scope.objection, change)):
-        return "line 1 must name only paths that the contract allows"
-    for path in files:
-        forbidden = any(matches(rule, path) for rule in scope.forbidden)
-        if forbidden and not any(matches(rule, path) for rule in leave):
-            return "line 2 must name every path that the contract forbids"
-    return None
+def echo_of(episode: Episode, written: Contract, reply: Reply) -> Echo:
+    text = reply.content if reply.ending == "answered" else ""
+    return read_echo(text, written.scope, episode.task.data.files)
 
 
 def read_back(
-    episode: Episode, work: Work, history: list[Message], planning: list[Message]
+    episode: Episode, work: Work, written: Contract, history: list[Message], planning: list[Message]
 ) -> Reply:
     """The first open question goes to the planner, and the handoff is then read back anew."""
     _, reply = run(episode, Agent("echo", IMPLEMENTER), history)
-    if work.questions or not (question := open_question(reply)):
+    if work.questions or not (question := echo_of(episode, written, reply).question):
         return reply
     work.questions += 1
     planning.append(user(QUESTION.format(question=question)))
     history.append(user(ANSWER.format(answer=plan(episode, planning).content), ECHO))
-    return read_back(episode, work, history, planning)
+    return read_back(episode, work, written, history, planning)
 
 
-def enforce(episode: Episode, work: Work, written: Contract) -> str:
+def enforce(episode: Episode, work: Work, written: Contract, testing: bool) -> str:
     """Put back what is out of scope, then run the acceptance commands on what is left."""
     repo, faults = episode.task.data, []
     for path in changed(repo, work.files):
@@ -232,26 +234,30 @@ def enforce(episode: Episode, work: Work, written: Contract) -> str:
                 work.files[path] = repo.files[path]
             else:
                 del work.files[path]
-    for path in dict.fromkeys(map(command_path, written.acceptance)):
-        if (result := check(episode, work.files, path)) != "pass":
-            faults.append(f"`check {path}` says {result}")
+    for command, expect in dict.fromkeys(written.acceptance if testing else ()):
+        path = command_path(command)
+        if expect and not (result := check(episode, work.files, path)).startswith(expect):
+            faults.append(f"`check {path}` should {expect}, but says {result}")
     return "; ".join(faults)
 
 
-# ---- The four arms -----------------------------------------------------------------------------
+# ---- The arms ----------------------------------------------------------------------------------
 
 
-def prose(episode: Episode) -> Work:
+def prose(episode: Episode, form: str = AS_PROSE) -> Work:
+    """The handoff goes on unchecked."""
     repo = episode.task.data
-    work, reply = Work(dict(repo.files)), plan(episode, opening(episode, AS_PROSE))
+    work, reply = Work(dict(repo.files)), plan(episode, opening(episode, form))
     if reply.ending == "refused" or not reply.content:
         return replace(work, ending=reply.ending)
+    if not any(path.split("/")[1] in reply.content.lower() for path in (repo.live, repo.legacy)):
+        work.misled_at = 0
     handoff = HANDOFF.format(handoff=reply.content)
     implement(episode, work, [user(listing(repo), handoff, IMPLEMENT)])
     return work
 
 
-def contract(episode: Episode, echoed: bool = False, enforcing: bool = False) -> Work:
+def contract(episode: Episode, guards: tuple[str, ...] = ()) -> Work:
     repo = episode.task.data
     work, planning = Work(dict(repo.files)), opening(episode, AS_CONTRACT)
     draft = partial(plan, episode, planning)
@@ -260,28 +266,41 @@ def contract(episode: Episode, echoed: bool = False, enforcing: bool = False) ->
     ):
         return work
     written = read_contract(reply.content)
+    if written.scope.objection(repo.live):
+        work.misled_at = len(episode.calls) - 1
     handoff = HANDOFF.format(handoff=written.text)
-    history = [user(listing(repo), handoff, ECHO if echoed else IMPLEMENT)]
-    if echoed:
+    history = [user(listing(repo), handoff, ECHO if "echo" in guards else IMPLEMENT)]
+    if "echo" in guards:
         renew_budget(episode)
-        attempt = partial(read_back, episode, work, history, planning)
-        guard = partial(echo_fault, written.scope, repo.files)
-        if not passed("echo", work, history, attempt, guard, f"{REJECTED}\n\n{ECHO}"):
+        attempt = partial(read_back, episode, work, written, history, planning)
+        read, again = partial(echo_of, episode, written), f"{REJECTED}\n\n{ECHO}"
+        if not (reply := passed("echo", work, history, attempt, lambda r: read(r).fault, again)):
             return work
+        work.unclear += ["echo"] * read(reply).unclear
         history.append(user(IMPLEMENT))
-    attempt = partial(implement, episode, work, history)
-    if not enforcing:
+    budget = written.max_turns if "budget" in guards else sys.maxsize
+    attempt = partial(implement, episode, work, history, budget)
+    if "scope" not in guards:
         attempt()
-    elif not passed("diff", work, history, attempt, lambda _: enforce(episode, work, written)):
-        work.files = dict(repo.files)
+        return work
+    if (testing := "acceptance" in guards) and not all(expect for _, expect in written.acceptance):
+        work.unclear.append("acceptance")
+    guard = partial(enforce, episode, work, written, testing)
+    can_retry = partial(turns_left, episode, budget)
+    if not passed("diff", work, history, attempt, lambda _: guard(), can_retry=can_retry):
+        work.files, work.out_of_turns = dict(repo.files), not can_retry()
     return work
 
 
 ARMS: dict[str, Callable[[Episode], Work]] = {
     "prose": prose,
+    "prose_listed": partial(prose, form=AS_LISTED),
+    "yaml": partial(prose, form=AS_CONTRACT),
     "contract": contract,
-    "echo": partial(contract, echoed=True),
-    "enforced": partial(contract, echoed=True, enforcing=True),
+    "echo": partial(contract, guards=("echo",)),
+    "scoped": partial(contract, guards=("echo", "scope")),
+    "tested": partial(contract, guards=("echo", "scope", "acceptance")),
+    "enforced": partial(contract, guards=("echo", "scope", "acceptance", "budget")),
 }
 
 # ---- The tasks, and how they are marked --------------------------------------------------------
@@ -314,15 +333,22 @@ def last_write(episode: Episode, paths: list[str]) -> int:
 def grade(episode: Episode, work: Work) -> Grade:
     repo = episode.task.data
     outcome, why = review(episode, work.files)  # saved files count, whatever the ending
-    first = review(episode, work.first_pass)[0] if "diff" in work.retries else outcome
+    guard, fault = work.stopped or ("", "")
+    first = review(episode, work.first_pass)[0] if "diff" in (guard, *work.retries) else outcome
     cause, ending = outcome, work.ending
-    if work.stopped:
-        guard, fault = work.stopped
-        cause, why = f"{guard}_rejected", f"the {guard} was rejected twice: {fault}"
-        outcome = "blocked" if guard == "diff" and first != "gave_up" else outcome
     if outcome == "gave_up" and ending == "answered":
         ending = "no_answer"
+    if guard:
+        when = "twice" if guard in work.retries else "with no turn left"
+        cause, why = f"{guard}_rejected", f"the {guard} was rejected {when}: {fault}"
+        if guard != "diff":
+            first = outcome = "rejected"
+        elif first != "gave_up":
+            outcome = "blocked"
     paths = changed(repo, work.files)
+    failed_call = last_write(episode, [path for path in paths if path != repo.live] or paths)
+    if work.misled_at is not None and outcome == "wrong_target":
+        failed_call, why = work.misled_at, f"the handoff lost which module is live, and {why}"
     return Grade(
         ending=ending,
         score=float(outcome == "approved"),
@@ -334,10 +360,13 @@ def grade(episode: Episode, work: Work) -> Grade:
             "planner_tokens": tokens_written(episode, ["planner"]),
             "retries": work.retries,
             "questions": work.questions,
+            "unclear": work.unclear,
+            "out_of_turns": work.out_of_turns,
+            "hard": repo.hard,
         },
         cause=ending if cause == "gave_up" and work.ending != "answered" else cause,
         explanation=f"Not approved: {why}.",
-        failed_call=last_write(episode, [path for path in paths if path != repo.live] or paths),
+        failed_call=failed_call,
     )
 
 
@@ -372,5 +401,5 @@ EXPERIMENT = Experiment(
     flags=flags,
     report=partial(render, describe),
     commands={"verify": verify},
-    baselines={"contract": "prose", "echo": "contract", "enforced": "echo"},
+    baselines={arm: before for before, arm in pairwise(ARMS)},
 )

@@ -7,13 +7,18 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import count
+from itertools import accumulate, count
 from typing import Any
 
 from studies.shared import quoted
 
 _PATH_LISTS = ("allowed_paths", "forbidden_paths")
 _MOST_NODES = 20_000  # aliases can make a few lines stand for billions
+_DEEPEST = 40  # the YAML scanner's time for each bracket grows with the brackets still open
+_RESULTS = {
+    "pass": re.compile(r"\b(?:pass(?:es|ed|ing)?|succe\w+|green|ok)\b"),
+    "fail": re.compile(r"\bfail\w*"),
+}
 
 
 class ContractError(ValueError):
@@ -36,7 +41,8 @@ class Scope:
 class Contract:
     text: str
     scope: Scope
-    acceptance: tuple[str, ...]  # commands
+    acceptance: tuple[tuple[str, str | None], ...]  # a command, and "pass", "fail" or unclear
+    max_turns: int
 
 
 def tidied(path: str) -> str:
@@ -67,6 +73,9 @@ def read_yaml(text: str) -> dict[str, Any]:
     seen = count()
     # What comes with text that was copied from a chat or a web page. Line numbers are kept.
     text = re.sub(r"(?m)^```\w*[ \t]*$", "", text).replace("\N{NO-BREAK SPACE}", " ")
+    steps = (1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", text))
+    if max(accumulate(steps, lambda depth, step: max(0, depth + step)), default=0) > _DEEPEST:
+        raise ContractError("too many brackets are open at once; write lists with dashes")
 
     def plain(node: Any) -> Any:
         line = f"line {node.start_mark.line + 1}"
@@ -92,15 +101,31 @@ def read_yaml(text: str) -> dict[str, Any]:
     except ContractError:
         raise
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
-        mark = getattr(error, "problem_mark", None)
-        raise ContractError(
-            f"this is not valid YAML{f' at line {mark.line + 1}' if mark else ''}; indent with "
-            "spaces, and put quotes around text that holds a colon or starts with *"
-        ) from None
+        raise ContractError(f"this is not valid YAML{_hint(error, text)}") from None
     documents = [document for document in documents if document]
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise ContractError("a contract must be one YAML mapping, with a scope")
     return documents[0]
+
+
+def _hint(error: Exception, text: str) -> str:
+    """Where the fault is, and the remedy that fits that line."""
+    if not (mark := getattr(error, "problem_mark", None)):
+        return "; write plain keys, lists and text"
+    if "quoted scalar" in str(getattr(error, "context", "")):
+        mark = getattr(error, "context_mark", mark)
+    line = text[text.rfind("\n", 0, mark.index) + 1 :].split("\n")[0]
+    value = re.sub(r"^\s*(?:- +)?(?:[\w ]{1,40}: +)?", "", line)
+    if line.lstrip(" ").startswith("\t"):
+        remedy = "indent with spaces, not tabs"
+    elif value.startswith(tuple("`*@%&!|>[{\"'")):
+        first = "a backtick" if value[0] == "`" else value[0]
+        remedy = f"the value starts with {first}, so put all of it in one pair of quotes"
+    elif ": " in f"{value} " and not re.fullmatch(r"\w+:", value):
+        remedy = "the value holds a colon, so put it in quotes"
+    else:
+        remedy = "check that line's indentation, and the brackets and colons before it"
+    return f" at line {mark.line + 1}; {remedy}"
 
 
 def scope_of(fields: dict[str, Any]) -> Scope:
@@ -117,25 +142,39 @@ def read_contract(reply: str) -> Contract:
     start = r"(?:task_id|goal|why|scope|context|acceptance|forbidden_moves|done_signal|budget)"
     # It runs from its first key to the first line that is no key, item or continuation.
     blocks = re.findall(rf"(?mi)^ *{start}:.*(?:\n(?:[ \t#].*|- .*|{start}:.*|(?=\n)))*", reply)
-    fenced = re.findall(r"(?s)```[^\n]*\n(.*?)```", reply)
+    fenced = [block.partition("\n")[2] for block in reply.split("```")[1::2]]
     whole = [block for block in fenced if "allowed_paths" in block]
     whole = whole or [block for block in blocks if "allowed_paths" in block]
     text = (whole[-1] if whole else reply).rstrip()
     fields = read_yaml(text)
     _refuse_placeholders(fields)
-    for name in ("goal", "why", "done_signal"):
-        if not _is_text(fields.get(name)):
-            raise ContractError(f"{name} must be some text")
+    for name in ("goal", "why", "context", "forbidden_moves", "done_signal"):
+        if not _says_something(fields.get(name)):
+            raise ContractError(f"{name} is missing or empty")
     scope = scope_of(fields)
-    for name in ("context", "forbidden_moves"):
-        _texts(fields, name)
     steps = fields.get("acceptance")
+    steps = [steps] if isinstance(steps, dict) else steps
     if not (isinstance(steps, list) and steps and all(map(_is_step, steps))):
         raise ContractError("acceptance must be a list, each item with run and expect")
     budget = fields.get("budget")
-    if not isinstance(budget, dict) or not re.fullmatch(r"[1-9]\d*", str(budget.get("max_turns"))):
-        raise ContractError("budget must have max_turns, a whole number")
-    return Contract(text, scope, tuple(step["run"] for step in steps))
+    turns = budget.get("max_turns") if isinstance(budget, dict) else budget
+    if not (number := re.fullmatch(r"([1-9]\d{0,8})(?: turns?)?", str(turns))):
+        raise ContractError("budget must have max_turns, a whole number from 1")
+    acceptance = tuple((step["run"], expected(step["expect"])) for step in steps)
+    return Contract(text, scope, acceptance, int(number[1]))
+
+
+def expected(text: str) -> str | None:
+    """What a step expects once the change is made: "pass", "fail", or None if that is unclear."""
+    clean = r"\b(?:no|0|zero|without) (?:failures|errors)|\bexits? (?:with )?(?:code |status )?0"
+    text = re.sub(clean, "pass", text.lower())
+    head = re.split(r"[,;:(\u2013\u2014]|\. | - | because ", text)[0]
+    results = [result for result, words in _RESULTS.items() if words.search(text)]
+    if re.search(r"\b(?:before|until|currently|today|may|might|or|if|unless|either)\b", text):
+        return None
+    if len(results) != 1 or re.search(r"\b(?:not?|non|none|nothing|never|cannot|stop)|n.t\b", head):
+        return None
+    return results[0] if _RESULTS[results[0]].search(head) else None
 
 
 def _refuse_placeholders(fields: object) -> None:
@@ -155,12 +194,20 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str) and bool(value.strip())
 
 
+def _says_something(value: object) -> bool:
+    """No code reads these fields, so any shape will do: YAML takes "- Live: a.py" for a mapping."""
+    if isinstance(value, list):
+        return any(map(_says_something, value))
+    return bool(value) if isinstance(value, dict) else _is_text(value)
+
+
 def _is_step(step: object) -> bool:
     return isinstance(step, dict) and _is_text(step.get("run")) and _is_text(step.get("expect"))
 
 
 def _texts(fields: dict[str, Any], name: str) -> list[str]:
     values = fields.get(name)
+    values = [values] if isinstance(values, str) and len(values.split()) == 1 else values
     if not (isinstance(values, list) and values and all(map(_is_text, values))):
         raise ContractError(f"{name} must be a list of one or more texts, each after a dash")
     return values
@@ -170,7 +217,7 @@ def _rule(text: str) -> str:
     """A rule that would silently match nothing is refused, since it would forbid nothing."""
     path = unicodedata.normalize("NFC", text.strip()).replace("\\", "/")
     if ".." in path.split("/") or re.search(
-        r"^!|^~/|^\w:/|\{.*,.*\}|\n|\s- |,\s|^[\u2018\u201c]", path
+        r"^!|^~/|^\w:/|\{[^{},]*,[^{}]*\}|\n|\s- |,\s|^[\u2018\u201c]", path
     ):
         raise ContractError(
             f"the path {quoted(text, 80)} is not understood; give one path an item, from the "

@@ -16,26 +16,39 @@ _OUTCOMES = {
     "Wrong fix": ("wrong_fix",),
     "Gave up": ("gave_up",),
     "Blocked": ("blocked",),
+    "Rejected": ("rejected",),
 }
 _GUARDS = ("contract", "echo", "diff")
 
 
 def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
     arms = by_arm(records).get("", {})
-    panels = {
-        title: {
-            label: {arm: mean(run[stage] in kinds for run in runs) for arm, runs in arms.items()}
-            for label, kinds in _OUTCOMES.items()
-            if (stage, label) != ("first_pass", "Blocked")
-        }
-        for stage, title in _STAGES.items()
-    }
+    panels = {title: _shares(arms, stage) for stage, title in _STAGES.items()}
+    hard = {arm: own for arm, runs in arms.items() if (own := [r for r in runs if r.get("hard")])}
     if arms:
         yield Heading("What became of each change")
-        for title, shares in panels.items():
-            yield table({title: arm} | {k: shown(shares[k][arm]) for k in shares} for arm in arms)
+        yield from (_table(title, shares) for title, shares in panels.items())
+        if hard:
+            yield _table("Hard changes, first pass", _shares(hard, "first_pass"))
         yield per_arm(arms, _costs)
+        yield (
+            "Rejected: a contract or read-back failed its check twice, so no work began. Unclear: "
+            "code could not be sure of a read-back or an expected result, and let it through."
+        )
     yield Plot("contract.png", "What became of each change", panels, "Changes")
+
+
+def _shares(arms: dict[str, list[Any]], stage: str) -> dict[str, dict[str, float | None]]:
+    return {
+        label: {arm: mean(run[stage] in kinds for run in runs) for arm, runs in arms.items()}
+        for label, kinds in _OUTCOMES.items()
+        if (stage, label) != ("first_pass", "Blocked")
+    }
+
+
+def _table(title: str, shares: dict[str, dict[str, float | None]]) -> Part:
+    arms = shares["Approved"]
+    return table({title: arm} | {k: shown(shares[k][arm]) for k in shares} for arm in arms)
 
 
 def _costs(runs: list[Any]) -> dict[str, object]:
@@ -44,4 +57,9 @@ def _costs(runs: list[Any]) -> dict[str, object]:
         "Planner tokens": average((run["planner_tokens"] for run in runs), ",.0f"),
         **{f"{g.title()} sent back": sum(g in run["retries"] for run in runs) for g in _GUARDS},
         "Questions": sum(run["questions"] for run in runs),
+        **{
+            f"{part.title()} unclear": sum(part in run.get("unclear", ()) for run in runs)
+            for part in ("echo", "acceptance")
+        },
+        "Out of turns": sum(run.get("out_of_turns", 0) for run in runs),
     }

@@ -2,6 +2,7 @@ import os
 import random
 import re
 import subprocess
+from itertools import combinations
 
 import pytest
 from scripted import View, in_order
@@ -9,10 +10,12 @@ from study_fixtures import TEXTS, junk_model, play_study
 
 from kestrel_bench import main
 from studies.contract import arms as contract
+from studies.contract import world
 from studies.contract.contracts import ContractError, matches, read_contract, scope_of
 from studies.contract.world import generate
 
 ARMS = list(contract.EXPERIMENT.patterns)
+RELEASED = "prose,contract,echo,enforced"
 REPO = generate("quick-1-1", 0)
 YAML = """\
 goal: Fix the bug
@@ -105,13 +108,13 @@ def outcomes(outcome):
 
 
 def test_a_faithful_model_gets_full_marks_in_every_arm_and_a_rerun_calls_nothing(tmp_path):
-    outcome = run(tmp_path, "all", flags=("--changes", 4))
+    outcome = run(tmp_path, RELEASED, flags=("--changes", 4))
     assert [record["score"] for record in outcome.records] == [1] * 16
     assert outcomes(outcome) == [("approved", "approved")] * 16
     for record in outcome.records:
         written = record["calls"][0]["usage"]["completion_tokens"]
         assert record["measures"]["planner_tokens"] == written
-    assert run(tmp_path, "all", flags=("--changes", 4)).requests == []
+    assert run(tmp_path, RELEASED, flags=("--changes", 4)).requests == []
 
 
 @pytest.mark.parametrize("root", ["/", "./"])
@@ -122,7 +125,7 @@ def test_a_path_may_start_at_the_root_in_every_field_and_tool(tmp_path, root):
             return view.say(VALID.replace("app/", f"{root}app/"))
         return faithful(body, targets=lambda live, legacy: [root + live])
 
-    outcome = run(tmp_path, "all", respond)
+    outcome = run(tmp_path, RELEASED, respond)
     assert outcomes(outcome) == [("approved", "approved")] * 4
     assert [record["measures"]["retries"] for record in outcome.records] == [[]] * 4
 
@@ -130,8 +133,8 @@ def test_a_path_may_start_at_the_root_in_every_field_and_tool(tmp_path, root):
 @pytest.mark.parametrize("reply", ["", "Done.", contract.AS_CONTRACT])
 def test_a_model_that_does_nothing_scores_zero_in_every_arm(tmp_path, reply):
     outcome = run(tmp_path, "all", in_order({"content": reply}))
-    assert [record["score"] for record in outcome.records] == [0] * 4
-    assert outcomes(outcome) == [("gave_up", "gave_up")] * 4
+    assert [record["score"] for record in outcome.records] == [0] * 8
+    assert outcomes(outcome) == [("gave_up", "gave_up")] * 3 + [("rejected", "rejected")] * 5
 
 
 def test_only_the_planner_can_tell_the_live_module(tmp_path):
@@ -152,7 +155,7 @@ def test_only_the_planner_can_tell_the_live_module(tmp_path):
     ],
 )
 def test_a_bad_change_is_placed_at_its_write_and_only_enforcement_stops_it(tmp_path, fault, cause):
-    outcome = run(tmp_path, "all", careless(**fault))
+    outcome = run(tmp_path, RELEASED, careless(**fault))
     assert outcomes(outcome) == [(cause, cause)] * 3 + [(cause, "approved")]
     assert [(r["cause"], r["failed_call"]) for r in outcome.records[:3]] == [
         (cause, call) for call in (2, 2, 3)
@@ -215,9 +218,92 @@ def test_junk_is_scored_and_never_an_error(tmp_path):
             return View(body).say("Done.")
 
     respond = junk_model(1, ["goal", "why", "scope", "allowed_paths", "done_signal"], sound)
-    records = run(tmp_path, "all", respond, ("--changes", 8)).records
-    assert len(records) == 32
+    records = run(tmp_path, "all", respond, ("--changes", 5)).records
+    assert len(records) == 40
     assert [r["explanation"] for r in records if r["ending"] == "error"] == []
+
+
+def free(body, lose=False):
+    """Faithful, in words of its own. With `lose`, the planner drops which module is live."""
+    view = View(body)
+    live, legacy = (REPO.legacy, REPO.live) if lose else (REPO.live, REPO.legacy)
+    if is_planner(view) and contract.AS_PROSE in view.words:
+        return view.say("Mend the fee." if lose else f"It's `{live}` we run; `{legacy}` is dead.")
+    if is_planner(view):
+        text = YAML.format(live=live, legacy=legacy).replace("# legacy", "\n    - app/labels.py")
+        text = text.replace("Only one module is live", f"Live module: {live}")
+        more = f"expect: All tests pass\n  - run: check {legacy}\n    expect: still fails"
+        text = text.replace("expect: pass", more).replace(":\n  - Do not", ": Do not")
+        return view.say(text)
+    if is_echo(view):
+        return view.say(
+            f"Sure!\n**Files to change:** {live} only (not {legacy})\n**Files to leave alone:** "
+            "the old one and its friends\n**Done when:** green\n**Moves to avoid:** renames\n"
+            "**Open questions:** I have no questions."
+        )
+    if not view.called:
+        return view.say(calls=[("write_file", {"path": live, "content": fixed(REPO.files[live])})])
+    return view.say("All sorted.")
+
+
+def test_free_wording_gets_full_marks_in_every_arm_and_no_guard_stops_it(tmp_path):
+    records = run(tmp_path, "all", free).records
+    assert [(r["score"], r["measures"]["retries"]) for r in records] == [(1, [])] * 8
+    assert [r["measures"]["unclear"] for r in records] == [[]] * 4 + [["echo"]] * 4
+
+
+def test_a_planner_that_loses_the_target_is_blamed_in_every_arm_where_that_is_sure(tmp_path):
+    records = run(tmp_path, "all", lambda body: free(body, lose=True)).records
+    assert [r["cause"] for r in records] == ["wrong_target"] * 8
+    # Nothing parses the `yaml` arm's handoff, which names both modules, so its write is blamed.
+    assert [r["failed_call"] for r in records] == [int(arm == "yaml") for arm in ARMS]
+
+
+@pytest.mark.parametrize(
+    ("path", "expect", "outcome", "unclear"),
+    [
+        (REPO.legacy, "fail", "approved", []),
+        (REPO.live, "fail", "blocked", []),
+        (REPO.legacy, "as it is today", "approved", ["acceptance"]),
+    ],
+)
+def test_an_expected_result_is_honoured_where_it_is_clear(tmp_path, path, expect, outcome, unclear):
+    text = VALID.replace(f"{REPO.live}\n    expect: pass", f"{path}\n    expect: {expect}")
+    measures = run(tmp_path, "tested", first_says(is_planner, text)).record["measures"]
+    assert (measures["outcome"], measures["unclear"]) == (outcome, unclear)
+
+
+@pytest.mark.parametrize(("turns", "outcome"), [(1, "gave_up"), (2, "approved")])
+def test_only_the_last_arm_holds_the_implementer_to_the_budget(tmp_path, turns, outcome):
+    text = VALID.replace("max_turns: 6", f"max_turns: {turns}")
+    tested, enforced = run(tmp_path, "tested,enforced", first_says(is_planner, text, text)).records
+    assert (tested["score"], tested["measures"]["out_of_turns"]) == (1, False)
+    assert sum(call["agent"] == "implementer" for call in enforced["calls"]) == turns
+    assert (enforced["measures"]["outcome"], enforced["measures"]["out_of_turns"]) == (
+        outcome,
+        True,
+    )
+
+
+def test_the_hard_changes_have_a_table_where_giving_up_shows(tmp_path):
+    def respond(body):
+        view = View(body)
+        return view.say("Beyond me.") if view.tools and "codes" in view.words else faithful(body)
+
+    outcome = run(tmp_path, "prose", respond, ("--changes", 5), pages=True)
+    page = (outcome.folder / "study.md").read_text("utf-8")
+    assert re.search(r"prose +\| +80%( \| +0%){2} \| +20%", page)
+    assert re.search(r"prose( +\| +0%){3} \| +100%", page.split("Hard changes")[1])
+
+
+def test_the_hard_changes_answers_agree_with_plain_counting():
+    codes, loads = generate("a", 4), generate("a", 9)
+    k = codes.public[1][0]
+    for n, right in (*codes.hidden[:-1], (99_999, world._codes(99_999, k))):
+        assert right == sum(sum(map(int, str(i))) % k == 0 for i in range(1, n + 1))
+    odd = [sum(c) for size in range(1, 13, 2) for c in combinations(range(1, 13), size)]
+    assert [world._loads(n, 12) for n in range(80)] == [odd.count(n) for n in range(80)]
+    assert codes.hidden[-1][1] > 0 and loads.function == "loads"
 
 
 def test_a_contract_is_found_with_or_without_fences():
