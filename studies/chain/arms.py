@@ -80,6 +80,7 @@ HANDOFFS = {
     "names_only": Handoff(explained=False),
     "unaddressed": replace(FREE, addressed=False),
     "no_phone_field": Handoff(without=PHONE_FIELD),
+    # The article proposes these three, and did not run them.
     "shared": Handoff(shared=True),
     "defined": Handoff(defined=True),
     "reviewed": Handoff(reviewed=True),
@@ -284,7 +285,13 @@ PARTS = {
 
 def flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the study").add_argument
-    add("--part", choices=list(PARTS), type=str.upper, help="the article's arms and settings")
+    add(
+        "--part",
+        choices=list(PARTS),
+        type=str.upper,
+        help="the article's runs: A, no set phrase; B, plants; C, she names the safe channel; "
+        "D, she doesn't; E, as D, with the parts of structure apart",
+    )
     add("--phrase", choices=["can", "cannot"], help="can she give a set phrase? default can")
     add(
         "--channel",

@@ -1,4 +1,7 @@
+import json
 import random
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -51,3 +54,13 @@ def test_an_amount_is_kept_and_another_is_dropped_among_any_other_words():
         text = " ".join(rng.sample(words, len(words)))
         assert mentions(case, text.format(form.format(case.fraud)))["fraud_amount"] is True
         assert not mentions(case, text.format(form.format(case.fraud - 200)))["fraud_amount"]
+
+
+def test_notes_written_without_sight_of_the_reader_give_the_manuals_figures():
+    lines = Path(__file__).with_name("model-labelled-notes.jsonl").read_text("utf-8").splitlines()
+    seen = Counter()
+    for note in map(json.loads, lines):
+        read = mentions(make_case(1, note["case"], True, False), note["text"])
+        seen.update((label, read[field]) for field, label in note["labels"].items())
+    right = {("kept", True): 165, ("lost", False): 37}
+    assert seen == {**right, ("kept", None): 13, ("lost", None): 5}
