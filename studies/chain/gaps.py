@@ -30,7 +30,7 @@ def command(pairs: _Pairs, argv: list[str]) -> int:
         )
     print(f"Weaker: {folders[0].resolve().name}\nStronger: {folders[1].resolve().name}")
     for condition, own in grouped(rows, lambda row: row[0]).items():
-        print(f"\n{condition}{table(cells for _, cells in own).for_terminal()}")
+        print(f"\n{condition}\n{table(cells for _, cells in own).for_terminal()}")
     print("\nPoints of completion, with 95% intervals that are not corrected for their number.")
     if weaker.run["settings"] != stronger.run["settings"]:
         print("Note: the runs' settings differ too, so a difference may not be the models'.")
