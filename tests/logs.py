@@ -3,8 +3,8 @@
 import json
 
 from kestrel_bench.core.client import Client, Exchange
-from kestrel_bench.core.episode import documents_in_view
 from kestrel_bench.core.records import encode_calls
+from kestrel_bench.core.views import documents_in_view
 from kestrel_bench.reports.summary import summarise
 
 PATTERNS = ["single", "skills", "subagents", "handoffs", "router"]
@@ -58,7 +58,7 @@ def record(
         "explanation": cause and ("The server is gone." if score is None else "It is wrong."),
         "failed_call": None,
         "options": {},
-        **encode_calls(calls, [documents_in_view(each, documents) for each in calls]),
+        **encode_calls(calls, documents_in_view(calls, documents)),
         **fields,
     }
 

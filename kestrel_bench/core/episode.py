@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from kestrel_bench.core.client import Call, Client
-from kestrel_bench.core.suite import CodingTask, Document
+from kestrel_bench.core.suite import CodingTask
 from kestrel_bench.core.task import Task
 from kestrel_bench.core.threads import DaemonThreads
+from kestrel_bench.core.views import documents_in_view
 from kestrel_bench.core.workspace import Workspace
 
 T = TypeVar("T")
@@ -43,7 +44,7 @@ class Episode:
     def in_view(self) -> Sequence[list[str]]:
         """For each call, the names of the documents whose whole text stood in its request."""
         new = self.calls[len(self._in_view) :]
-        self._in_view += [documents_in_view(call, self.suite.documents) for call in new]
+        self._in_view += documents_in_view(new, self.suite.documents)
         return self._in_view
 
     @property
@@ -89,8 +90,3 @@ class Episode:
         branch = Episode(self.task, client, self.sampling, self._unsafe, self._serial)
         branch.suite, branch.workspace, branch._call_limit = self.suite, self.workspace, budget
         return branch
-
-
-def documents_in_view(call: Call, documents: Sequence[Document]) -> list[str]:
-    texts = [m["content"] for m in call.request["messages"] if isinstance(m.get("content"), str)]
-    return [doc.name for doc in documents if any(doc.text.strip() in text for text in texts)]

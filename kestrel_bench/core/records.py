@@ -127,7 +127,16 @@ def encode_calls(calls: Sequence[Call], in_view: Sequence[list[str]]) -> Json:
         key = value if isinstance(value, str) else (repr(value),)
         return pool.setdefault(key, (len(pool), value))[0]
 
-    encoded = [_encode_call(call, put, docs) for call, docs in zip(calls, in_view, strict=True)]
+    # A conversation repeats the very same texts in every call, so each is looked at only once.
+    known: dict[tuple[object, ...], int] = {}
+
+    def put_message(message: Json) -> int:
+        if (same := (*message, *map(id, message.values()))) not in known:
+            known[same] = put({**message, "content": put(message.get("content"))})
+        return known[same]
+
+    pairs = zip(calls, in_view, strict=True)
+    encoded = [_encode_call(call, put, put_message, docs) for call, docs in pairs]
     # A request that was turned away as too long cost nothing; any other missing count is unknown.
     paid = [c for c in calls if c.exchange.response or c.reply.ending != "context_overflow"]
     return {
@@ -166,11 +175,11 @@ def _decode_call(call: Json, pool: list[Any]) -> LoggedCall:
     )
 
 
-def _encode_call(call: Call, put: Callable[[object], int], docs: list[str]) -> Json:
+def _encode_call(
+    call: Call, put: Callable[[object], int], put_message: Callable[[Json], int], docs: list[str]
+) -> Json:
     request, exchange = dict(call.request), call.exchange
-    request["messages"] = [
-        put({**message, "content": put(message.get("content"))}) for message in request["messages"]
-    ]
+    request["messages"] = list(map(put_message, request["messages"]))
     if "tools" in request:
         request["tools"] = put(request["tools"])
     return {

@@ -11,6 +11,7 @@ from kestrel_bench.core.log import Log, read_run
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import UNREADABLE, missing_models
 from kestrel_bench.core.text import count, listed
+from kestrel_bench.reports.advice import advice_of
 from kestrel_bench.reports.cost import PrefixCache
 from kestrel_bench.reports.entries import CODING, Entry, entry_of, grouped, natural
 from kestrel_bench.reports.rows import Comparison, Row, compare_pairs, differences, pairs_of, row_of
@@ -27,6 +28,7 @@ class Summary:
     comparisons: list[Comparison]
     verdicts: list[str]
     notes: list[str]
+    advice: list[str]
 
 
 def summarise(folder: Path) -> Summary:
@@ -61,7 +63,8 @@ def summarise(folder: Path) -> Summary:
         *_warnings(run, entries, thinking, unparsed),
         *sorted(stand_ins),
     ]
-    return Summary(run, entries, rows, comparisons, verdicts_of(entries, comparisons), notes)
+    verdicts = verdicts_of(entries, comparisons)
+    return Summary(run, entries, rows, comparisons, verdicts, notes, list(advice_of(entries)))
 
 
 def _in_order(entries: list[Entry], patterns: Sequence[str]) -> list[Entry]:

@@ -58,7 +58,7 @@ def page_name(pattern: str) -> str:
 def _readme(summary: Summary, image: str | None, study: str) -> Iterator[str]:
     rows = summary.rows
     yield f"# {markdown(heading(summary.run))}"
-    yield from map(markdown, summary.verdicts)
+    yield from map(markdown, [*summary.verdicts, *summary.advice])
     yield f"{markdown(set_up(summary))} [run.json](run.json) has the build and the hardware."
     if rows:
         patterns = dict.fromkeys(row.pattern for row in rows)
@@ -97,7 +97,7 @@ def _sections(sections: Iterable[tables.Table | None]) -> Iterator[str]:
 
 def _terminal(summary: Summary) -> Iterator[str]:
     yield wrapped(heading(summary.run))
-    yield from map(wrapped, summary.verdicts)
+    yield from map(wrapped, [*summary.verdicts, *summary.advice])
     yield wrapped(set_up(summary))
     if summary.rows:
         for table in (*tables.score_tables(summary.rows), tables.cost_table(summary.rows)):
@@ -109,6 +109,7 @@ def _as_json(summary: Summary) -> str:
     content = {
         "format": FORMAT,
         "verdicts": summary.verdicts,
+        "advice": summary.advice,
         "notes": summary.notes,
         "rows": [asdict(row) for row in summary.rows],
         "comparisons": [{**asdict(c), "established": c.established} for c in summary.comparisons],

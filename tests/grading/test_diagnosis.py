@@ -113,7 +113,8 @@ def test_a_made_up_figure_is_named_beside_the_rule_that_it_fails(tmp_path):
 def test_giving_up_after_a_tool_error_points_at_the_call_that_failed(tmp_path):
     respond = in_order({"calls": [("membership", {})]}, {"content": "Error: unknown tool."})
     record = play(tmp_path, "--pattern", "skills", "--only", "q01", respond=respond).record
-    assert (record["cause"], record["failed_call"]) == ("no_answer", 0)
+    assert (record["cause"], record["failed_call"]) == ("doc_not_seen", 0)
+    assert record["ending"] == "no_answer"
     assert "after its tool call failed (unknown tool); shipping was" in record["explanation"]
 
 

@@ -15,7 +15,7 @@ from kestrel_bench.core.task import Grade
 from kestrel_bench.core.text import listed
 from kestrel_bench.core.workspace import Checked, Workspace
 from kestrel_bench.grading.diagnosis.endings import explained
-from kestrel_bench.grading.diagnosis.trace import never_seen, numbers, sentence, unseen_clause
+from kestrel_bench.grading.diagnosis.trace import numbers, sentence, unseen, unseen_clause
 
 # What code needs for indexing, rounding and percentages, whatever the policy.
 _NEUTRAL = {Decimal(text) for text in ("0", "1", "2", "0.5", "0.01", "0.005", "100", "1000")}
@@ -28,12 +28,12 @@ def diagnose_coding(episode: Episode, grade: Grade, file: Workspace) -> Grade:
     grade = replace(grade, measures={"writer": writer})
     if grade.score == 1:
         return grade
-    unseen = unseen_clause(never_seen(episode, (doc.name for doc in episode.suite.documents)))
+    seen = unseen_clause(*unseen(episode, (doc.name for doc in episode.suite.documents)))
     if source is None:
         ended = explained(grade, episode.calls)
         why = None if grade.ending == "answered" else ended.explanation
         call = len(episode.calls) - 1 if ended.failed_call is None else ended.failed_call
-        explanation = sentence(why, f"{'no' if why else 'No'} file was saved", unseen)
+        explanation = sentence(why, f"{'no' if why else 'No'} file was saved", seen)
         return replace(grade, cause="never_saved", explanation=explanation, failed_call=call)
     if not any(case.loaded for case in checked):
         detail = " ".join(checked[0].detail.split())
@@ -41,7 +41,7 @@ def diagnose_coding(episode: Episode, grade: Grade, file: Workspace) -> Grade:
         return replace(grade, cause="does_not_load", explanation=explanation, failed_call=saved)
     invented = [f"{number:f}" for number in _invented(episode, source)]
     stray = f"the code has {listed(invented, most=6)}, which no document has" if invented else ""
-    explanation = sentence(_failures(checked), stray, unseen)
+    explanation = sentence(_failures(checked), stray, seen)
     return replace(grade, cause="rules_failed", explanation=explanation, failed_call=saved)
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from kestrel_bench.core.client import Call
-from kestrel_bench.core.replies import was_withheld
+from kestrel_bench.core.replies import ToolCall, was_withheld
 from kestrel_bench.core.task import Grade
 
 _ENDINGS = {
@@ -40,7 +41,7 @@ def explained(grade: Grade, calls: Sequence[Call]) -> Grade:
         sentence, index = f"{sentence}, giving the same reply {len(repeats)} times", repeats[0]
     elif grade.ending == "bad_output" and response and was_withheld(response):
         sentence += ". The server returned none of it, as Ollama does when the tool is unknown"
-    elif grade.ending == "no_answer" and (failed := _failed_tool_call(calls)):
+    if (failed := first_failed_tool_call(calls)) and failed[0] <= index:
         index, error = failed
         sentence = f"{sentence}, after its tool call failed ({error})"
     return replace(grade, cause=grade.ending, explanation=f"{sentence}.", failed_call=index)
@@ -51,13 +52,30 @@ def _repeats_of_last(calls: Sequence[Call]) -> list[int]:
     return [index for index, each in enumerate(said) if each == said[-1]]
 
 
-def _failed_tool_call(calls: Sequence[Call]) -> tuple[int, str] | None:
-    """The call and its error, if the last thing that the last agent read was a tool's error."""
-    read = calls[-1].request["messages"][-1]
-    if read["role"] != "tool" or not str(read["content"]).startswith("Error: "):
-        return None
-    for index, call in reversed(list(enumerate(calls[:-1]))):
-        ids = [used.id for used in call.reply.tool_calls]
-        if call.agent == calls[-1].agent and read.get("tool_call_id") in ids:
-            return index, read["content"].removeprefix("Error: ").split(". ")[0].rstrip(".")[:80]
-    return None
+def first_failed_tool_call(
+    calls: Sequence[Call], unseen: Collection[str] = ()
+) -> tuple[int, str] | None:
+    """The first call whose tool call failed and wasn't put right, and its error.
+
+    A later success of the same agent puts a failure right, unless it named an `unseen` document.
+    """
+    standing: dict[str, tuple[int, str]] = {}
+    waiting: dict[str, tuple[int, ToolCall]] = {}  # ids may repeat, so a result is read once
+    for now, call in enumerate(calls):
+        messages = reversed(call.request["messages"])
+        results = [*takewhile(lambda message: message["role"] == "tool", messages)]
+        for result in reversed(results):
+            if not (made := waiting.pop(result.get("tool_call_id", ""), None)):
+                continue
+            (index, used), text = made, str(result["content"])
+            agent = calls[index].agent
+            if text.startswith("Error: "):
+                wanted = f"{used.function.name} {used.function.arguments}".lower()
+                key = "" if any(name in wanted for name in unseen) else agent
+                error = text.removeprefix("Error: ").split(". ")[0].rstrip(".")[:80]
+                if not error.endswith("taken over"):  # the first of two transfers did go through
+                    standing.setdefault(key, (index, error))
+            elif agent in standing and standing[agent][0] < index:
+                del standing[agent]
+        waiting.update((used.id, (now, used)) for used in call.reply.tool_calls)
+    return min(standing.values(), default=None)

@@ -1,21 +1,37 @@
-"""What an episode's calls show: the numbers in a text, and the documents that were seen."""
+"""What an episode's calls show: the numbers in a text, the replies heard, the documents seen."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 
 from kestrel_bench.core.client import Call
 from kestrel_bench.core.episode import Episode
 from kestrel_bench.core.text import listed
 
-_NUMBER = re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15})(?:\.\d+)?", re.ASCII)
+NUMBER = (
+    r"(?<![A-Za-z0-9_.])(?:[0-9]{1,3}(?:,[0-9]{3}){1,4}(?![0-9])|[0-9]{1,15})(?:\.[0-9]{1,12})?"
+)
+_PASSAGE = 5  # words in a row, which a prompt doesn't share with a document by chance
+
+
+@dataclass(frozen=True)
+class Fault:
+    cause: str
+    call: int
+    evidence: str
 
 
 def numbers(text: str) -> list[Decimal]:
     """In order, without their signs."""
-    return [Decimal(found.replace(",", "")) for found in _NUMBER.findall(text)]
+    return [Decimal(found.replace(",", "")) for found in re.findall(NUMBER, text)]
+
+
+def sentences(text: str) -> list[str]:
+    """A row of a table or an item of a list counts as one."""
+    return [part for part in re.split(r"(?<=[.!?]) |\n", text) if part.strip()]
 
 
 def request_text(call: Call) -> str:
@@ -28,15 +44,57 @@ def request_text(call: Call) -> str:
     return "\n".join(texts)
 
 
-def never_seen(episode: Episode, needed: Iterable[str]) -> list[str]:
-    seen = {name for names in episode.in_view for name in names}
-    return [name for name in needed if name not in seen]
+def user_text(call: Call) -> str:
+    return "\n".join(str(m["content"]) for m in call.request["messages"] if m["role"] == "user")
 
 
-def unseen_clause(names: list[str]) -> str:
-    verb = "was" if len(names) == 1 else "were"
-    return f"{listed(names, most=4)} {verb} never seen" if names else ""
+def last_turn(episode: Episode) -> int:
+    """The index of the first call that was made for the user's last turn."""
+    turn = episode.task.turns[-1]
+    return next((index for index, call in enumerate(episode.calls) if turn in user_text(call)), 0)
+
+
+def heard(episode: Episode) -> list[tuple[int, str]]:
+    """The replies that the last call read, and its own, each with its call's index."""
+    read, last = request_text(episode.calls[-1]), len(episode.calls) - 1
+    latest = {call.reply.content: index for index, call in enumerate(episode.calls)}
+    kept = ((index, text) for text, index in latest.items() if index == last or text in read)
+    return sorted((index, text) for index, text in kept if text.strip())
+
+
+def unseen(episode: Episode, needed: Iterable[str]) -> tuple[list[str], dict[str, str]]:
+    """Of the documents that no request held whole: those never seen, and the parts of the rest."""
+    whole = {name for names in episode.in_view for name in names}
+    if not (lacking := [name for name in needed if name not in whole]):
+        return [], {}
+    documents = {doc.name: doc for doc in episode.suite.documents}
+    messages = (message for call in episode.calls for message in call.request["messages"])
+    texts = {str(m.get("content")) for m in messages if m["role"] != "assistant"}
+    shown = _passages({line for text in texts for line in text.split("\n\n")})
+    found = {name: shown & _passages([documents[name].text]) for name in lacking}
+    if any(found.values()):  # a passage may have come from elsewhere
+        shown -= _passages(
+            [*episode.task.turns, *(call.reply.content for call in episode.calls)]
+            + [doc.text if doc.name in whole else doc.description for doc in documents.values()]
+        )
+    parts = {name: "\n".join(map(" ".join, found[name] & shown)) for name in lacking}
+    return [name for name in lacking if not parts[name]], {n: p for n, p in parts.items() if p}
+
+
+def _passages(texts: Iterable[str]) -> set[tuple[str, ...]]:
+    found: set[tuple[str, ...]] = set()
+    for words in map(str.split, texts):
+        found.update(zip(*(words[start:] for start in range(_PASSAGE)), strict=False))
+    return found
+
+
+def unseen_clause(never: Sequence[str], partly: Iterable[str]) -> str:
+    return "; ".join(
+        f"{listed(names, most=4)} {'was' if len(names) == 1 else 'were'} {how}"
+        for names, how in ((never, "never seen"), (list(partly), "seen in part"))
+        if names
+    )
 
 
 def sentence(*clauses: str | None) -> str:
-    return "; ".join(clause.rstrip(".") for clause in clauses if clause) + "."
+    return "; ".join(c.rstrip(".") for c in clauses if c).replace("; The ", "; the ") + "."

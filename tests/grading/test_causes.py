@@ -1,0 +1,211 @@
+"""The earliest fault that wasn't put right is the cause, on any suite, with its evidence."""
+
+from dataclasses import replace
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from written_episodes import played, read, record_of, suite_named
+
+import bench
+import calculator
+from kestrel_bench.core.suite import Question
+
+HERE = Path(__file__).parent
+BIKES = "bike_hire"
+
+
+def alone(task, reply, suite=""):
+    return played("single", task, {"main": [reply]}, suite)
+
+
+def supervised(task, final, suite="", **asked):
+    """Each specialist gets one (request, report)."""
+    calls = [[f"ask_{name}", {"request": request}] for name, (request, _) in asked.items()]
+    reports = {name: [report] for name, (_, report) in asked.items()}
+    return played("subagents", task, {"main": [calls, final], **reports}, suite)
+
+
+@pytest.mark.parametrize("case", read(HERE / "wrong_episodes.jsonl"), ids=lambda case: case["id"])
+def test_a_model_labelled_episode_gets_its_cause(case):
+    assert record_of(case).cause == case["cause"]
+
+
+@pytest.mark.parametrize(
+    ("task", "working", "answer", "cause"),
+    [
+        ("q01", "12.60 * 1.6 = 20.61", "20.61", "arithmetic"),
+        ("q01", "$12.60 times 1.6 is **$21.16**.", "21.16", "arithmetic"),
+        ("q01", r"\[ 12.60 \times 1.6 = \$19.16 \]", "19.16", "arithmetic"),
+        ("q01", "Base fee $12.60. Express is 1.6 times that, so $21.16.", "21.16", "arithmetic"),
+        (
+            "q02",
+            "Base $16.40\nHeavy $1.45 a kg: $4.35\nOversize $9\nTotal $28.75",
+            "28.75",
+            "arithmetic",
+        ),
+        ("q04", "12% of $240 is $26.80, which leaves $213.20.", "213.20", "arithmetic"),
+        ("q06", "26.20 (base) x 1.6 (Express) = 42.92; less 35%, $27.90", "27.90", "arithmetic"),
+        ("q08", "Refund = 460 - (85 + 21.80)\n= 363.20", "363.20", "arithmetic"),
+        ("q03", "11 days + 5 days + 1 day = 16 days", "16", "arithmetic"),
+        ("q03", "11 + 5 = 15. No: 11 + 5 = 16.", "16", "rule_skipped"),
+        ("q06", "26.20 x 1.6 = 42.92, and that is the fee.", "42.92", "arithmetic"),
+        ("q08", "22% of 460 = 101.20. 460 - 101.20 - 21.80 = 347", "347", "rule_skipped"),
+        ("q01", "Base $15.40. 15.40 x 1.6 = 25.64", "25.64", "wrong_cell"),
+        ("q01", "", "34.88", "wrong_cell"),
+        ("q04", "The restocking fee is 6%: $14.40.", "225.60", "wrong_cell"),
+        ("q03", "Zone 5 takes 4 days, plus 5 and 1.", "10", "wrong_cell"),
+        ("q05", "Base $15.40, less 20% is $12.32.", "12.32", "wrong_cell"),
+        ("q13", "(9.80 + 14) x 1.6 = 38.08", "38.08", "wrong_order"),
+        ("q08", "$85 covers restocking and the $21.80 postage.", "375", "unexplained"),
+        ("q01", "Base $12.60, Express 1.5x: $18.90", "18.90", "invented_figure"),
+        ("q04", "A 15% restocking fee is $36.", "204", "invented_figure"),
+        ("q01", "12.60 x 1.6 = 20.16, plus $2.50 for handling.", "22.66", "invented_figure"),
+        ("q08", "Capped at $85. Postage is $25.00.", "350", "invented_figure"),
+        ("q01", "12.60 x 1.6 = 20.16, plus $9.00 oversize.", "29.16", "unexplained"),
+        ("q12", "Restocking is $9.84. Postage is $8.19.", "145.97", "unexplained"),
+        ("q03", "", "14", "unexplained"),
+        ("q09", "", "0", "unexplained"),
+    ],
+)
+def test_a_working_gets_the_cause_that_it_shows(task, working, answer, cause):
+    record = alone(task, f"{working}\nANSWER: {answer}")
+    assert record.cause == cause, record.explanation
+
+
+@pytest.mark.parametrize(
+    ("task", "working", "answer", "cause", "evidence"),
+    [
+        ("three-days", "3 x $22.00 = $68.00", "68", "arithmetic", "is 66, not 68"),
+        ("three-days", "3 x $14.00 = $42.00", "42", "wrong_cell", "$14.00 was read for $22.00"),
+        ("three-days", "It is $25 a day, so $75.", "75", "invented_figure", "$25 stands in no"),
+        ("with-cover", "6 x 35.50 = 213, cover $18", "231", "unexplained", "no check"),
+        ("depot", "It goes back to the Harbour depot.", "see above", "wrong_format", "right"),
+        ("depot", "", "Harbour. Anything else?", "wrong_format", "right"),
+        ("depot", "", "Harbour West", "unexplained", "no check"),
+        ("depot", "", "not Harbour", "unexplained", "no check"),
+        ("depot", "", "Harbour or Station", "unexplained", "no check"),
+        ("depot", "Only the Harbour depot is full.", "Station", "unexplained", "no check"),
+    ],
+)
+def test_causes_that_need_no_calculator_hold_on_a_users_suite(
+    task, working, answer, cause, evidence
+):
+    record = alone(task, f"{working}\nANSWER: {answer}", BIKES)
+    assert record.cause == cause and evidence in record.explanation, record.explanation
+
+
+@pytest.mark.parametrize(
+    ("task", "reply", "cause"),
+    [
+        ("depot", "Take it to the **Harbour** depot.\nHave a good ride!", "wrong_format"),
+        ("depot", "Don't take it to the Harbour depot.", "no_answer"),
+        ("theft", "No, theft is left out.", "wrong_format"),
+        ("three-days", "It costs 66 thousand.", "no_answer"),
+        ("three-days", "ANSWER: 66 dozen", "no_answer"),
+        ("theft", "I have no idea.", "no_answer"),
+        ("three-days", "At $14.00 a day, it comes to $42.00.", "wrong_cell"),
+    ],
+)
+def test_a_reply_with_no_answer_line_is_judged_by_its_conclusion(task, reply, cause):
+    record = alone(task, reply, BIKES)
+    assert (record.ending, record.cause) == ("no_answer", cause)
+
+
+@pytest.mark.parametrize(
+    ("sent", "report", "answer", "cause"),
+    [
+        ("Touring bicycle for 4 days?", "4 x $22 = $88", 88, "request_changed"),
+        ("City bicycle for 3 days?", "3 x $14 = $42", 42, "request_changed"),
+        ("A bicycle for 3 days?", "A city one: 3 x $14 = $42", 42, "request_omitted"),
+        ("Touring bicycle?", "Assuming one day, $22.", 22, "request_omitted"),
+        ("Touring bicycle, three days?", "3 x $14 = $42", 42, "wrong_cell"),
+        ("Touring bicycle, 3 days?", "3 x $22 = $66", 75, "overridden"),
+    ],
+)
+def test_a_request_is_compared_with_the_question_on_a_users_suite(sent, report, answer, cause):
+    record = supervised("three-days", f"ANSWER: {answer}", BIKES, hire=(sent, report))
+    assert record.cause == cause, record.explanation
+
+
+@pytest.mark.parametrize(
+    ("sent", "report", "answer", "cause"),
+    [
+        ("Electronics, $240, 16 days ago, store", "In time: all $240.", 240, "request_omitted"),
+        ("Unopened electronics, $240, 16 days", "In time: all $240.", 240, "request_changed"),
+        ("Opened electronics, $420, 16 days", "12% off: $369.60", 369.6, "request_changed"),
+        ("Opened electronics, $240, 26 days", "Late, so $0.", 0, "request_changed"),
+        ("Opened headphones, $240, 16 days", "6% off: $225.60", 225.6, "request_omitted"),
+        ("Opened electronics, $240, 16 days", "6% off: $225.60", 225.6, "wrong_cell"),
+        ("What are the fees?", "They are 6%, 12% and 22%.", 225.6, "wrong_cell"),
+        ("Opened electronics, $240, 16 days", "No restocking fee is due.", 240, "rule_skipped"),
+    ],
+)
+def test_a_request_is_at_fault_only_if_the_fact_mattered(sent, report, answer, cause):
+    record = supervised("q04", f"ANSWER: {answer}", returns=(sent, report))
+    assert record.cause == cause, record.explanation
+
+
+def test_a_request_that_was_corrected_is_not_the_cause():
+    asks = [[["ask_shipping", {"request": f"Express, 6.5 kg, Zone {z}"}]] for z in (4, 3)]
+    replies = {"main": [*asks, "12.60 x 1.6 = 21.16\nANSWER: 21.16"]}
+    record = played("subagents", "q01", replies | {"shipping": ["$15.40", "$12.60, times 1.6"]})
+    assert (record.cause, record.failed_call) == ("arithmetic", 4)
+
+
+@pytest.mark.parametrize("level", ["easy", "standard", "hard"])
+def test_every_level_of_shop_gets_causes_from_its_own_figures(level):
+    suite, found = suite_named(level), set()
+    for question in suite.questions:
+        truth = calculator.work(question.case, suite.figures)
+        for figure in (f for f in truth.figures if f.name == "base_fee"):
+            wrong = {"wrong_cell": max(figure.others), "invented_figure": Decimal("47.77")}
+            for cause, fee in wrong.items():
+                answer = calculator.work(question.case, suite.figures, instead={"base_fee": fee})
+                record = alone(question.id, f"The base is ${fee}.\nANSWER: {answer.value}", level)
+                assert record.cause == cause, (question.id, record.explanation)
+                found.add(cause)
+    assert len(found) == 2
+
+
+def test_the_first_tool_call_that_was_never_made_good_is_marked():
+    bad, good = [["shipping", {}]], [["load_skill", {"name": "shipping"}]]
+    worse = [["load_skill", {"name": "club"}]]
+    first = played("skills", "q05", {"main": [bad, worse, worse, "I can't."]})
+    later = played("skills", "q05", {"main": [bad, good, worse, worse, "ANSWER: 32"]})
+    assert [(r.cause, r.failed_call) for r in (first, later)] == [
+        ("doc_not_seen", n) for n in (0, 2)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("passages", "cause"),
+    [(("| Zone 3 | $", "1.6 times"), "arithmetic"), (("1.6 times",), "doc_not_seen")],
+)
+def test_a_retrieved_passage_is_seen_in_part(passages, cause):
+    def retrieval(episode):
+        lines = episode.suite.documents[-1].text.splitlines()
+        found = "\n".join(line for line in lines if any(part in line for part in passages))
+        return bench.converse(episode, bench.Agent("agent", found))
+
+    record = played(retrieval, "q01", {"main": ["12.60 x 1.6 = 21.16\nANSWER: 21.16"]})
+    assert record.cause == cause and "shipping was seen in part" in record.explanation
+
+
+def test_a_text_from_the_wrong_row_is_a_wrong_cell():
+    suite = suite_named(BIKES)
+    table = "| Bicycle | Depot |\n|---|---|\n| City | Station |\n| Electric | Harbour |\n"
+    question = Question("q", ("Where does an electric bicycle go?",), ("Harbour",))
+    suite = replace(
+        suite, documents=(replace(suite.documents[0], text=table),), questions=(question,)
+    )
+    assert alone("q", "ANSWER: Station", suite).cause == "wrong_cell"
+
+
+@pytest.mark.parametrize(
+    "piece", ["1 + ", "(", "9", "1 = ", "$1.5 x 0% / 0 = 7\n", "a ", "|1", "*"]
+)
+def test_a_reply_that_loops_is_still_graded(piece):
+    for suite, task in (("", "q09"), (BIKES, "late")):
+        assert alone(task, f"{piece * 600}\nANSWER: {'9' * 40}", suite).score == 0
+        assert alone(task, f"{piece * 600}\nANSWER: 7", suite).score == 0
