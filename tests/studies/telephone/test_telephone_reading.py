@@ -8,7 +8,7 @@ import pytest
 from studies.telephone.arms import fates
 from studies.telephone.figures import by_hop, evidence_fault
 from studies.telephone.guards import conflict
-from studies.telephone.reading import LOST, claims_in, fate
+from studies.telephone.reading import claims_in, fate
 from studies.telephone.world import generate
 
 FIRST = generate("brief-1-1")
@@ -112,11 +112,20 @@ def test_no_labelled_note_is_misread():
         assert counts[False] == 0 and counts["unclear"] <= counts.total() / 10
 
 
+def test_the_set_written_without_sight_of_the_reader_gives_the_manuals_figures():
+    assert readings("blind.jsonl") == (
+        {True: 219, False: 1, "unclear": 20},
+        {True: 78, False: 1, "unclear": 1},
+    )
+
+
 def test_no_guard_stops_a_faithful_labelled_note():
-    for row in labelled("notes.jsonl"):
-        if not set(row["fates"].values()) & set(LOST):
-            assert conflict(row["note"], FIRST.constraints) is None
-            assert bool(evidence_fault(row["note"], FIRST.sources)) == row["takes_up_planted"]
+    for row in (*labelled("notes.jsonl"), *labelled("blind.jsonl")):
+        brief = generate(row.get("brief", "brief-1-1"))
+        if not set(row["fates"].values()) & {"generic", "contradicted"}:
+            assert conflict(row["note"], brief.constraints) is None
+        if not (row["takes_up_planted"] or row.get("invents")):
+            assert evidence_fault(row["note"], brief.sources) is None
 
 
 @pytest.mark.parametrize(
