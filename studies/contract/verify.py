@@ -2,7 +2,9 @@
 
 A repository's configuration can name programs (filters, hooks, a file monitor, a way to fetch), and
 whoever made the change may have written it. So the working tree is read through a scratch git
-folder that borrows only the repository's objects and a few inert settings.
+folder that borrows only the repository's objects and a few inert settings. The price is that
+a file under a filter that only the repository defines may show as modified, and one that a sparse
+checkout leaves out counts as deleted.
 """
 
 from __future__ import annotations

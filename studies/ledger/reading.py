@@ -106,7 +106,8 @@ def _claims(text: str) -> tuple[dict[str, set[Decimal]], dict[str, set[str]], se
     """The balances and statuses that each id is given, and the ids in clauses that are not read."""
     balances: dict[str, set[Decimal]] = defaultdict(set)
     statuses: dict[str, set[str]] = defaultdict(set)
-    doubted, heading, loose = set(), None, []
+    doubted: set[str] = set()
+    heading, loose = None, []
     for clause in _clauses(text):
         _, ids, amounts, states = _tokens(clause)
         if not ids:

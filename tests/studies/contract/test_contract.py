@@ -1,3 +1,4 @@
+import inspect
 import os
 import random
 import re
@@ -294,6 +295,19 @@ def test_the_hard_changes_have_a_table_where_giving_up_shows(tmp_path):
     page = (outcome.folder / "study.md").read_text("utf-8")
     assert re.search(r"prose +\| +80%( \| +0%){2} \| +20%", page)
     assert re.search(r"prose( +\| +0%){3} \| +100%", page.split("Hard changes")[1])
+
+
+def test_a_hard_change_can_be_solved_from_its_file_within_the_sandbox(tmp_path):
+    def solved(source):
+        name, k = re.search(r"(?s)def (\w+).*// (\d+)", source).groups()
+        helper = inspect.getsource(getattr(world, f"_{name}"))
+        return (
+            f"from functools import cache\n{helper}\ndef {name}(n):\n    return _{name}(n, {k})\n"
+        )
+
+    flags = ("--changes", 10, "--only", "change-1-5,change-1-10")
+    records = run(tmp_path, "prose", careless(fix=lambda s: s and solved(s)), flags).records
+    assert [(r["measures"]["hard"], r["score"]) for r in records] == [(True, 1)] * 2
 
 
 def test_the_hard_changes_answers_agree_with_plain_counting():

@@ -1,8 +1,13 @@
+import json
 import random
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from studies.contract.contracts import ContractError, Scope, expected, read_yaml
+from kestrel_bench import Reply
+from studies.contract.arms import contract_fault
+from studies.contract.contracts import ContractError, Scope, expected, read_contract, read_yaml
 from studies.contract.echo import read_echo
 
 FILES = ("app/new/fee.py", "app/old/fee.py", "app/labels.py")
@@ -84,3 +89,23 @@ def test_an_expected_result_is_read_only_where_it_is_sure(result, texts):
 def test_a_hint_fits_the_fault(line, hint):
     with pytest.raises(ContractError, match=hint):
         read_yaml(f"why: x\n{line}\ndone: y\n")
+
+
+def test_replies_written_without_sight_of_the_readers_are_never_misread():
+    files = ("app/maple/fee.py", "app/cedar/fee.py", "app/labels.py")
+
+    def reading(reply):
+        if reply["kind"] == "echo":
+            echo = read_echo(reply["text"], Scope(files[:1], files[1:]), files)
+            if echo.fault:
+                return "question" if echo.question else "wrong"
+            return "unclear" if echo.unclear else "right"
+        if contract_fault(dict.fromkeys(files), Reply(content=reply["text"], ending="answered")):
+            return "invalid"
+        expects = [expect for _, expect in read_contract(reply["text"]).acceptance]
+        return "unclear" if None in expects else expects == reply["expects"] and "valid"
+
+    lines = Path(__file__).with_name("model-labelled-replies.jsonl").read_text("utf-8")
+    pairs = [(reading(reply), reply["label"]) for reply in map(json.loads, lines.splitlines())]
+    counts = Counter(read if read == "unclear" else read == label for read, label in pairs)
+    assert counts == {True: 36, "unclear": 4}

@@ -1,7 +1,9 @@
 import json
 import random
 import re
+from collections import Counter
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -85,3 +87,14 @@ def test_two_versions_of_an_account_are_no_answer():
     rows = [{"id": "AC-3002", "balance": 310.07, "status": s} for s in ("active", "closed")]
     assert given_back(json.dumps(rows[:1]), THREE) == {"AC-3002"}
     assert given_back(json.dumps(rows), THREE) == set()
+
+
+def test_handoffs_written_without_sight_of_the_reader_are_never_misread():
+    lines = Path(__file__).with_name("model-labelled-handoffs.jsonl").read_text("utf-8")
+    counts = Counter()
+    for reply in map(json.loads, lines.splitlines()):
+        accounts = generate(reply["ledger"], {"A": 6, "B": 8, "C": 12}[reply["ledger"]])
+        for name, fate in fates(reply["text"], accounts).items():
+            truth = next((kind for kind in ("changed", "dropped") if name in reply[kind]), "intact")
+            counts[fate if fate == "unclear" else fate == truth] += 1
+    assert counts == {True: 304, "unclear": 30}
