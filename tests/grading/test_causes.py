@@ -52,6 +52,7 @@ def test_a_model_labelled_episode_gets_its_cause(case):
         ("q06", "26.20 x 1.6 = 42.92, and that is the fee.", "42.92", "arithmetic"),
         ("q08", "22% of 460 = 101.20. 460 - 101.20 - 21.80 = 347", "347", "rule_skipped"),
         ("q01", "Base $15.40. 15.40 x 1.6 = 25.64", "25.64", "wrong_cell"),
+        ("q01", "Base $10.80, so $17.28, plus $9.00 oversize.", "26.28", "wrong_cell"),
         ("q01", "", "34.88", "wrong_cell"),
         ("q04", "The restocking fee is 6%: $14.40.", "225.60", "wrong_cell"),
         ("q03", "Zone 5 takes 4 days, plus 5 and 1.", "10", "wrong_cell"),
@@ -190,6 +191,18 @@ def test_a_retrieved_passage_is_seen_in_part(passages, cause):
 
     record = played(retrieval, "q01", {"main": ["12.60 x 1.6 = 21.16\nANSWER: 21.16"]})
     assert record.cause == cause and "shipping was seen in part" in record.explanation
+
+
+@pytest.mark.parametrize(("line", "cause"), [(2, "doc_not_seen"), (4, "unexplained")])
+def test_a_questions_quote_tells_whether_the_part_seen_was_the_one_needed(line, cause):
+    def retrieval(episode):
+        passage = episode.suite.documents[0].text.splitlines()[line]
+        return bench.converse(episode, bench.Agent("agent", passage))
+
+    question = Question("q", ("Which form?",), ("007",), ("cover",), quote="made on form 007")
+    suite = replace(suite_named(BIKES), questions=(question,))
+    record = played(retrieval, "q", {"main": ["ANSWER: blue"]}, suite)
+    assert record.cause == cause and "cover was seen in part" in record.explanation
 
 
 def test_a_text_from_the_wrong_row_is_a_wrong_cell():

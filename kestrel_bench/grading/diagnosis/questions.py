@@ -15,6 +15,7 @@ from kestrel_bench.grading.diagnosis.trace import (
     Fault,
     heard,
     numbers,
+    request_text,
     sentence,
     unseen,
     unseen_clause,
@@ -59,7 +60,7 @@ def diagnose_question(episode: Episode, grade: Grade, work: Callable[..., Worked
 
     if cut_off := _cut_off_specialist(episode):
         return because(cut_off, skip, seen, ending)
-    if never or (solver and _part_lacks_a_figure(solver, partly)):
+    if never or (partly and _lacks_the_passage(episode, solver, partly)):
         failed = first_failed_tool_call(episode.calls, never)
         call, error = failed or (last, "")
         after = f"a tool call failed ({error})" if answered and failed else ""
@@ -109,6 +110,7 @@ def _by_calculator(solver: Solver, working: Working) -> Iterator[Fault | None]:
     if fault and fault.cause == "rule_skipped" and fault.call == len(episode.calls) - 1:
         denial = reworking.denied(solver, skipped)
         fault = fault if denial is None else replace(fault, call=denial)
+    fault = fault or reworking.misread(solver, working)
     fault = fault or figures.invented(episode, working, strays, replaces=False)
     lost = reworking.lost_figure(solver, skipped)
     # A figure that its holder got wrong was not lost on the way.
@@ -118,7 +120,13 @@ def _by_calculator(solver: Solver, working: Working) -> Iterator[Fault | None]:
     yield reworking.unwritten_sum(solver, working)
 
 
-def _part_lacks_a_figure(solver: Solver, parts: Mapping[str, str]) -> bool:
+def _lacks_the_passage(episode: Episode, solver: Solver | None, parts: Mapping[str, str]) -> bool:
+    """Whether the parts of documents that were seen are known not to be the ones needed."""
+    if not solver:
+        quote = " ".join(episode.task.data.quote.split())
+        return bool(quote) and not any(
+            quote in " ".join(request_text(call).split()) for call in episode.calls
+        )
     needed = (f for f in solver.truth.figures if f.doc in parts and not f.threshold)
     return any(figure.value not in numbers(parts[figure.doc]) for figure in needed)
 

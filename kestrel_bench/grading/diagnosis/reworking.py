@@ -11,8 +11,7 @@ from typing import Any
 
 from kestrel_bench.core.episode import Episode
 from kestrel_bench.core.text import listed
-from kestrel_bench.grading.diagnosis.figures import figures_in
-from kestrel_bench.grading.diagnosis.trace import Fault, heard, numbers, request_text
+from kestrel_bench.grading.diagnosis.trace import Fault, heard, last_turn, numbers, request_text
 from kestrel_bench.grading.diagnosis.working import CENT, Stated, Working, near
 
 Worked = Any  # calculator.Worked: the plumbing is handed the calculator and doesn't import it
@@ -215,6 +214,28 @@ def unwritten_sum(solver: Solver, working: Working) -> Fault | None:
     return None
 
 
+def misread(solver: Solver, working: Working) -> Fault | None:
+    """The first entry that is looked up is another one, whatever went wrong after that."""
+    episode, truth = solver.episode, solver.truth
+    right = {*amounts(truth), *(figure.value for figure in truth.figures)}
+    right.update(numbers(" ".join(episode.task.turns)))
+    start = last_turn(episode)
+    for figure in truth.figures:
+        if not (kind := kind_of(figure)) or working.first(figure.value, kind):
+            continue
+        taken = [
+            each
+            for each in working.figures
+            if each.kind == kind and each.value in figure.others and each.value not in right
+            if each.call >= start and figure.doc in episode.in_view[each.call]
+        ]
+        if 0 < len({each.value for each in taken}) < 3:  # more is a table being quoted
+            name = f"{figure.text} ({figure.name.replace('_', ' ')})"
+            evidence = f"{taken[0].text}, another entry, was used in place of {name}"
+            return Fault("wrong_cell", taken[0].call, evidence)
+    return None
+
+
 def lost_figure(solver: Solver, skipped: Sequence[Any]) -> Fault | None:
     """The last call that held a figure which the answering agent never got, and the hop."""
     calls, in_view = solver.episode.calls, solver.episode.in_view
@@ -230,10 +251,6 @@ def lost_figure(solver: Solver, skipped: Sequence[Any]) -> Fault | None:
         index = holders[-1]
         receiver = calls[index + 1] if calls[index].reply.tool_calls else calls[-1]
         name = f"{figure.text} ({figure.name.replace('_', ' ')}, in {figure.doc})"
-        misread = {value for value, kind in figures_in(calls[index].reply.content) if kind}
-        if kind_of(figure) and len(taken := misread.intersection(figure.others)) == 1:
-            given = f"{calls[index].agent} reported {taken.pop()}, another entry"
-            return Fault("wrong_cell", index, f"{given}, in place of {name}")
         hop = f"between {calls[index].agent} and {receiver.agent}"
         return Fault("fact_lost", index, f"{name} was lost {hop}")
     return None

@@ -6,7 +6,7 @@ import ast
 import math
 import operator
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import combinations, islice
@@ -42,7 +42,7 @@ _EQUATION = re.compile(
     rf"({_TERM}{_MORE}{{1,12}})w{{0,3}}(?=e{{1,2}}w{{0,3}}o?({_TERM}{_MORE}{{0,12}}))"
 )
 _SIGNS = {"plus": "+", "minus": "-", "less": "-", "@": "*", "of": "*", "off": "@"}
-_OPERATIONS = {
+_OPERATIONS: dict[type, Callable[[Decimal, Decimal], Decimal]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
