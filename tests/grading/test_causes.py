@@ -31,6 +31,13 @@ def test_a_model_labelled_episode_gets_its_cause(case):
     assert record_of(case).cause == case["cause"]
 
 
+def test_forty_episodes_labelled_by_a_model_that_never_saw_the_diagnosis():
+    pairs = [(case["cause"], record_of(case)) for case in read(HERE / "unseen_episodes.jsonl")]
+    assert [record.score for _, record in pairs] == [0] * 40
+    missed = [record.cause for cause, record in pairs if record.cause != cause]
+    assert len(missed) <= 6 and set(missed) <= {"unexplained"}
+
+
 @pytest.mark.parametrize(
     ("task", "working", "answer", "cause"),
     [
