@@ -40,7 +40,13 @@ def _dispatch(experiment: Experiment, argv: list[str]) -> int:
     if command in experiment.commands:
         return experiment.commands[command](argv[1:])
     if command in COMMANDS:
-        handler = {"report": _report, "show": _show, "compare": _compare, "check": _check}[command]
+        handler = {
+            "report": _report,
+            "show": _show,
+            "compare": _compare,
+            "check": _check,
+            "draft": _draft,
+        }[command]
         return handler(experiment, command_parser(experiment, command).parse_args(argv[1:]))
     settings = settings_of(experiment, run_parser(experiment).parse_args(argv))
     from kestrel_bench.runs.runner import run
@@ -75,6 +81,15 @@ def _compare(experiment: Experiment, args: Namespace) -> int:
 
     print(compare([find_run(run, args.results) for run in args.runs], args.published))
     return 0
+
+
+def _draft(experiment: Experiment, args: Namespace) -> int:
+    from kestrel_bench.runs.drafting.draft import Order, draft
+
+    if not args.suite:
+        raise UsageError("draft needs --suite DIR, the folder that holds your docs/")
+    choice = settings_of(experiment, run_parser(experiment).parse_args([], args)).models["main"]
+    return draft(Order(args.suite, args.questions, choice, args.temperature, args.max_tokens))
 
 
 def _check(experiment: Experiment, args: Namespace) -> int:

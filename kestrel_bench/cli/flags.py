@@ -19,6 +19,7 @@ COMMANDS = {
     "show": "print one episode",
     "compare": "set runs side by side",
     "check": "test a server before a run, or with --suite alone, validate a suite",
+    "draft": "have a model draft questions on a suite's documents, for you to review",
 }
 
 
@@ -127,7 +128,10 @@ def settings_of(experiment: Experiment, args: argparse.Namespace) -> Settings:
 def command_parser(experiment: Experiment, command: str) -> Parser:
     parser = Parser(f"{COMMANDS[command].capitalize()}.", command)
     add = parser.add_argument
-    if command == "check":
+    if command == "draft":
+        wanted = "drafted questions that the suite is to have; default 20"
+        add("--questions", type=whole(1, 10_000), default=20, metavar="N", help=wanted)
+    if command in ("check", "draft"):
         _add_setup(parser, experiment)
         return parser
     if command == "report":

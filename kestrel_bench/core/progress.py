@@ -18,13 +18,13 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress(total: int) -> Iterator[Callable[[int, str], None]]:
+def progress(total: int, noun: str = "episodes") -> Iterator[Callable[[int, str], None]]:
     """Gives `show(finished, activity)`. Its clock moves during a long call too."""
     from tqdm import tqdm
 
     live, start = sys.stderr.isatty(), time.monotonic()
     shown = 0.0 if live else start
-    layout = "{n_fmt}/{total_fmt} episodes |{bar}| {elapsed}, {remaining} left{postfix}"
+    layout = "{n_fmt}/{total_fmt} " + noun + " |{bar}| {elapsed}, {remaining} left{postfix}"
     with tqdm(total=total, disable=not live, bar_format=layout, smoothing=0, leave=False) as bar:
 
         def show(finished: int, activity: str) -> None:

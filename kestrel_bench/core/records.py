@@ -62,6 +62,7 @@ class Record(dict[str, Any]):
         self.condition, self.pattern, self.round, self.task, self.seed = self.key
         self.cluster = self._field("cluster", str, self.task) or self.task
         self.problem = self._field("problem", str, "")
+        self.drafted_by = self._field("drafted_by", str, "")
         self.kind = self._field("kind", str, "")
         self.stale = self._field("stale", bool, False)
         self.moved = self.stale and bool(self.get("moved"))  # it now stands under another id

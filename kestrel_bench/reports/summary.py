@@ -38,6 +38,7 @@ def summarise(folder: Path) -> Summary:
     stale: Counter[str] = Counter()
     thinking = unparsed = 0
     stand_ins: set[str] = set()
+    writers: defaultdict[str, set[str]] = defaultdict(set)  # by question
     for record in log:
         if record.stale:
             stale[record.pattern] += 1
@@ -49,6 +50,8 @@ def summarise(folder: Path) -> Summary:
             log.incomplete.add(record.key)
             continue
         entries.append(entry_of(record))
+        if record.round != CODING:
+            writers[record.task] |= {record.drafted_by} - {""}
         stand_ins |= missing_models(record)
         thinking += any(call.thinking for call in record.calls)
         unparsed += "bad_output" in (record.ending, *(call.ending for call in record.calls))
@@ -59,6 +62,7 @@ def summarise(folder: Path) -> Summary:
     rows = [row_of(cell, caches[name], sampled) for name, cell in cells.items()]
     comparisons = list(_comparisons(entries, run.get("baselines") or {}))
     notes = [
+        *_drafted(list(writers.values())),
         *_left_out(run, stale, log.damaged, len(log.incomplete)),
         *_warnings(run, entries, thinking, unparsed),
         *sorted(stand_ins),
@@ -92,6 +96,12 @@ def _comparisons(entries: list[Entry], baselines: dict[str, str]) -> Iterator[Co
             of = grouped(group, lambda entry: entry.pattern)
             samples = {(a, b): differences(of[a], of[b]) for a, b in pairs_of(list(of), baselines)}
             yield from compare_pairs(condition, round_, samples)
+
+
+def _drafted(writers: list[set[str]]) -> Iterator[str]:
+    if drafted := [names for names in writers if names]:
+        names = listed(sorted(set[str]().union(*drafted)), most=5)
+        yield f"A model wrote {len(drafted):,} of the {count(len(writers), 'question')} ({names})."
 
 
 def _left_out(run: Json, stale: Counter[str], damaged: list[int], incomplete: int) -> Iterator[str]:

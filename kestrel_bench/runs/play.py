@@ -17,6 +17,7 @@ from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Key, Record, encode_calls, regraded
+from kestrel_bench.core.suite import Question
 from kestrel_bench.core.task import Task
 from kestrel_bench.grading.diagnosis.endings import explained
 
@@ -59,6 +60,7 @@ class Stage:
         episode, task = self._episode(planned, send), planned.task
         place = {**planned.key._asdict(), "cluster": task.cluster or task.id, "kind": task.kind}
         place["problem"] = task.problem
+        place["drafted_by"] = task.data.drafted_by if isinstance(task.data, Question) else ""
 
         def record(marks: Json) -> Record:
             calls = encode_calls(episode.calls, episode.in_view)

@@ -18,6 +18,7 @@ from kestrel_bench.core.suite import (
     Suite,
 )
 from kestrel_bench.suites.documents import read_documents
+from kestrel_bench.suites.drafted import drafted_files, with_drafts
 from kestrel_bench.suites.files import fault, read_json, read_text, settings, shown
 from kestrel_bench.suites.questions import read_questions
 
@@ -25,9 +26,9 @@ MOST_CASES = 1_000
 _LISTED = 20  # how many answers and notes `describe` prints
 
 
-def load_suite(folder: Path) -> Suite:
+def load_suite(folder: Path, *, may_be_empty: bool = False) -> Suite:
     try:
-        return _load(folder)
+        return _load(folder, may_be_empty)
     except OSError as error:
         raise fault(error.filename or folder, None, f"{error.strerror}. Check it.") from error
 
@@ -89,7 +90,7 @@ def _first(lines: list[str]) -> list[str]:
     return lines if more <= 0 else [*lines[:_LISTED], f"  and {more:,} more"]
 
 
-def _load(folder: Path) -> Suite:
+def _load(folder: Path, may_be_empty: bool) -> Suite:
     if not folder.is_dir():
         raise fault(folder, None, "there is no such folder. Give --suite the one that holds docs/.")
     docs = _find(folder, "docs")
@@ -102,10 +103,14 @@ def _load(folder: Path) -> Suite:
         docs = policies
     documents = read_documents(docs, notes)
     path = _find(folder, "questions.jsonl", "questions.csv")
-    questions = read_questions(path, {doc.name for doc in documents}, notes) if path else ()
+    names, drafts = {doc.name for doc in documents}, drafted_files(folder)
+    questions = read_questions(path, names, notes, may_be_empty or bool(drafts)) if path else ()
+    for path in drafts:
+        questions = with_drafts(questions, read_questions(path, names, notes, True), notes)
     coding = _coding(folder, notes)
-    if not questions and not coding:
-        raise fault(folder, None, "there are no questions. Add questions.jsonl or questions.csv.")
+    if not (questions or coding or may_be_empty):
+        cause = "there are no questions. Add questions.jsonl or questions.csv, or run `draft`."
+        raise fault(folder, None, cause)
     (business, fixed), figures = _settings(folder, notes), _figures(folder, notes)
     return Suite(documents, questions, coding, business, figures, tuple(notes), fixed)
 

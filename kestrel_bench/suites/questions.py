@@ -31,12 +31,14 @@ _TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|average):?")
 _SPACES = str.maketrans("\xa0\u202f", "  ", "\u200b\0")
 
 
-def read_questions(path: Path, names: Collection[str], notes: list[str]) -> tuple[Question, ...]:
+def read_questions(
+    path: Path, names: Collection[str], notes: list[str], may_be_empty: bool = False
+) -> tuple[Question, ...]:
     text = read_text(path, FILE_MEGABYTES, notes)
     is_csv = path.suffix.lower() == ".csv"
     found = (csv_rows if is_csv else json_rows)(path, text)
     rows = list(itertools.islice(found, MOST_QUESTIONS + 1))
-    if not rows:
+    if not rows and not may_be_empty:
         raise fault(path, None, "there is no question in this file. Add one.")
     if len(rows) > MOST_QUESTIONS:
         raise fault(path, None, f"the limit is {MOST_QUESTIONS:,} questions. Split the suite.")
@@ -122,7 +124,7 @@ def _question(
         template=_text(row.get("template"), "template"),
         case=_case(row.get("case")),
         type=_type(row),
-        quote=_aside(row.get("quote")),
+        quote=re.sub(r"^'(?=[-=+@])", "", _aside(row.get("quote"))),  # a guard against formulas
         drafted_by=_aside(row.get("draftedby")),
     )
 
