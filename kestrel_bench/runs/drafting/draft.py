@@ -107,7 +107,7 @@ def _ask_all(
                 live.stopped.set()
                 raise
             exchange = call.result()
-            line = {"model": model.name, "facts": about, "request": request}
+            line: Json = {"model": model.name, "facts": about, "request": request}
             line |= {"response": exchange.response, "seconds": exchange.seconds}
             if error := exchange.error:
                 append(line | {"verdict": "error", "error": str(error)})
