@@ -45,6 +45,7 @@ def _dispatch(experiment: Experiment, argv: list[str]) -> int:
             "show": _show,
             "compare": _compare,
             "check": _check,
+            "import": _import,
             "draft": _draft,
         }[command]
         return handler(experiment, command_parser(experiment, command).parse_args(argv[1:]))
@@ -92,12 +93,23 @@ def _draft(experiment: Experiment, args: Namespace) -> int:
     return draft(Order(args.suite, args.questions, choice, args.temperature, args.max_tokens))
 
 
+def _import(experiment: Experiment, args: Namespace) -> int:
+    from kestrel_bench.suites.importing.sources import import_sources
+
+    return import_sources(args.sources, args.to, args.split)
+
+
 def _check(experiment: Experiment, args: Namespace) -> int:
+    from kestrel_bench.models.embedded.llama import DEFAULT_CONTEXT
     from kestrel_bench.runs.runner import check
-    from kestrel_bench.suites.load import describe, load_suite
+    from kestrel_bench.suites.describe import describe, warnings
+    from kestrel_bench.suites.load import load_suite
 
     if args.suite:
-        print(describe(load_suite(args.suite)))
+        suite = load_suite(args.suite)
+        print(describe(suite))
+        for warning in warnings(suite, args.ctx or DEFAULT_CONTEXT):
+            print(f"Warning: {warning}")
     if not args.suite or args.model or args.base_url or args.engine:
         check(experiment, settings_of(experiment, run_parser(experiment).parse_args([], args)))
         print("The server is fit for a run.")

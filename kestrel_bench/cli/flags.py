@@ -19,6 +19,7 @@ COMMANDS = {
     "show": "print one episode",
     "compare": "set runs side by side",
     "check": "test a server before a run, or with --suite alone, validate a suite",
+    "import": "turn documents into a suite's specialists",
     "draft": "have a model draft questions on a suite's documents, for you to review",
 }
 
@@ -133,6 +134,13 @@ def command_parser(experiment: Experiment, command: str) -> Parser:
         add("--questions", type=whole(1, 10_000), default=20, metavar="N", help=wanted)
     if command in ("check", "draft"):
         _add_setup(parser, experiment)
+        return parser
+    if command == "import":
+        kinds = "a PDF, Word, HTML, Markdown or text file, or a folder of them"
+        add("sources", nargs="+", type=_path, metavar="SOURCE", help=kinds)
+        add("--to", type=_path, required=True, metavar="DIR", help="the suite's folder")
+        cut = "cut at headings into specialists of at most this size"
+        add("--split", type=whole(1, 2**24), metavar="TOKENS", help=cut)
         return parser
     if command == "report":
         add("run", nargs="?", metavar="RUN", help="a run's folder; default all under --results")

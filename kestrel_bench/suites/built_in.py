@@ -18,4 +18,4 @@ def built_in_suite(script: str) -> Path:
     beside = Path(script).resolve().parent
     sys.path += [str(folder) for folder in (beside, CHECKOUT) if str(folder) not in sys.path]
     names = {path.name.lower() for path in beside.iterdir()}
-    return beside if names & {"questions.jsonl", "questions.csv"} else CHECKOUT
+    return beside if names & {"questions.jsonl", "questions.csv", "questions.xlsx"} else CHECKOUT

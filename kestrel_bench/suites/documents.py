@@ -17,9 +17,9 @@ MOST_FILES = 10_000
 DEEPEST = 10
 FILE_MEGABYTES = 5
 TOTAL_MEGABYTES = 50
+CHARACTERS_PER_TOKEN = 4  # roughly, in English
 SUFFIXES = (".md", ".markdown", ".txt")
-
-_UNREADABLE = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".pages", ".html", ".htm")
+UNREADABLE = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".pages", ".html", ".htm")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*(.*?\n)[ \t]*(?:---|\.\.\.)[ \t]*\n", re.DOTALL)
 _YAML_LINE = re.compile(r"[ \t#-]|$|[\"']?[\w-]+[\"']? *:")
 _HEADING = re.compile(r"^ {0,3}#{1,6}[ \t]+(\S.*)|^(\w.*)\n(?:={3,}|-{3,})[ \t]*$", re.MULTILINE)
@@ -37,6 +37,10 @@ def slug(title: str) -> str:
         digest = hashlib.sha256((name or title).encode(errors="replace")).hexdigest()
         name = f"{name[:41] or 'doc'}_{digest[:8]}"
     return "front_desk_team" if name == "front_desk" else name  # handoffs has its own front desk
+
+
+def tokens_in(text: str) -> int:
+    return -(-len(text) // CHARACTERS_PER_TOKEN)
 
 
 def read_documents(folder: Path, notes: list[str]) -> tuple[Document, ...]:
@@ -57,16 +61,21 @@ def read_documents(folder: Path, notes: list[str]) -> tuple[Document, ...]:
     return tuple(_document(name, groups[owners[name]], notes) for name in sorted(owners))
 
 
-def _text_files(folder: Path, notes: list[str]) -> list[Path]:
+def files_in(folder: Path) -> list[Path]:
     entries = list(itertools.islice(_walk(folder, 0), MOST_FILES + 1))
     if len(entries) > MOST_FILES:
         raise fault(folder, None, f"the limit is {MOST_FILES:,} files. Remove some.")
-    files = sorted((path for path in entries if not path.is_dir()), key=lambda path: path.parts)
+    return sorted((path for path in entries if not path.is_dir()), key=lambda path: path.parts)
+
+
+def _text_files(folder: Path, notes: list[str]) -> list[Path]:
+    files = files_in(folder)
     texts = [path for path in files if path.suffix.lower() in SUFFIXES]
     converted = {path.with_suffix("") for path in texts}
     for path in files:
-        if path.suffix.lower() in _UNREADABLE and path.with_suffix("") not in converted:
-            raise fault(path, None, "only .md and .txt are read. Convert this file, or move it.")
+        if path.suffix.lower() in UNREADABLE and path.with_suffix("") not in converted:
+            cause = "only .md and .txt are read. Move this out of docs/, and convert it with"
+            raise fault(path, None, f"{cause} bench.py import FILE --to SUITE.")
         if path.suffix.lower() not in SUFFIXES:
             notes.append(f"{path.relative_to(folder)} is not .md or .txt and was left out.")
     if sum(path.stat().st_size for path in texts) > TOTAL_MEGABYTES * MEGABYTE:
@@ -86,7 +95,7 @@ def _walk(folder: Path, depth: int) -> Iterator[Path]:
 
 
 def _document(name: str, paths: list[Path], notes: list[str]) -> Document:
-    descriptions, texts = zip(*(_read(path, notes) for path in paths), strict=True)
+    descriptions, texts = zip(*(read_document(path, notes) for path in paths), strict=True)
     description = next(filter(None, descriptions), "")
     if not description:
         description = "; ".join(dict.fromkeys(map(_heading, texts)))
@@ -94,7 +103,8 @@ def _document(name: str, paths: list[Path], notes: list[str]) -> Document:
     return Document(name, description, "\n\n".join(texts))
 
 
-def _read(path: Path, notes: list[str]) -> tuple[str, str]:
+def read_document(path: Path, notes: list[str]) -> tuple[str, str]:
+    """The description in its front matter, if any, and its text."""
     text, description = read_text(path, FILE_MEGABYTES, notes), ""
     front = _FRONT_MATTER.match(text[:20_000] + "\n")
     if front and _is_yaml(front[1]):

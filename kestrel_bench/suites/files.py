@@ -6,6 +6,8 @@ import json
 import math
 import re
 import unicodedata
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,10 @@ from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.text import plain
 
 MEGABYTE = 1_000_000
+SOURCE_MEGABYTES = 50  # of a PDF, a web page or an office file
+UNPACKED_MEGABYTES = 100
+TOO_BIG = f"the limit is {UNPACKED_MEGABYTES} MB when unpacked, pictures aside. Split the file."
+BROKEN = "this is damaged, or is not what its name says ({}). Open it and save it again."
 
 # In order of trust. The library's own ranking takes a short UTF-8 price list for Windows-1252.
 _ENCODINGS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
@@ -30,7 +36,7 @@ def shown(text: object, limit: int = 300) -> str:
     return plain(str(text) if len(str(text)) <= limit else str(text)[: limit - 3] + "...")
 
 
-def fault(path: Path, line: int | None, cause: str) -> UsageError:
+def fault(path: Path, line: int | str | None, cause: str) -> UsageError:
     return UsageError(f"{shown(path)}{f', line {line}' if line else ''}: {shown(cause, 600)}")
 
 
@@ -64,6 +70,24 @@ def _decode(path: Path, data: bytes, notes: list[str]) -> str:
         line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
         raise fault(path, line, "the encoding is mixed or can't be told. Save the file as UTF-8.")
     return str(read)
+
+
+def office_parts(path: Path) -> dict[str, bytes]:
+    """The XML in a .docx or .xlsx file, by name."""
+    if path.stat().st_size > SOURCE_MEGABYTES * MEGABYTE:
+        raise fault(path, None, f"the limit for this file is {SOURCE_MEGABYTES} MB. Split it.")
+    with path.open("rb") as file:
+        if file.read(4) == b"\xd0\xcf\x11\xe0":
+            cause = f"this is encrypted, or in an old format. Save it as {path.suffix.lower()}"
+            raise fault(path, None, f"{cause} without a password.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            parts = [p for p in archive.infolist() if p.filename.endswith((".xml", ".rels"))]
+            if sum(part.file_size for part in parts) > UNPACKED_MEGABYTES * MEGABYTE:
+                raise fault(path, None, TOO_BIG)
+            return {part.filename: archive.read(part) for part in parts}
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise fault(path, None, BROKEN.format(error)) from error
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

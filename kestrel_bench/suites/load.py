@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from kestrel_bench.core.suite import (
     DEFAULT_BUSINESS,
     NOT_STATED,
-    TYPES,
     Case,
     CodingTask,
     Question,
@@ -19,11 +17,10 @@ from kestrel_bench.core.suite import (
 )
 from kestrel_bench.suites.documents import read_documents
 from kestrel_bench.suites.drafted import drafted_files, with_drafts
-from kestrel_bench.suites.files import fault, read_json, read_text, settings, shown
+from kestrel_bench.suites.files import fault, read_json, read_text, settings
 from kestrel_bench.suites.questions import read_questions
 
 MOST_CASES = 1_000
-_LISTED = 20  # how many answers and notes `describe` prints
 
 
 def load_suite(folder: Path, *, may_be_empty: bool = False) -> Suite:
@@ -54,42 +51,6 @@ def _told(question: Question) -> list[str]:
     return [] if question.form in ("number", "text", "contains") else [question.form]
 
 
-def describe(suite: Suite) -> str:
-    """How the suite was read, for its author to check."""
-    lines = [f"Business: {suite.business}", f"Specialists: {len(suite.documents)}"]
-    for doc in suite.documents:
-        size = f"{len(doc.text.split()):,} words, {len(doc.text):,} characters"
-        lines.append(f"  {doc.name} ({size}): {doc.description}")
-    longer = sum(len(q.turns) > 1 for q in suite.questions)
-    lines.append(f"Questions: {len(suite.questions):,} ({longer:,} of several turns)")
-    if suite.fixed_templates:
-        lines.append("Templates: fixed by design, so the statistics count each distinct question")
-    for form in TYPES:
-        if questions := [q for q in suite.questions if q.form == form]:
-            kind = "numbers" if form == "number" else form
-            lines.append(f"Answers read as {kind}: {len(questions):,}")
-            lines += _first([f"  {_answer_line(question)}" for question in questions])
-    if suite.coding:
-        public, hidden = len(suite.coding.public), len(suite.coding.hidden)
-        lines.append(f"Coding task: {public} public and {hidden} hidden cases")
-    else:
-        lines.append("Coding task: none, so that round is skipped")
-    lines += _first([f"Note: {note}" for note in suite.notes])
-    return "\n".join(shown(line, 1000) for line in lines)
-
-
-def _answer_line(question: Question) -> str:
-    answer = question.answer
-    between = " and " if question.type == "set" else " or "
-    forms = f"{answer:f}" if isinstance(answer, Decimal) else between.join(f'"{a}"' for a in answer)
-    return f"{question.id}: {forms}  <- {shown(' '.join(question.turns[-1].split()), 60)}"
-
-
-def _first(lines: list[str]) -> list[str]:
-    more = len(lines) - _LISTED
-    return lines if more <= 0 else [*lines[:_LISTED], f"  and {more:,} more"]
-
-
 def _load(folder: Path, may_be_empty: bool) -> Suite:
     if not folder.is_dir():
         raise fault(folder, None, "there is no such folder. Give --suite the one that holds docs/.")
@@ -103,14 +64,18 @@ def _load(folder: Path, may_be_empty: bool) -> Suite:
         docs = policies
     documents = read_documents(docs, notes)
     path = _find(folder, "questions.jsonl", "questions.csv")
+    workbook = _find(folder, "questions.xlsx")
+    if path and workbook:
+        notes.append(f"{workbook.name} is not read, since {path.name} is beside it.")
+    path = path or workbook
     names, drafts = {doc.name for doc in documents}, drafted_files(folder)
     questions = read_questions(path, names, notes, may_be_empty or bool(drafts)) if path else ()
     for path in drafts:
         questions = with_drafts(questions, read_questions(path, names, notes, True), notes)
     coding = _coding(folder, notes)
     if not (questions or coding or may_be_empty):
-        cause = "there are no questions. Add questions.jsonl or questions.csv, or run `draft`."
-        raise fault(folder, None, cause)
+        cause = "Add questions.jsonl or questions.csv (or .xlsx), or run `draft`."
+        raise fault(folder, None, f"there are no questions. {cause}")
     (business, fixed), figures = _settings(folder, notes), _figures(folder, notes)
     return Suite(documents, questions, coding, business, figures, tuple(notes), fixed)
 

@@ -34,9 +34,13 @@ _SPACES = str.maketrans("\xa0\u202f", "  ", "\u200b\0")
 def read_questions(
     path: Path, names: Collection[str], notes: list[str], may_be_empty: bool = False
 ) -> tuple[Question, ...]:
-    text = read_text(path, FILE_MEGABYTES, notes)
-    is_csv = path.suffix.lower() == ".csv"
-    found = (csv_rows if is_csv else json_rows)(path, text)
+    is_csv = path.suffix.lower() != ".jsonl"  # a workbook's cells are read as a CSV's are
+    if path.suffix.lower() == ".xlsx":
+        from kestrel_bench.suites.workbook import workbook_rows
+
+        found = workbook_rows(path, notes)
+    else:
+        found = (csv_rows if is_csv else json_rows)(path, read_text(path, FILE_MEGABYTES, notes))
     rows = list(itertools.islice(found, MOST_QUESTIONS + 1))
     if not rows and not may_be_empty:
         raise fault(path, None, "there is no question in this file. Add one.")
@@ -56,7 +60,7 @@ def read_questions(
     if marks == {","}:
         notes.append(f"{path.name} writes numbers with a decimal comma.")
 
-    questions, lines, suggested = [], dict[str, int](), dict[str, list[int]]()
+    questions, lines, suggested = [], dict[str, int | str](), dict[str, list[int | str]]()
     for line, row in rows:
         try:
             question = _question(row, names, marks, is_csv)

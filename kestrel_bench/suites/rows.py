@@ -12,7 +12,8 @@ from typing import Any
 
 from kestrel_bench.suites.files import JSON, fault, json_fault
 
-Row = tuple[int, dict[str, Any]]
+Row = tuple[int | str, dict[str, Any]]  # in a workbook, the line may also name its sheet
+READ_FIELDS = re.compile(r"id|question|turn(s|\d+)|answer|docs|template")
 
 _ALIASES = {
     "questions": "question",
@@ -26,7 +27,7 @@ _ALIASES = {
     "documents": "docs",
     "followup": "turn2",
 }
-_ASIDE = ("#", "```")  # a comment, or the fence around text copied from a chat
+ASIDE = ("#", "```")  # a comment, or the fence around text copied from a chat
 _GAP = re.compile(r"(?:[\s,\[\]\u200b]+|(?:#|//|```).*)*")  # also lets the rows be one JSON list
 
 
@@ -41,13 +42,13 @@ def json_rows(path: Path, text: str) -> Iterator[Row]:
             raise json_fault(path, line, error) from error
         if not isinstance(row, dict):
             raise fault(path, line, 'write each line as {"question": "...", "answer": ...}.')
-        yield line, dict(zip(_fields(path, line, row), row.values(), strict=True))
+        yield line, dict(zip(field_names(path, line, row), row.values(), strict=True))
 
 
 def csv_rows(path: Path, text: str) -> Iterator[Row]:
     lines = io.StringIO(text)
     first, delimiter, header = _header(path, lines)
-    fields = _fields(path, first, header)
+    fields = field_names(path, first, header)
     named = [index for index, field in enumerate(fields) if field]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     width = None
@@ -61,7 +62,7 @@ def csv_rows(path: Path, text: str) -> Iterator[Row]:
             cause = f'the quotes are broken ({error}). Quote whole cells, and write "" for a quote.'
             raise fault(path, line, cause) from error
         filled = [cell for cell in cells if cell]
-        if not filled or cells == header or (len(filled) == 1 and cells[0].startswith(_ASIDE)):
+        if not filled or cells == header or (len(filled) == 1 and cells[0].startswith(ASIDE)):
             continue
         # An unquoted 28,40 pushes cells to the right, perhaps only an empty one over the edge.
         width = width or len(cells)
@@ -77,17 +78,21 @@ def _header(path: Path, lines: Iterable[str]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(itertools.islice(lines, 100), 1):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
-            fields = set(map(_field, cells))
-            if "answer" in fields and fields & {"question", "turns", "turn1"}:
+            if is_header(cells):
                 return number, delimiter, [cell.strip() for cell in cells]
     raise fault(path, 1, "no header names the columns. Start with the line: question,answer")
 
 
-def _fields(path: Path, line: int, names: Iterable[str]) -> list[str]:
+def is_header(cells: Iterable[str]) -> bool:
+    fields = set(map(_field, cells))
+    return "answer" in fields and bool(fields & {"question", "turns", "turn1"})
+
+
+def field_names(path: Path, line: int, names: Iterable[str]) -> list[str]:
     fields = [_field(name) for name in names]
     seen = set()
     for field in fields:
-        if field in seen and re.fullmatch(r"id|question|turn(s|\d+)|answer|docs|template", field):
+        if field in seen and READ_FIELDS.fullmatch(field):
             raise fault(path, line, f"two fields both give the {field}. Remove or rename one.")
         seen.add(field)
     return fields

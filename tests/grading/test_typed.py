@@ -9,7 +9,8 @@ from scripted import in_order, play
 
 import bench
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.suites.load import describe, fingerprint, load_suite
+from kestrel_bench.suites.describe import describe
+from kestrel_bench.suites.load import fingerprint, load_suite
 
 OPTIONS = "Which? A) Cash refund B) Store credit C) Repair or exchange D) None of these"
 CASES = [  # the type, the question, its answer; right wordings; wrong ones

@@ -12,7 +12,8 @@ from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.suite import DEFAULT_BUSINESS, Case, Document, Question
 from kestrel_bench.suites import documents, questions
 from kestrel_bench.suites.answers import readings, same_text
-from kestrel_bench.suites.load import describe, fingerprint, load_suite
+from kestrel_bench.suites.describe import describe
+from kestrel_bench.suites.load import fingerprint, load_suite
 
 ROOT = Path(__file__).resolve().parents[2]
 CSV = 'id,question,answer,docs\na,"Café, €?",1234.5,hire\nb,Where?,Zürich,\n'

@@ -1,0 +1,1 @@
+"""PDF, Word and HTML as the Markdown documents of a suite."""

@@ -1,0 +1,130 @@
+"""A PDF's page as pieces of text and ruled tables, in the order in which they were drawn.
+
+Office programs draw in reading order: column after column, and cell after cell.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pdfplumber.page import Page
+from pdfplumber.table import Table
+
+BULLET = r"[-*\u2013•◦▪▫■□●○‣·§➢✓\ue000-\uf8ff]"  # Symbol and Wingdings use the private area
+
+_Char = dict[str, Any]
+_MARKER = re.compile(rf"(?:{BULLET}|o|\(?(?:\d{{1,3}}|[a-z]|[ivx]+)[.)]) ?")
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Text on one line with no wide gap in it, or else a ruled table."""
+
+    text: str
+    left: float
+    right: float
+    top: float
+    bottom: float
+    size: float = 0
+    bold: bool = False
+    grid: tuple[tuple[str, ...], ...] = ()
+
+
+def read_page(page: Page, notes: list[str]) -> list[Piece]:
+    # A shaded box is no ruling, though a thin one is.
+    ruled = page.filter(
+        lambda o: o["object_type"] != "rect" or o["stroke"] or min(o["width"], o["height"]) < 3
+    )
+    chars = list(_chars(page, ruled.horizontal_edges, notes))
+    tables = {table: grid for table in ruled.find_tables() if (grid := _grid(table, chars))}
+    pieces, loose, placed = [], [], set()
+    for char in chars:
+        table = next((table for table in tables if _inside(char, table.bbox)), None)
+        if table is None:
+            loose.append(char)
+        elif table not in placed:
+            placed.add(table)
+            left, top, right, bottom = table.bbox
+            pieces += [*_pieces(loose), Piece("", left, right, top, bottom, grid=tables[table])]
+            loose = []
+    return [*pieces, *_pieces(loose)]
+
+
+def _chars(page: Page, rules: list[dict[str, Any]], notes: list[str]) -> Iterator[_Char]:
+    at: dict[int, list[dict[str, Any]]] = {}
+    for rule in rules:
+        at.setdefault(round(rule["y0"]), []).append(rule)
+    seen = set()
+    for char in page.chars:
+        place = (char["text"], round(char["x0"]), round(char["top"]))
+        baseline = char["matrix"][5]
+        middle = range(*(round(baseline + char["size"] * part) for part in (0.18, 0.55)))
+        x = (char["x0"] + char["x1"]) / 2
+        if abs(char["matrix"][1]) > 0.1 * abs(char["matrix"][0]):
+            notes.append("Text that is slanted or sideways, such as a watermark, was left out.")
+        elif any(rule["x0"] < x < rule["x1"] for y in middle for rule in at.get(y, ())):
+            notes.append("Text that is struck out was left out.")
+        elif place not in seen:  # some programs make bold by printing twice
+            seen.add(place)
+            yield char
+
+
+def _inside(char: _Char, box: tuple[float, float, float, float]) -> bool:
+    x, y = (char["x0"] + char["x1"]) / 2, (char["top"] + char["bottom"]) / 2
+    return bool(box[0] <= x < box[2] and box[1] <= y < box[3])
+
+
+def _grid(table: Table, chars: list[_Char]) -> tuple[tuple[str, ...], ...]:
+    """A merged cell is repeated in each place that it covers. Empty if the rules make no grid."""
+    lefts, tops = (sorted({cell[side] for cell in table.cells}) for side in (0, 1))
+    grid: list[list[list[Piece]]] = [[[] for _ in lefts] for _ in tops]
+    for row in table.rows:
+        near = [char for char in chars if _inside(char, row.bbox)]
+        for cell in filter(None, row.cells):
+            lines = list(_pieces(char for char in near if _inside(char, cell)))
+            for y in (y for y, top in enumerate(tops) if cell[1] <= top < cell[3]):
+                for x in (x for x, left in enumerate(lefts) if cell[0] <= left < cell[2]):
+                    grid[y][x] = lines
+    # With no rules between the rows, a whole column would be taken for one cell.
+    if len(lefts) < 2 or (len(tops) < 3 and all(len(lines) > 1 for lines in grid[-1])):
+        return ()
+    return tuple(tuple(" ".join(p.text for p in lines) for lines in row) for row in grid)
+
+
+def _pieces(chars: Iterable[_Char]) -> Iterator[Piece]:
+    text, spaced = "", False
+    run: list[_Char] = []
+    for char in chars:
+        if not char["text"].strip():
+            spaced = True
+            continue
+        if run:
+            last = run[-1]
+            size = max(last["size"], char["size"], 1)
+            gap, rise = (char["x0"] - last["x1"]) / size, (last["bottom"] - char["bottom"]) / size
+            # A justified line stretches its spaces, and a list's marker stands off from its text.
+            widest = 3 if _MARKER.fullmatch(text) else 1.5 if spaced else 0.6
+            if abs(rise) > 0.6 or not -1 < gap < widest:
+                yield _piece(text, run)
+                text, run = "", []
+            elif spaced or gap > 0.15:
+                text += " "
+            elif rise > 0.2 and char["size"] < 0.85 * size and char["text"].isdigit():
+                text += "^"  # or a footnote's mark would turn 50 into 501
+        ligature = "\ufb00" <= char["text"] <= "\ufb06"
+        text += unicodedata.normalize("NFKC", char["text"]) if ligature else char["text"]
+        run.append(char)
+        spaced = False
+    if run:
+        yield _piece(text, run)
+
+
+def _piece(text: str, run: list[_Char]) -> Piece:
+    usual = sorted(run, key=lambda char: char["size"])[len(run) // 2]
+    bold = all("bold" in str(char["fontname"]).lower() for char in run)
+    size = round(usual["size"] * 2) / 2
+    return Piece(text, run[0]["x0"], run[-1]["x1"], usual["top"], usual["bottom"], size, bold)

@@ -1,0 +1,119 @@
+"""The rows of questions.xlsx, with each cell as the spreadsheet shows it."""
+
+from __future__ import annotations
+
+import datetime
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterator
+from decimal import ROUND_HALF_UP, Context, Decimal
+from pathlib import Path
+from typing import Any
+
+from openpyxl import load_workbook
+
+from kestrel_bench.suites.files import BROKEN, fault, office_parts
+from kestrel_bench.suites.rows import ASIDE, READ_FIELDS, Row, field_names, is_header
+
+
+def workbook_rows(path: Path, notes: list[str]) -> Iterator[Row]:
+    """Every visible sheet that has the header is read."""
+    # A program that can't calculate leaves 0 as each result, and asks the spreadsheet to do it.
+    stale = b'fullCalcOnLoad="1"' in office_parts(path).get("xl/workbook.xml", b"")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of styles and extensions, which hold no value
+            values, formulas = (load_workbook(path, data_only=only) for only in (True, False))
+    except Exception as error:  # the library names no set of errors for a damaged file
+        raise fault(path, None, BROKEN.format(error)) from error
+    read, several = False, len(values.worksheets) > 1
+    for sheet in values.worksheets:
+        rows = _cells(sheet, formulas[sheet.title])
+        texts = {n: [str(c.value or "") for c in rows[n].values()] for n in list(rows)[:100]}
+        first = next((number for number in texts if is_header(texts[number])), None)
+        if first is None or sheet.sheet_state != "visible":
+            if rows:
+                why = "is hidden" if first else "names no question and answer columns"
+                notes.append(f'{path.name}: the sheet "{sheet.title}" {why}, and was left out.')
+            continue
+        read = True
+        fields = dict(zip(rows[first], field_names(path, first, texts[first]), strict=True))
+        banners = {
+            merged.min_row
+            for merged in sheet.merged_cells.ranges
+            if merged.max_col > merged.min_col and len(rows.get(merged.min_row, ())) == 1
+        }
+        for number, cells in rows.items():
+            if number <= first or number in banners:
+                continue
+            line = f'{number} of the sheet "{sheet.title}"' if several else number
+            row = {}
+            for column, cell in cells.items():
+                field = fields.get(column, "")
+                empty = cell.value is None and cell.data_type != "str"
+                formula = formulas[sheet.title][cell.coordinate].data_type == "f"
+                if formula and (empty or (stale and cell.value == 0)):
+                    if READ_FIELDS.fullmatch(field):
+                        cause = f"the formula in {cell.coordinate} was never calculated."
+                        raise fault(path, line, f"{cause} Recalculate in a spreadsheet, and save.")
+                elif field and (value := _shown(cell)) != "":
+                    row[field] = value
+            filled = [str(value) for value in row.values()]
+            aside = len(filled) == 1 and filled[0].startswith(ASIDE)
+            if filled and not aside and not is_header(filled):
+                yield line, row
+    if not read:
+        raise fault(path, None, "no row names the columns. Start with question and answer.")
+
+
+def _cells(sheet: Any, formulas: Any) -> dict[int, dict[int, Any]]:
+    """The filled cells by row and column. A cell merged downwards stands in each of its rows."""
+    # The public iterators make every cell up to the last formatted one, which may be billions.
+    places = {at: sheet.cell(*at) for at, cell in formulas._cells.items() if cell.value is not None}
+    for merged in sheet.merged_cells.ranges:
+        if merged.min_col == merged.max_col and (at := (merged.min_row, merged.min_col)) in places:
+            places |= dict.fromkeys(merged.cells, places[at])
+    rows: dict[int, dict[int, Any]] = {}
+    for row, column in sorted(places):
+        rows.setdefault(row, {})[column] = places[row, column]
+    return rows
+
+
+def _shown(cell: Any) -> str | float:
+    """Dates are ISO and numbers plain, so that no spelling of them is ambiguous."""
+    value = cell.value
+    form = re.sub(r'"[^"]*"|\[[^\]]*\]|[\\_*].', "", cell.number_format).split(";")[0].lower()
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(round(value.total_seconds()), 60)
+        return f"{minutes // 60}:{minutes % 60:02}" + (f":{seconds:02}" if "s" in form else "")
+    if isinstance(value, datetime.date | datetime.time):
+        return _moment(value, form)
+    if isinstance(value, bool):
+        return str(value).upper()
+    if not isinstance(value, int | float):
+        return unicodedata.normalize("NFC", str(value or "")).replace("_x000D_", "").strip()
+    number = Decimal(f"{value:.15g}") * (100 if "%" in form else 1)
+    digits = re.search(r"([0#,]*[0#])(?:\.([0#]*))?", form)
+    if digits and not re.search(r"e[-+]|/", form):
+        step = Decimal(10) ** -len(digits[2] or "")
+        number = number.quantize(step, ROUND_HALF_UP, Context(prec=400))
+    text = f"{number:f}".zfill(len(form) if set(form) == {"0"} else 0)
+    if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):  # as text, 1.234 could be a thousand and more
+        return f"{text}0%" if "%" in form else float(text)
+    return f"{text}%" if "%" in form else text
+
+
+def _moment(value: datetime.date | datetime.time, form: str) -> str:
+    parts = []
+    if isinstance(value, datetime.date) and re.search("[dy]|mmm", form):
+        month = value.strftime("%B")
+        if "d" not in form:
+            parts.append(f"{month} {value.year}" if "y" in form else month)
+        else:
+            parts.append(value.strftime("%Y-%m-%d") if "y" in form else f"{value.day} {month}")
+    if "h" in form:
+        seconds = ":%S" if "s" in form else ""
+        clock = value.strftime(f"%I:%M{seconds} %p" if "am/pm" in form else f"%H:%M{seconds}")
+        parts.append(clock if "hh" in form else clock.removeprefix("0"))
+    return " ".join(parts) or value.isoformat()

@@ -1,0 +1,167 @@
+import io
+import random
+import zipfile
+import zlib
+
+import pytest
+
+import bench
+from kestrel_bench.cli.commands import main
+from kestrel_bench.suites.documents import read_documents, tokens_in
+from kestrel_bench.suites.importing.split import specialists
+
+RATES = "| Bicycle | Day |\n| --- | --- |\n"
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    """Import these files, and give the exit code, the documents' texts and what was printed."""
+
+    def go(files, *flags):
+        for name, data in files.items():
+            (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        sources = [str(tmp_path / name) for name in files]
+        code = main(bench.EXPERIMENT, ["import", *sources, "--to", str(tmp_path / "s"), *flags])
+        found = read_documents(tmp_path / "s" / "docs", []) if code < 2 else ()
+        return code, {doc.name: doc.text for doc in found}, "".join(capsys.readouterr())
+
+    return go
+
+
+def pdf(*pages, trailer=""):
+    kids = " ".join(f"{3 + 2 * n} 0 R" for n in range(len(pages)))
+    font = "/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
+    objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
+    for page in pages:
+        objects += [
+            f"<</Type/Page/MediaBox[0 0 600 800]{font}/Contents {len(objects) + 2} 0 R>>",
+            f"<</Length {len(page)}>>\nstream\n{page}\nendstream",
+        ]
+    body = "".join(f"{n} 0 obj\n{text}\nendobj\n" for n, text in enumerate(objects, 1))
+    return f"%PDF-1.4\n{body}trailer\n<</Root 1 0 R{trailer}>>\n%%EOF"
+
+
+def at(x, y, text, size=10):
+    return f"BT /F {size} Tf {x} {y} Td ({text}) Tj ET "
+
+
+def cell(x, y, text, width=100, height=20):
+    return f"{x} {y} {width} {height} re S " + at(x + 4, y + 6, text)
+
+
+def word(body):
+    packed, space = io.BytesIO(), "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
+    with zipfile.ZipFile(packed, "w") as archive:
+        xml = f'<w:document xmlns:w="{space}"><w:body>{body}</w:body></w:document>'
+        archive.writestr("word/document.xml", xml)
+    return packed.getvalue()
+
+
+def test_a_pdf_keeps_a_table_over_pages_and_loses_its_running_lines(run):
+    def page(number, top, rows):
+        table = cell(50, top, "Bicycle") + cell(150, top, "Day") + rows
+        return at(50, 770, "Internal") + at(50, 30, f"Sheet {number}") + table
+
+    merged = cell(50, 80, "City", height=40) + cell(150, 100, "12.50") + cell(150, 80, "9")
+    first = at(50, 160, "Rates", 16) + at(50, 146, "These hold all the year round.")
+    second = page(2, 700, cell(50, 680, "Ask us", width=200))
+    _, texts, said = run({"Hire.PDF": pdf(first + page(1, 120, merged), second)})
+    rows = "| City | 12.50 |\n| City | 9 |\n| Ask us | Ask us |"
+    assert texts == {"hire": f"# Rates\n\nThese hold all the year round.\n\n{RATES}{rows}"}
+    assert '"Internal" and "Sheet 1"' in said
+
+
+def test_a_table_without_rules_keeps_wrapped_and_empty_cells_in_place(run):
+    page = at(50, 600, "Job") + at(200, 600, "Labour") + at(300, 600, "Part")
+    page += at(50, 580, "A new") + at(50, 568, "chain") + at(200, 580, "8") + at(300, 580, "19")
+    page += at(50, 550, "Puncture") + at(300, 550, "4")
+    assert run({"a.pdf": pdf(page)})[1]["a"].split("\n")[2:] == [
+        "| A new chain | 8 | 19 |",
+        "| Puncture |  | 4 |",
+    ]
+
+
+def test_two_columns_are_read_one_after_the_other(run):
+    lines = [(x, 600 - 12 * n, f"line {x} {n}") for x in (50, 320) for n in range(12)]
+    text = run({"a.pdf": pdf("".join(at(*line) for line in lines))})[1]["a"]
+    assert text.split() == " ".join(line[2] for line in lines).split()
+
+
+def test_a_struck_figure_or_a_footnote_mark_does_not_join_a_price(run):
+    page = at(50, 600, "3045") + "50 603 m 61 603 l S 61 599 m 72 599 l S " + at(72.3, 604, "1", 6)
+    assert run({"a.pdf": pdf(page)})[1] == {"a": "45^1"}
+
+
+def test_word_is_read_with_its_changes_accepted(run):
+    body = """<w:p><w:r><w:rPr><w:b/></w:rPr><w:t>Deposit</w:t></w:r></w:p><w:p>
+    <w:del w:id="1"><w:r><w:delText>30</w:delText></w:r></w:del>
+    <w:ins w:id="2"><w:r><w:t>45</w:t></w:r></w:ins>
+    <w:r><w:rPr><w:vanish/></w:rPr><w:t>hidden</w:t></w:r>
+    <w:fldSimple w:instr="REF a"><w:r><w:t>.50</w:t></w:r></w:fldSimple></w:p>"""
+    _, texts, said = run({"a.DOCX": word(body)})
+    assert texts == {"a": "## Deposit\n\n45.50"}
+    assert "Tracked changes" in said
+
+
+@pytest.mark.parametrize(
+    ("encoding", "declared"),
+    [("cp1252", "iso-8859-1"), ("cp1252", ""), ("utf-8", "iso-8859-1"), ("cp1250", "windows-1250")],
+)
+def test_a_page_keeps_its_text_and_tables_and_loses_the_rest(run, encoding, declared):
+    page = f"""<meta charset="{declared}"><title>Tab</title><script>go()</script>
+    <header><h1>Café</h1>Sign in</header><nav>Home</nav><ul class=menu><li><a>Jobs</a></ul>
+    <table><tr><td><p>From\n€5<sup>1</sup><table><tr><th>Bicycle<th>Day
+    <tr><td rowspan=2>City<td>1|2<tr><td><p>9<p>net<tr><td colspan=2>Ask</table></table>
+    <footer>Imprint</footer>"""
+    rows = "| City | 1\\|2 |\n| City | 9 net |\n| Ask | Ask |"
+    assert run({"a.htm": page.encode(encoding)})[1] == {
+        "a": f"# Café\n\nFrom €5^1\n\n{RATES}{rows}"
+    }
+
+
+def test_each_unreadable_file_is_named_with_its_cause_and_the_rest_go_on(run, monkeypatch):
+    monkeypatch.setattr("kestrel_bench.suites.files.UNPACKED_MEGABYTES", 0.001)
+    monkeypatch.setattr("kestrel_bench.suites.importing.pdf.UNPACKED_MEGABYTES", 0)
+    locked = f"/ID[(a)(a)]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O({'o' * 32})/U({'u' * 32})>>"
+    bad = {
+        "scan.pdf": (pdf(""), "may be a scan"),
+        "locked.pdf": (pdf(at(50, 600, "x"), trailer=locked), "encrypted"),
+        "cut.pdf": ("%PDF-1.4", "damaged"),
+        "bomb.pdf": (b"stream\n" + zlib.compress(b"x" * 9), "when unpacked"),
+        "locked.docx": (b"\xd0\xcf\x11\xe0", "encrypted"),
+        "cut.docx": (word("")[:50], "damaged"),
+        "bomb.docx": (word(" " * 2000), "when unpacked"),
+        "app.html": ("<script>draw()</script>", "no text"),
+        "old.doc": ("x", "Save it as .docx"),
+    }
+    code, texts, said = run({name: data for name, (data, _) in bad.items()} | {"a.txt": "Fine"})
+    assert (code, texts) == (1, {"a": "Fine"})
+    for name, (_, cause) in bad.items():
+        assert cause in said.partition(f"{name}: ")[2].partition("\n")[0]
+
+
+def test_nothing_is_overwritten(run, tmp_path):
+    assert run({"a.md": "One", "a.txt": "Two"})[1] == {"a": "One", "a_2": "Two"}
+    code, _, said = run({"a.md": "Three"})
+    assert (code, "already has a" in said) == (2, True)
+    assert "One" in (tmp_path / "s" / "docs" / "a.md").read_text()
+
+
+def test_a_split_document_is_a_suite_once_it_has_questions(run, tmp_path, capsys):
+    text = f"# Hire\n\n## Rates\n\n{RATES}| City | 9 |\n\n## Cover: theft\n\n```\n# no heading\n```"
+    _, texts, said = run({"terms.md": text}, "--split", "5")
+    assert list(texts.values()) == [text[text.index("## Cover") :], text.partition("\n\n## C")[0]]
+    assert "no heading to cut at" in said
+    (tmp_path / "s" / "questions.csv").write_text("question,answer\nA day?,9\n")
+    assert main(bench.EXPERIMENT, ["check", "--suite", str(tmp_path / "s")]) == 0
+    out = capsys.readouterr().out
+    assert all(part in out for part in ("terms_cover_theft", "Hire: Cover: theft", "Warning: 1 "))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_split_loses_nothing_and_only_a_lone_section_is_too_large(seed):
+    pick = random.Random(seed).randint
+    text = "\n\n".join(f"{'#' * pick(1, 4)} T{n}\n\n{'word ' * pick(1, 60)}." for n in range(30))
+    parts = specialists("a", "", text, 60)
+    assert "\n\n".join(part.text for part in parts) == text
+    assert all(tokens_in(part.text) <= 60 or part.text.count("# T") == 1 for part in parts)
