@@ -6,6 +6,17 @@ import pytest
 
 TOOLS = Path(__file__).parents[1] / ".tools"
 
+# Tests run side by side, and threads that spin would slow each other down.
+os.environ.setdefault("KESTREL_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker("more")
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():

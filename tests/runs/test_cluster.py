@@ -14,6 +14,7 @@ from scripted import as_published, play
 import bench
 from kestrel_bench import main
 
+pytestmark = pytest.mark.more
 distributed = pytest.importorskip("distributed")
 
 FLAGS = ("--only", "q01,q05,q09,q11,q13,kestrel")
