@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from kestrel_bench.cli.spending import add_spending, prices_in
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.model import ModelChoice
@@ -87,6 +88,7 @@ def run_parser(experiment: Experiment) -> Parser:
     add("--no-preflight", action="store_true", help="don't test the server first")
     add("--cluster", metavar="ADDRESS", help="run the episodes on this Dask scheduler's workers")
     add("--unsafe-no-sandbox", action="store_true", help="run model code even with no sandbox")
+    add_spending(parser, experiment.second_model)
     return parser
 
 
@@ -123,6 +125,7 @@ def settings_of(experiment: Experiment, args: argparse.Namespace) -> Settings:
         preflight=not args.no_preflight,
         cluster=args.cluster,
         unsafe=args.unsafe_no_sandbox,
+        prices=prices_in(args, "second" in models),
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from kestrel_bench.core.model import Json
+from kestrel_bench.core.prices import prices_of
 from kestrel_bench.core.text import count
 from kestrel_bench.reports.summary import Summary
 
@@ -36,7 +37,12 @@ def set_up(summary: Summary) -> str:
         for role, fields in run.get("refused_fields", {}).items()
         for field, fate in fields.items()
     ]
-    return " ".join([*models, f"{', '.join(filter(None, parts))}.", *refused])
+    prices = [
+        f"A million tokens of the {role} model cost ${price.sent:g} sent, ${price.cached:g} cached "
+        f"and ${price.written:g} written."
+        for role, price in prices_of(run).items()
+    ]
+    return " ".join([*models, f"{', '.join(filter(None, parts))}.", *refused, *prices])
 
 
 def _model(model: Json) -> str:

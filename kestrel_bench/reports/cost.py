@@ -28,6 +28,7 @@ class Cost:
     new: float | None  # an estimate: written, plus what a perfect prefix cache leaves to read
     seconds: float | None
     tokens_per_correct: float | None
+    money: float | None  # dollars
 
 
 class PrefixCache:
@@ -107,6 +108,7 @@ def cost_of(scored: Sequence[Entry], cache: PrefixCache) -> Cost:
         new=new,
         seconds=mean(entry.seconds for entry in scored),
         tokens_per_correct=tokens * len(scored) / correct if tokens and correct else None,
+        money=mean(entry.money for entry in scored),
     )
 
 

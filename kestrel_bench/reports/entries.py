@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from sys import intern, maxsize
 from typing import NamedTuple, TypeVar
 
+from kestrel_bench.core.prices import Prices, money
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.text import as_text
 
@@ -41,6 +42,7 @@ class Entry(NamedTuple):
     completion_tokens: int | None
     cached_tokens: int | None
     seconds: float
+    money: float | None  # dollars; None without prices
 
     @property
     def correct(self) -> bool:
@@ -53,7 +55,7 @@ class Entry(NamedTuple):
         return self.prompt_tokens + self.completion_tokens
 
 
-def entry_of(record: Record) -> Entry:
+def entry_of(record: Record, prices: Prices | None = None) -> Entry:
     """A field that is not named here is the record's own."""
     values = vars(record) | {
         "answer": shown(record.answer, 80),
@@ -62,6 +64,7 @@ def entry_of(record: Record) -> Entry:
         "cause": shown(record.cause, 80),
         "explanation": shown(record.explanation, 600),
         "calls": len(record.calls),
+        "money": money(record, prices) if prices else None,
     }
     kept = (values[name] for name in Entry._fields)
     return Entry._make(intern(value) if isinstance(value, str) else value for value in kept)

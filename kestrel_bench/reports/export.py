@@ -8,25 +8,27 @@ from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.log import Log, read_run, write_whole
+from kestrel_bench.core.prices import money, prices_of
 from kestrel_bench.core.text import spreadsheet
 
 _FIELDS = (
     *("condition", "pattern", "round", "task", "seed", "cluster", "kind"),
     *("ending", "score", "answer", "expected", "passed", "cause", "explanation", "cut_offs"),
     *("prompt_tokens", "completion_tokens", "cached_tokens", "seconds", "calls", "measures"),
-    "problem",
+    *("problem", "money"),
 )
 
 
 def write_csv(folder: Path) -> Path:
     """Stale episodes are left out, as in the tables. An unknown count is an empty cell."""
-    read_run(folder)  # refuses a format that we can't read
+    prices = prices_of(read_run(folder))
     text, path = io.StringIO(), folder / "episodes.csv"
     lines = csv.writer(text)
     lines.writerow(_FIELDS)
     for record in Log(folder):
         if not record.stale:
             cells = vars(record) | {"calls": len(record.calls), "measures": record.measures or None}
+            cells["money"] = money(record, prices)
             lines.writerow(spreadsheet(cells[name]) for name in _FIELDS)
     try:
         write_whole(path, text.getvalue())

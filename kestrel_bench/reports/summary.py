@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kestrel_bench.core.log import Log, read_run
 from kestrel_bench.core.model import Json
+from kestrel_bench.core.prices import prices_of
 from kestrel_bench.core.records import UNREADABLE, missing_models
 from kestrel_bench.core.text import count, listed
 from kestrel_bench.reports.advice import advice_of
@@ -33,6 +34,7 @@ class Summary:
 
 def summarise(folder: Path) -> Summary:
     run, log = read_run(folder), Log(folder)
+    prices = prices_of(run)
     entries: list[Entry] = []
     caches: defaultdict[tuple[str, str, str], PrefixCache] = defaultdict(PrefixCache)
     stale: Counter[str] = Counter()
@@ -49,7 +51,7 @@ def summarise(folder: Path) -> Summary:
         except UNREADABLE:  # a reply was edited by hand
             log.incomplete.add(record.key)
             continue
-        entries.append(entry_of(record))
+        entries.append(entry_of(record, prices))
         if record.round != CODING:
             writers[record.task] |= {record.drafted_by} - {""}
         stand_ins |= missing_models(record)

@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from kestrel_bench.core.prices import dollars
 from kestrel_bench.core.text import WIDTH, count, p_value, table, wrapped
 from kestrel_bench.reports.entries import CODING, Entry, grouped
 from kestrel_bench.reports.rows import Comparison, Row, kind_order
 from kestrel_bench.reports.stats import Interval
 
 _Item = TypeVar("_Item", Row, Comparison, Entry)
+MONEY = "$ per 1,000"
 _CAPTIONS = {
+    MONEY: f"{MONEY} is what a thousand episodes cost at the run's prices.",
     "Strict": "Strict also counts an episode as wrong if any reply in it was cut off.",
     "Right, form aside": "Right, form aside also counts a right answer in the wrong form.",
 }
@@ -52,6 +55,8 @@ def score_tables(rows: Sequence[Row]) -> Iterator[Table]:
         columns = _coding(own) if round_ == CODING else _scores(own)
         columns["Avg tokens"] = [tokens(row) for row in own]
         columns["Avg calls"] = [number(row.avg_calls, 1) for row in own]
+        if is_priced(own):
+            columns[MONEY] = [money(row) for row in own]
         if round_ == CODING:
             columns["Who wrote the file"] = [_writers(row) for row in own]
         caption = " ".join(text for name, text in _CAPTIONS.items() if name in columns)
@@ -201,6 +206,16 @@ def tokens(row: Row) -> str | None:
         return "unknown" if row.scored else None
     aside = f" ({row.unknown_tokens:,} unknown)" if row.unknown_tokens else ""
     return f"{row.avg_tokens:,.0f}{aside}"
+
+
+def is_priced(rows: Sequence[Row]) -> bool:
+    return any(row.cost.money is not None for row in rows)
+
+
+def money(row: Row) -> str | None:
+    if row.cost.money is None:
+        return "unknown" if row.scored else None
+    return dollars(1000 * row.cost.money).removeprefix("$")
 
 
 def span(interval: Interval | None) -> str | None:

@@ -125,6 +125,7 @@ def _header(
         "authors": authors(experiment),
         "baselines": dict(experiment.baselines),
         "not_run": [],
+        "prices": {role: vars(price) for role, price in settings.prices.items()},
     }
 
 
@@ -135,6 +136,7 @@ def _save_header(folder: Path, header: Json, changes: Json | None = None) -> Jso
         **earlier,
         **(changes or {}),
         "hosts": header["hosts"],
+        "prices": header["prices"] or earlier.get("prices", {}),
         "patterns": list(dict.fromkeys([*header["patterns"], *earlier["patterns"]])),
         "authors": {**earlier.get("authors", {}), **header["authors"]},
         "not_run": kept + [each for each in header["not_run"] if each not in kept],

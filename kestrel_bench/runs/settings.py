@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kestrel_bench.core.model import Json, ModelChoice
+from kestrel_bench.core.prices import Prices
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,7 @@ class Settings:
     preflight: bool
     cluster: str | None
     unsafe: bool  # run the model's code even with no sandbox
+    prices: Prices  # as given now; a run keeps those that it was given last
 
     @property
     def thinking(self) -> bool:

@@ -1,0 +1,57 @@
+"""What calls cost in money. Prices change no reply, so they are no part of a run's identity."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.model import Json
+from kestrel_bench.core.records import UNREADABLE, LoggedCall, Record
+
+
+@dataclass(frozen=True)
+class Price:
+    """Dollars a million tokens."""
+
+    sent: float
+    written: float
+    cached: float
+
+
+Prices = Mapping[str, Price]  # "main", and perhaps "second"; empty if none was given
+
+
+def prices_of(run: Json) -> Prices:
+    """The prices that run.json holds."""
+    try:
+        return {
+            role: Price(**{name: float(value) for name, value in price.items()})
+            for role, price in (run.get("prices") or {}).items()
+        }
+    except UNREADABLE:
+        raise UsageError("the prices in run.json can't be read; run again with --price") from None
+
+
+def money(record: Record, prices: Prices) -> float | None:
+    """An episode's cost in dollars, or None if a price or a count is unknown."""
+    costs = [call_money(call, prices) for call in record.calls]
+    return sum(filter(None, costs), 0.0) if prices and None not in costs else None
+
+
+def call_money(call: LoggedCall, prices: Prices) -> float | None:
+    """Where the server doesn't say what was cached, nothing was."""
+    if call.reply is None and call.ending == "context_overflow":  # turned away unread
+        return 0.0
+    price, usage = prices.get(call.request.get("model", "main")), call.usage
+    if price is None or usage.prompt_tokens is None or usage.completion_tokens is None:
+        return None
+    cached = min(usage.cached_tokens or 0, usage.prompt_tokens)
+    reading = (usage.prompt_tokens - cached) * price.sent + cached * price.cached
+    return (reading + usage.completion_tokens * price.written) / 1e6
+
+
+def dollars(amount: float) -> str:
+    """In cents, or to two figures if that is finer."""
+    places = 2 if amount >= 0.1 or not amount else 1 - int(f"{amount:.1e}".partition("e")[2])
+    return f"${amount:,.{places}f}"
