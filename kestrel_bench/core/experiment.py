@@ -6,11 +6,22 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from kestrel_bench.core.episode import Episode
-from kestrel_bench.core.records import Record
+from kestrel_bench.core.model import Json
+from kestrel_bench.core.records import Key, Record
 from kestrel_bench.core.task import Grade, Task
+
+
+class Steering(Protocol):
+    """Chooses a run's next episodes from those so far."""
+
+    def note(self, record: Record) -> None:
+        """Gets the episodes that were resumed, and then each as it ends, in any order."""
+
+    def wanted(self) -> Iterable[Key]:
+        """What to play, most urgent first. No episode is started twice; with none, the run ends."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +31,7 @@ class Experiment:
     It must give the same tasks for the same values, since resume calls it with logged ones.
     `grade` gets the episode and whatever its pattern returned. `report` gets the run's folder and
     its standing episodes, may save plots there, and returns Markdown for the run's README.md.
+    `steer` is for a run that may stop early. It gets run.json, whose `plan` says what was asked.
     """
 
     name: str
@@ -33,3 +45,4 @@ class Experiment:
     commands: Mapping[str, Callable[[list[str]], int]] = field(default_factory=dict)
     baselines: Mapping[str, str] = field(default_factory=dict)  # compare only variant: baseline
     second_model: bool = False  # offer --second-model, which a call gets with model="second"
+    steer: Callable[[Json], Steering] | None = None

@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.experiment import Experiment
+from kestrel_bench.core.experiment import Experiment, Steering
 from kestrel_bench.core.log import FORMAT, Log, read_run, write_whole, writing
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.progress import progress, say
-from kestrel_bench.core.records import Record, missing_models
+from kestrel_bench.core.progress import say
 from kestrel_bench.core.suite import Suite
 from kestrel_bench.grading import sandbox
 from kestrel_bench.models import hardware
 from kestrel_bench.runs.folders import Stored, authors, lenders, run_folder, stored_runs
-from kestrel_bench.runs.plan import Plan
-from kestrel_bench.runs.play import Planned, Played, Stage
+from kestrel_bench.runs.loop import play_all
+from kestrel_bench.runs.plan import Plan, outline
+from kestrel_bench.runs.play import Planned, Stage
 from kestrel_bench.runs.players import Players, on_this_machine
 from kestrel_bench.runs.provenance import Provenance
 from kestrel_bench.runs.reuse import Resumed, readable, resume, reusable
 from kestrel_bench.runs.settings import Settings
 from kestrel_bench.suites.load import fingerprint
 
-_OUTAGE = 5  # episodes in a row whose retries all failed, after which the server counts as gone
 _NO_SANDBOX = "this system has no sandbox for the model's code; --unsafe-no-sandbox runs it anyway"
 
 
@@ -62,9 +60,12 @@ def run(experiment: Experiment, settings: Settings) -> int:
                 header["preflight"] = _preflight(players, stage, todo, settings.thinking, passed)
             if todo:  # replay alone leaves the hardware as it was when the replies were made
                 _save_header(folder, header, header)
-            scored = _play_all(players, stage, todo, source, writer.append, settings.thinking)
+            steering = _steering(experiment, folder, header, episodes, resumed)
+            unscored = play_all(
+                players, stage, todo, source, writer.append, settings.thinking, steering
+            )
     publish(experiment, folder)
-    if unscored := len(todo) - scored + sum(p.key in resumed.ungraded for p in episodes):
+    if unscored := unscored + sum(p.key in resumed.ungraded for p in episodes):
         say(f"{unscored} episodes were not scored; the same command runs them.")
     skipped = not can_grade and any(planned.task.needs_sandbox for planned in plan.episodes)
     return int(unscored > 0 or (skipped and not episodes))
@@ -143,6 +144,17 @@ def _save_header(folder: Path, header: Json, changes: Json | None = None) -> Jso
     }
     write_whole(folder / "run.json", json.dumps(saved, indent=2) + "\n")
     return saved
+
+
+def _steering(
+    experiment: Experiment, folder: Path, header: Json, asked: Sequence[Planned], resumed: Resumed
+) -> Steering | None:
+    if not experiment.steer:
+        return None
+    steering = experiment.steer(_save_header(folder, header, {"plan": outline(asked)}))
+    for record in Log(folder).standing(resumed.kept):
+        steering.note(record)
+    return steering
 
 
 def _same_work(run: Json, header: Json) -> bool:
@@ -230,71 +242,3 @@ def _preflight(
         return passed
     before = passed or {"tools": False, "characters": 0}
     return {"tools": tools or before["tools"], "characters": max(size, before["characters"])}
-
-
-def _play_all(
-    players: Players,
-    stage: Stage,
-    todo: Sequence[Planned],
-    source: Provenance,
-    append: Callable[[Record], None],
-    thinking: bool,
-) -> int:
-    """Play and log until all is done, the server is gone, or Ctrl-C. Counts the scored."""
-    waiting = iter(todo)
-    running: dict[Future[Played], Planned] = {}
-    warned: set[str] = set()
-    finished = scored = outage = 0
-
-    def collect() -> None:
-        nonlocal finished, scored, outage
-        for future in [future for future in running if future.done()]:
-            played = source.checked(future.result())
-            append(played.record)
-            del running[future]
-            finished += 1
-            scored += played.record.score is not None
-            if error := played.error:
-                outage += _OUTAGE if error.gone else error.retry
-            elif outage < _OUTAGE:
-                outage = 0
-            for warning in _warnings(played.record, thinking) - warned:
-                warned.add(warning)
-                say(warning)
-
-    with progress(len(todo)) as show:
-        try:
-            while True:
-                for planned in islice(
-                    waiting, players.jobs - len(running) if outage < _OUTAGE else 0
-                ):
-                    running[players.submit(stage, planned)] = planned
-                if not running:
-                    break
-                first = next(iter(running.values()))
-                show(finished, f"{first.pattern} {first.task.id} {players.activity()}")
-                wait(running, timeout=0.5, return_when=FIRST_COMPLETED)
-                collect()
-        except KeyboardInterrupt:
-            collect()
-            say("Interrupted. Every finished episode is in the log.")
-    if outage >= _OUTAGE:
-        say("error: the server has stopped answering, or is unfit; fix it and repeat the command.")
-    return scored
-
-
-def _warnings(record: Record, thinking: bool) -> set[str]:
-    warnings = {f"warning: {sentence}" for sentence in missing_models(record)}
-    if record.ending == "error":
-        warnings.add(f"error: {record.explanation}")
-    if not thinking and any(call.thinking for call in record.calls):
-        warnings.add(
-            "warning: thinking is on. Reasoning is never graded but uses up the reply limit; "
-            "`check` names the fix for this server."
-        )
-    if any(call.ending == "bad_output" for call in record.calls):
-        warnings.add(
-            "warning: a tool call could not be parsed (bad_output). If `show` has it well formed, "
-            "check the server's tool parser."
-        )
-    return warnings
