@@ -64,6 +64,7 @@ class Record(dict[str, Any]):
         self.problem = self._field("problem", str, "")
         self.drafted_by = self._field("drafted_by", str, "")
         self.kind = self._field("kind", str, "")
+        self.turns = list(map(str, self.get("turns") or ()))  # empty in a log of the first release
         self.stale = self._field("stale", bool, False)
         self.moved = self.stale and bool(self.get("moved"))  # it now stands under another id
         self.ending = str(self["ending"])
@@ -72,6 +73,7 @@ class Record(dict[str, Any]):
         self.expected: Any = self.setdefault("expected", None)
         self.passed = self._field("passed", int, None)
         self.measures: Json = self._field("measures", dict, {})
+        self.coding: Json = dict(self.get("coding") or {})
         self.cause = self._field("cause", str, None)
         self.explanation = self._field("explanation", str, None)
         self.failed_call = self._field("failed_call", int, None)

@@ -57,6 +57,11 @@ class Case:
     expected: int | float
     rules: tuple[str, ...] = ()  # the calculator's rules that shape the expected value
 
+    @property
+    def call(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+        return f"{self.function}({arguments})"
+
 
 @dataclass(frozen=True)
 class CodingTask:

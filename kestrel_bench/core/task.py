@@ -42,3 +42,4 @@ class Grade:
     cause: str | None = None  # short of full marks, the default is the ending or "unexplained"
     explanation: str | None = None
     failed_call: int | None = None  # an index into the episode's calls
+    coding: Mapping[str, Any] | None = None  # from `diagnose`: the saved file and its failed cases

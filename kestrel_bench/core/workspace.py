@@ -60,11 +60,6 @@ def report(checked: Sequence[Checked]) -> str:
     if failed and not any(item.loaded for item in checked):
         lines = [f"ERROR importing kestrel.py - {failed[0].detail}"]
     else:
-        lines = [f"FAILED {item.case.name} - {_call(item.case)}: {item.detail}" for item in failed]
+        lines = [f"FAILED {item.case.name} - {item.case.call}: {item.detail}" for item in failed]
     count = f"{len(checked) - len(failed)} passed"
     return "\n".join([*lines, f"{len(failed)} failed, {count}" if failed else count])
-
-
-def _call(case: Case) -> str:
-    arguments = ", ".join(f"{name}={value!r}" for name, value in case.arguments.items())
-    return f"{case.function}({arguments})"

@@ -59,7 +59,7 @@ class Stage:
     def play(self, planned: Planned, send: Callable[[Json], Exchange]) -> Played:
         episode, task = self._episode(planned, send), planned.task
         place = {**planned.key._asdict(), "cluster": task.cluster or task.id, "kind": task.kind}
-        place["problem"] = task.problem
+        place["problem"], place["turns"] = task.problem, list(map(str, task.turns))
         place["drafted_by"] = task.data.drafted_by if isinstance(task.data, Question) else ""
 
         def record(marks: Json) -> Record:
@@ -125,7 +125,7 @@ def is_paid(record: Record) -> bool:
 
 def unscored(played: Played, error: ServerError) -> Played:
     """The episode as an error, for a fault that shows only beside other episodes."""
-    marks: Json = dict.fromkeys(("score", "answer", "expected", "passed", "failed_call"))
+    marks: Json = dict.fromkeys(("score", "answer", "expected", "passed", "failed_call", "coding"))
     marks.update(ending="error", cause="error", explanation=str(error), measures={})
     return Played(Record({**played.record, **marks}), error)
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 from kestrel_bench.core.episode import Episode
+from kestrel_bench.core.model import Json
 from kestrel_bench.core.task import Grade
 from kestrel_bench.core.text import listed
 from kestrel_bench.core.workspace import Checked, Workspace
@@ -25,7 +26,7 @@ def diagnose_coding(episode: Episode, grade: Grade, file: Workspace) -> Grade:
     source, checked = file.source, file.run_hidden()
     saved = _saving_call(episode, source)
     writer = None if saved is None else episode.calls[saved].agent
-    grade = replace(grade, measures={"writer": writer})
+    grade = replace(grade, measures={"writer": writer}, coding=_evidence(source, checked))
     if grade.score == 1:
         return grade
     seen = unseen_clause(*unseen(episode, (doc.name for doc in episode.suite.documents)))
@@ -43,6 +44,22 @@ def diagnose_coding(episode: Episode, grade: Grade, file: Workspace) -> Grade:
     stray = f"the code has {listed(invented, most=6)}, which no document has" if invented else ""
     explanation = sentence(_failures(checked), stray, seen)
     return replace(grade, cause="rules_failed", explanation=explanation, failed_call=saved)
+
+
+def _evidence(source: str | None, checked: Sequence[Checked]) -> Json:
+    failed = [
+        {
+            "name": item.case.name,
+            "rules": item.case.rules,
+            "call": item.case.call,
+            "expected": item.case.expected,
+            "got": item.detail.removeprefix(f"expected {item.case.expected}, got "),
+        }
+        for item in checked
+        if not item.passed and source is not None
+    ]
+    cases = Counter(rule for item in checked for rule in item.case.rules)
+    return {"file": source, "failed": failed, "cases": cases}
 
 
 def _saving_call(episode: Episode, source: str | None) -> int | None:
