@@ -78,10 +78,17 @@ def _show(experiment: Experiment, args: Namespace) -> int:
 
 
 def _compare(experiment: Experiment, args: Namespace) -> int:
-    from kestrel_bench.reports.compare import compare
+    from kestrel_bench.reports.compare import compare, gate
 
-    print(compare([find_run(run, args.results) for run in args.runs], args.published))
-    return 0
+    folders = [find_run(run, args.results) for run in args.runs]
+    if not (args.json or args.fail_on_regression):
+        print(compare(folders, args.published))
+        return 0
+    if len(folders) != 2 or args.published:
+        raise UsageError("--json and --fail-on-regression take only two runs: BEFORE AFTER")
+    text, code = gate(folders[0], folders[1], args.json)
+    print(text)
+    return code if args.fail_on_regression else 0
 
 
 def _draft(experiment: Experiment, args: Namespace) -> int:

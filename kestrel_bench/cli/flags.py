@@ -156,6 +156,9 @@ def command_parser(experiment: Experiment, command: str) -> Parser:
     else:
         add("runs", nargs="+", metavar="RUN")
         add("--published", action="store_true", help="add SOTAAZ Lab's published figures")
+        add("--json", action="store_true", help="of two runs, BEFORE and AFTER: print JSON")
+        gate = "exit with 1 if a pattern is established to be worse in AFTER, 2 if nothing pairs"
+        add("--fail-on-regression", action="store_true", help=gate)
     _add_results(add)
     return parser
 

@@ -30,10 +30,19 @@ def folder_name(experiment: str, model: str, name: str, identity: Json) -> str:
 
 
 def find_run(given: str, results: Path) -> Path:
-    """The run that a user means: a path, or a folder's name under --results."""
+    """The run that a user means: a path, or under --results a folder's name or a --name."""
     for folder in (Path(given), results / given, results / "reference" / given):
         if (folder / "run.json").is_file():
             return folder
+    named = []
+    for folder in runs_in(results):
+        with suppress(UsageError):
+            named += [folder] if given and read_run(folder).get("name") == given else []
+    if len(named) == 1:
+        return named[0]
+    if named:
+        folders = ", ".join(folder.name for folder in named)
+        raise UsageError(f"{len(named)} runs are named {given}; give one's folder: {folders}")
     known = ", ".join(folder.name for folder in runs_in(results)) or "none"
     raise UsageError(f"{given} is not a run: it has no run.json. Runs in {results}: {known}")
 
