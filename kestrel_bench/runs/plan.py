@@ -6,16 +6,20 @@ import json
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import product
+from math import ceil
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.task import Task
+from kestrel_bench.reports.entries import grouped
 from kestrel_bench.runs.play import Planned
 from kestrel_bench.runs.settings import Settings
 from kestrel_bench.suites.load import load_suite
 
+_OPENING = 20  # episodes
 _Tasks = dict[tuple[str, str, str], Task]  # by condition, round and id
 
 
@@ -84,14 +88,17 @@ class Plan:
             _check_known("task", settings.only, [task.id for task in tasks])
             tasks = [task for task in tasks if task.id in settings.only]
         # Neighbours share the longest prefixes: a pattern's system prompt, then a task's turn.
-        episodes = [
-            Planned(pattern, task, seed, self._options)
-            for condition in dict.fromkeys(task.condition for task in tasks)
-            for pattern in patterns
-            for task in tasks
-            if task.condition == condition and _applies(pattern, task, self._experiment)
-            for seed in settings.seeds
-        ]
+        # But a few tasks go first for every pattern, so that a run's start shows what it will cost.
+        episodes: list[Planned] = []
+        for alike in grouped(tasks, lambda task: task.condition).values():
+            first, rest = [], []
+            for pattern in patterns:
+                own = [task for task in alike if _applies(pattern, task, self._experiment)]
+                sample = {(t.round, t.id) for t in spread(own)[: ceil(_OPENING / len(patterns))]}
+                for task, seed in product(own, settings.seeds):
+                    opens = (task.round, task.id) in sample and seed == settings.seeds[0]
+                    (first if opens else rest).append(Planned(pattern, task, seed, self._options))
+            episodes += first + rest
         if not episodes:
             raise UsageError("these flags leave no episode to run; choose another --pattern")
         return episodes
@@ -107,6 +114,17 @@ def outline(episodes: Sequence[Planned]) -> Json:
         "seeds": list(dict.fromkeys(planned.seed for planned in episodes)),
         "tasks": [{name: getattr(task, name) for name in fields} for task in tasks],
     }
+
+
+def spread(tasks: Iterable[Task]) -> list[Task]:
+    """Condition by condition and round by round, so that any start has its share of each kind."""
+    places = [
+        (number, (index + 0.5) / len(kind), task)
+        for number, group in enumerate(grouped(tasks, lambda t: (t.condition, t.round)).values())
+        for kind in grouped(group, lambda task: task.kind).values()
+        for index, task in enumerate(kind)
+    ]
+    return [task for *_, task in sorted(places, key=lambda place: place[:2])]
 
 
 def _applies(pattern: str, task: Task, experiment: Experiment) -> bool:
