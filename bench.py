@@ -146,6 +146,7 @@ class Agent:
     system: str
     tools: tuple[Tool, ...] = ()
     model: str = "main"  # a study may give an agent the "second" model
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # overrides the episode's
 
 
 def run(episode: Episode, agent: Agent, history: list[Message]) -> tuple[Agent, Reply]:
@@ -159,7 +160,7 @@ def run(episode: Episode, agent: Agent, history: list[Message]) -> tuple[Agent, 
             messages=[{"role": "system", "content": agent.system}, *history],
             tools=[schema(tool) for tool in agent.tools],
             metadata={"agent": agent.name},
-            **episode.sampling,
+            **{**episode.sampling, **agent.sampling},
         )
         reply = response.choices[0].message
         history.append(reply.as_message())
@@ -299,7 +300,7 @@ def subagents(episode: Episode) -> Reply:
     return converse(episode, supervisor(episode))
 
 
-def supervisor(episode: Episode) -> Agent:
+def supervisor(episode: Episode, specialist: Callable[..., Agent] = specialist) -> Agent:
     def consult(doc: Document) -> Tool:
         return Tool(
             f"ask_{doc.name}",

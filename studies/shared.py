@@ -18,18 +18,23 @@ from bench import Message, user
 from kestrel_bench import Episode, Record
 from kestrel_bench.cli.flags import SEED, whole
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.text import listed, markdown, p_value
+from kestrel_bench.core.log import Log, read_run, write_whole
+from kestrel_bench.core.prices import dollars, money, prices_of
+from kestrel_bench.core.records import Key
+from kestrel_bench.core.text import count, listed, markdown, p_value
 from kestrel_bench.grading.sandbox import Call, Result, run_calls
 from kestrel_bench.reports import plot, stats
 from kestrel_bench.reports.entries import Entry, grouped, natural
 from kestrel_bench.reports.rows import Row, by_problem
-from kestrel_bench.reports.summary import summarise
+from kestrel_bench.reports.summary import DECISION, summarise
 from kestrel_bench.reports.tables import Table
 from kestrel_bench.reports.verdict import smoke_conditions
 from kestrel_bench.suites.files import shown as quoted
 
 __all__ = ["Call", "Entry", "Row", "Table", "UsageError", "by_problem", "grouped", "listed"]
 __all__ += ["natural", "p_value", "quoted", "smoke_conditions", "stats", "summarise", "whole"]
+__all__ += ["DECISION", "Key", "Log", "count", "dollars", "money", "prices_of", "read_run"]
+__all__ += ["write_whole"]
 
 T = TypeVar("T")
 Records = Iterable[Record]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kestrel_bench.core.log import Log, read_run
@@ -18,6 +19,8 @@ from kestrel_bench.reports.entries import CODING, Entry, entry_of, grouped, natu
 from kestrel_bench.reports.rows import Comparison, Row, compare_pairs, differences, pairs_of, row_of
 from kestrel_bench.reports.verdict import smoke_conditions, verdicts_of
 
+DECISION = "decision.json"
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -30,6 +33,7 @@ class Summary:
     verdicts: list[str]
     notes: list[str]
     advice: list[str]
+    decision: Json | None = None  # of a run that may stop early
 
 
 def summarise(folder: Path) -> Summary:
@@ -62,15 +66,29 @@ def summarise(folder: Path) -> Summary:
     sampled = ((run.get("settings") or {}).get("temperature") or 0) > 0
     cells = grouped(entries, lambda entry: (entry.condition, entry.round, entry.pattern))
     rows = [row_of(cell, caches[name], sampled) for name, cell in cells.items()]
-    comparisons = list(_comparisons(entries, run.get("baselines") or {}))
     notes = [
         *_drafted(list(writers.values())),
         *_left_out(run, stale, log.damaged, len(log.incomplete)),
         *_warnings(run, entries, thinking, unparsed),
         *sorted(stand_ins),
     ]
+    advice = list(advice_of(entries))
+    if "plan" in run:  # it stopped when it liked what it saw, so no fixed-size test holds
+        rows = [replace(row, interval=None) for row in rows]
+        verdicts, decision = _decided(folder)
+        return Summary(run, entries, rows, [], verdicts, notes, advice, decision)
+    comparisons = list(_comparisons(entries, run.get("baselines") or {}))
     verdicts = verdicts_of(entries, comparisons)
-    return Summary(run, entries, rows, comparisons, verdicts, notes, list(advice_of(entries)))
+    return Summary(run, entries, rows, comparisons, verdicts, notes, advice)
+
+
+def _decided(folder: Path) -> tuple[list[str], Json | None]:
+    """The sentences and the decision that the experiment's own report left."""
+    try:
+        decided = json.loads((folder / DECISION).read_bytes())
+        return list(map(str, decided["verdicts"])), dict(decided["decision"])
+    except (OSError, *UNREADABLE):
+        return ["No decision has been written yet. Repeat the run's command to get one."], None
 
 
 def _in_order(entries: list[Entry], patterns: Sequence[str]) -> list[Entry]:

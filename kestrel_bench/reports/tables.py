@@ -224,7 +224,8 @@ def span(interval: Interval | None) -> str | None:
 
 def _scores(rows: Sequence[Row]) -> dict[str, Sequence[object]]:
     columns: dict[str, Sequence[object]] = {"Correct": [correct(row) for row in rows]}
-    columns["95% CI"] = [span(row.interval) for row in rows]
+    if any(row.interval for row in rows):
+        columns["95% CI"] = [span(row.interval) for row in rows]
     if has_fractions(rows):
         columns["Mean score"] = [percent(row.mean_score) for row in rows]
     columns |= _strict(rows)

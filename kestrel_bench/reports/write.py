@@ -113,6 +113,7 @@ def _as_json(summary: Summary) -> str:
         "notes": summary.notes,
         "rows": [asdict(row) for row in summary.rows],
         "comparisons": [{**asdict(c), "established": c.established} for c in summary.comparisons],
+        **({"decision": summary.decision} if summary.decision else {}),
     }
     return json.dumps(content, indent=1, allow_nan=False) + "\n"
 

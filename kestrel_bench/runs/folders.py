@@ -84,13 +84,19 @@ def run_folder(results: Path, header: Json, stored: Stored) -> Path:
 
 
 def lenders(folder: Path, header: Json, stored: Stored) -> Stored:
-    """The other runs that would have got the same reply to the same request."""
+    """The other runs that would have got the same reply to the same request.
+
+    One with no second model sent only requests for the main one, so it can lend to a run with two.
+    """
     return {
         other: run
         for other, run in stored.items()
         if other != folder
-        and _same(("name", "settings", "models"), _identity(run), _identity(header))
-        and _on_same_hosts(run, header)
+        and any(
+            _same(("name", "settings", "models"), _identity(run), _identity(own))
+            and _on_same_hosts(run, own)
+            for own in (header, {**header, "second_model": None, "hosts": header["hosts"][:1]})
+        )
     }
 
 

@@ -104,18 +104,6 @@ class Plan:
         return episodes
 
 
-def outline(episodes: Sequence[Planned]) -> Json:
-    """What a run that may stop early was asked for, which its episodes alone can't tell."""
-    tasks = {(p.task.condition, p.task.round, p.task.id): p.task for p in episodes}.values()
-    fields = ("condition", "round", "id", "kind", "problem")
-    return {
-        "options": episodes[0].options if episodes else {},
-        "patterns": list(dict.fromkeys(planned.pattern for planned in episodes)),
-        "seeds": list(dict.fromkeys(planned.seed for planned in episodes)),
-        "tasks": [{name: getattr(task, name) for name in fields} for task in tasks],
-    }
-
-
 def spread(tasks: Iterable[Task]) -> list[Task]:
     """Condition by condition and round by round, so that any start has its share of each kind."""
     places = [

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.experiment import Experiment, Steering
+from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.log import FORMAT, Log, read_run, write_whole, writing
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.progress import say
@@ -18,12 +18,13 @@ from kestrel_bench.grading import sandbox
 from kestrel_bench.models import hardware
 from kestrel_bench.runs.folders import Stored, authors, lenders, run_folder, stored_runs
 from kestrel_bench.runs.loop import play_all
-from kestrel_bench.runs.plan import Plan, outline
+from kestrel_bench.runs.plan import Plan
 from kestrel_bench.runs.play import Planned, Stage
 from kestrel_bench.runs.players import Players, on_this_machine
 from kestrel_bench.runs.provenance import Provenance
 from kestrel_bench.runs.reuse import Resumed, readable, resume, reusable
 from kestrel_bench.runs.settings import Settings
+from kestrel_bench.runs.steering import outline, still_wanted
 from kestrel_bench.suites.load import fingerprint
 
 _NO_SANDBOX = "this system has no sandbox for the model's code; --unsafe-no-sandbox runs it anyway"
@@ -39,6 +40,10 @@ def run(experiment: Experiment, settings: Settings) -> int:
         others = lenders(folder, header, stored)
         can_grade = stage.unsafe or header["sandbox"] is not None
         episodes = _runnable(plan.episodes, stage, can_grade, header["not_run"])
+        if experiment.steer:
+            header["plan"] = outline(episodes, stage)
+            episodes = [p for p in episodes if p.pattern not in header["plan"]["unfit"]]
+            experiment.steer(header)  # a plan that it refuses must leave no folder
         logs, is_new, untested = readable(others), not folder.exists(), settings.preflight
         # Tested first, so that a broken server leaves no empty run.
         if untested and is_new and not any(reusable(logs, episodes, stage)):
@@ -54,13 +59,16 @@ def run(experiment: Experiment, settings: Settings) -> int:
             if resumed.lenders:
                 saved = _save_header(folder, header, _inherited(saved, others, resumed, is_new))
             todo = [planned for planned in episodes if planned.key not in resumed.kept]
-            _announce(folder, len(todo), len(episodes) - len(todo), resumed)
+            reused = len(episodes) - len(todo)
+            if steering := experiment.steer(saved) if experiment.steer else None:
+                todo = still_wanted(steering, folder, resumed.kept, todo)
+            most = "at most " if steering and todo else ""
+            _announce(folder, f"{most}{len(todo)}", reused, resumed)
             if untested and todo:
                 passed = saved.get("preflight")
                 header["preflight"] = _preflight(players, stage, todo, settings.thinking, passed)
             if todo:  # replay alone leaves the hardware as it was when the replies were made
                 _save_header(folder, header, header)
-            steering = _steering(experiment, folder, header, episodes, resumed)
             unscored = play_all(
                 players, stage, todo, source, writer.append, settings.thinking, steering
             )
@@ -136,6 +144,7 @@ def _save_header(folder: Path, header: Json, changes: Json | None = None) -> Jso
     saved = {
         **earlier,
         **(changes or {}),
+        **({"plan": header["plan"]} if "plan" in header else {}),
         "hosts": header["hosts"],
         "prices": header["prices"] or earlier.get("prices", {}),
         "patterns": list(dict.fromkeys([*header["patterns"], *earlier["patterns"]])),
@@ -144,17 +153,6 @@ def _save_header(folder: Path, header: Json, changes: Json | None = None) -> Jso
     }
     write_whole(folder / "run.json", json.dumps(saved, indent=2) + "\n")
     return saved
-
-
-def _steering(
-    experiment: Experiment, folder: Path, header: Json, asked: Sequence[Planned], resumed: Resumed
-) -> Steering | None:
-    if not experiment.steer:
-        return None
-    steering = experiment.steer(_save_header(folder, header, {"plan": outline(asked)}))
-    for record in Log(folder).standing(resumed.kept):
-        steering.note(record)
-    return steering
 
 
 def _same_work(run: Json, header: Json) -> bool:
@@ -169,7 +167,7 @@ def _inherited(saved: Json, others: Stored, resumed: Resumed, is_new: bool) -> J
     return {**facts, "reused_from": sorted(names)}
 
 
-def _announce(folder: Path, todo: int, reused: int, resumed: Resumed) -> None:
+def _announce(folder: Path, todo: str, reused: int, resumed: Resumed) -> None:
     stale = f", {resumed.stale} stale in the log" if resumed.stale else ""
     say(f"{folder}: {todo} episodes to run, {reused} reused{stale}")
     if resumed.lenders:
