@@ -97,12 +97,14 @@ def _sections(sections: Iterable[tables.Table | None]) -> Iterator[str]:
 
 def _terminal(summary: Summary) -> Iterator[str]:
     yield wrapped(heading(summary.run))
-    yield from map(wrapped, [*summary.verdicts, *summary.advice])
+    yield from map(wrapped, [*([] if summary.decision else summary.verdicts), *summary.advice])
     yield wrapped(set_up(summary))
     if summary.rows:
         for table in (*tables.score_tables(summary.rows), tables.cost_table(summary.rows)):
             yield table.for_terminal()
     yield "\n".join(wrapped(note, "Note: ") for note in summary.notes)
+    if summary.decision:  # last, where it stays in view
+        yield from map(wrapped, summary.verdicts)
 
 
 def _as_json(summary: Summary) -> str:

@@ -1,0 +1,6 @@
+import sys
+
+from kestrel_bench import main
+from studies.decide import EXPERIMENT
+
+sys.exit(main(EXPERIMENT))
