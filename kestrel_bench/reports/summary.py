@@ -75,6 +75,10 @@ def summarise(folder: Path) -> Summary:
     advice = list(advice_of(entries))
     if "plan" in run:  # it stopped when it liked what it saw, so no fixed-size test holds
         rows = [replace(row, interval=None) for row in rows]
+        notes.append(
+            "This run stops as soon as it can decide, so its patterns may have done different "
+            "tasks. Its tables only describe, and a test of fixed size does not hold for it."
+        )
         verdicts, decision = _decided(folder)
         return Summary(run, entries, rows, [], verdicts, notes, advice, decision)
     comparisons = list(_comparisons(entries, run.get("baselines") or {}))

@@ -105,8 +105,8 @@ class Course:
             yield [
                 Key(task["condition"], name, task["round"], task["id"], seed)
                 for task in self.rounds[number]
-                for name in live
                 for seed in self.seeds
+                for name in live
             ]
 
     def _take(self, keys: list[Key]) -> None:

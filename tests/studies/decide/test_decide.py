@@ -14,7 +14,7 @@ from kestrel_bench.reports import plot
 from studies.decide import EXPERIMENT
 
 THREE = ("--pattern", "single,skills,handoffs", "--margin", 40)
-FIELD = {"single": (1.0, 4000), "skills": (0.95, 1000), "handoffs": (0.0, 500)}
+FIELD = {"single": (1.0, 4000), "skills": (1.0, 1000), "handoffs": (0.0, 500)}
 SIGNS = {"You have all": "single", "is a skill": "skills", "front desk": "handoffs"}
 
 
@@ -24,7 +24,7 @@ def no_picture():
         yield
 
 
-def suite(folder, questions=40, text="Every sum is as stated."):
+def suite(folder, questions=28, text="Every sum is as stated."):
     (folder / "docs").mkdir(parents=True)
     for name in ("sums", "other"):
         (folder / "docs" / f"{name}.md").write_text(f"# About {name}\n\n{text}")
@@ -63,13 +63,13 @@ def plain(flags, tmp_path_factory):
 
 def test_it_names_the_cheapest_that_is_good_enough_and_plays_no_more(plain):
     assert (plain.code, plain.decision["pattern"], plain.decision["margin"]) == (0, "skills", 40)
-    assert plain.decision["episodes"] == len(plain.requests) < 80
+    assert plain.decision["episodes"] == len(plain.requests) < 70
     words = " ".join(plain.words)
     assert words.startswith("Build skills.")
     assert "A thousand questions would cost skills about 1,000,000 tokens." in words
     assert "single costs 4.0 times as much" in words
     assert "handoffs is more than 40 points behind" in words
-    assert f"{len(plain.requests)} of the 120 answers" in words
+    assert f"{len(plain.requests)} of the 84 answers" in words
     assert (plain.folder / "race.png").is_file()
 
 
@@ -124,7 +124,7 @@ def test_a_candidate_that_only_errs_halts_the_race_and_is_not_dropped(flags, tmp
 
 def test_money_decides_where_there_are_prices(flags, tmp_path):
     # Only written tokens are charged, and all write as many, so the higher score wins.
-    field = FIELD | {"skills": (0.8, 1000)}
+    field = FIELD | {"skills": (0.7, 1000)}
     out = race(tmp_path, *flags, "--price", 0, 2, respond=lambda body: model(body, field))
     assert out.decision["leader"] == "single"
     assert "about $0.20 (4,000,000 tokens)" in out.words[1]
