@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from kestrel_bench.cli.spending import add_spending, prices_in
+from kestrel_bench.cli.spending import add_spending, budget_in, prices_in
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.model import ModelChoice
@@ -126,6 +126,8 @@ def settings_of(experiment: Experiment, args: argparse.Namespace) -> Settings:
         cluster=args.cluster,
         unsafe=args.unsafe_no_sandbox,
         prices=prices_in(args, "second" in models),
+        budget=budget_in(args),
+        estimate=vars(args).get("--estimate", False),
     )
 
 

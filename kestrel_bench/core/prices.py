@@ -18,6 +18,10 @@ class Price:
     written: float
     cached: float
 
+    def of(self, sent: float, cached: float, written: float) -> float:
+        """Dollars for these tokens. The cached are among the sent."""
+        return ((sent - cached) * self.sent + cached * self.cached + written * self.written) / 1e6
+
 
 Prices = Mapping[str, Price]  # "main", and perhaps "second"; empty if none was given
 
@@ -47,8 +51,7 @@ def call_money(call: LoggedCall, prices: Prices) -> float | None:
     if price is None or usage.prompt_tokens is None or usage.completion_tokens is None:
         return None
     cached = min(usage.cached_tokens or 0, usage.prompt_tokens)
-    reading = (usage.prompt_tokens - cached) * price.sent + cached * price.cached
-    return (reading + usage.completion_tokens * price.written) / 1e6
+    return price.of(usage.prompt_tokens, cached, usage.completion_tokens)
 
 
 def dollars(amount: float) -> str:

@@ -10,6 +10,7 @@ from itertools import islice
 from kestrel_bench.core.experiment import Steering
 from kestrel_bench.core.progress import progress, say
 from kestrel_bench.core.records import Record, missing_models
+from kestrel_bench.runs.budget import Meter
 from kestrel_bench.runs.play import Planned, Played, Stage
 from kestrel_bench.runs.players import Players
 from kestrel_bench.runs.provenance import Provenance
@@ -25,12 +26,13 @@ def play_all(
     append: Callable[[Record], None],
     thinking: bool,
     steering: Steering | None = None,
+    meter: Meter | None = None,
 ) -> int:
-    """Play and log until all is done, the server is gone, or Ctrl-C.
+    """Play and log until all is done, the budget is spent, the server is gone, or Ctrl-C.
 
     Counts the episodes that were wanted and not scored.
     """
-    waiting = OrderedDict((planned.key, planned) for planned in todo)
+    waiting = OrderedDict((planned.key, planned) for planned in (meter.todo if meter else todo))
     running: dict[Future[Played], Planned] = {}
     warned: set[str] = set()
     finished = scored = outage = 0
@@ -47,6 +49,8 @@ def play_all(
             del running[future]
             if steering:
                 steering.note(played.record)
+            if meter:
+                meter.note(played.record)
             finished += 1
             scored += played.record.score is not None
             if error := played.error:
@@ -61,7 +65,8 @@ def play_all(
         try:
             while True:
                 free = players.jobs - len(running) if outage < _OUTAGE else 0
-                for planned in list(islice(upcoming(), free)):
+                allowed = meter.admitted(upcoming(), running.values()) if meter else upcoming()
+                for planned in list(islice(allowed, free)):
                     running[players.submit(stage, planned)] = waiting.pop(planned.key)
                 if not running:
                     break
@@ -74,7 +79,11 @@ def play_all(
             say("Interrupted. Every finished episode is in the log.")
     if outage >= _OUTAGE:
         say("error: the server has stopped answering, or is unfit; fix it and repeat the command.")
-    return len(todo) - len(waiting) - scored + sum(1 for _ in upcoming())
+    unscored = len(todo) - len(waiting) - scored
+    if meter and meter.exhausted:
+        meter.report(upcoming())
+        return unscored
+    return unscored + sum(1 for _ in upcoming())
 
 
 def _warnings(record: Record, thinking: bool) -> set[str]:

@@ -91,14 +91,16 @@ class Plan:
         # But a few tasks go first for every pattern, so that a run's start shows what it will cost.
         episodes: list[Planned] = []
         for alike in grouped(tasks, lambda task: task.condition).values():
-            first, rest = [], []
+            rest: list[Planned] = []
             for pattern in patterns:
                 own = [task for task in alike if _applies(pattern, task, self._experiment)]
                 sample = {(t.round, t.id) for t in spread(own)[: ceil(_OPENING / len(patterns))]}
                 for task, seed in product(own, settings.seeds):
                     opens = (task.round, task.id) in sample and seed == settings.seeds[0]
-                    (first if opens else rest).append(Planned(pattern, task, seed, self._options))
-            episodes += first + rest
+                    (episodes if opens else rest).append(
+                        Planned(pattern, task, seed, self._options)
+                    )
+            episodes += rest
         if not episodes:
             raise UsageError("these flags leave no episode to run; choose another --pattern")
         return episodes

@@ -12,10 +12,13 @@ from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.log import FORMAT, Log, read_run, write_whole, writing
 from kestrel_bench.core.model import Json
+from kestrel_bench.core.prices import prices_of
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.suite import Suite
 from kestrel_bench.grading import sandbox
 from kestrel_bench.models import hardware
+from kestrel_bench.runs.budget import Meter
+from kestrel_bench.runs.estimate import estimate, logged_costs
 from kestrel_bench.runs.folders import Stored, authors, lenders, run_folder, stored_runs
 from kestrel_bench.runs.loop import play_all
 from kestrel_bench.runs.plan import Plan
@@ -45,6 +48,13 @@ def run(experiment: Experiment, settings: Settings) -> int:
             episodes = [p for p in episodes if p.pattern not in header["plan"]["unfit"]]
             experiment.steer(header)  # a plan that it refuses must leave no folder
         logs, is_new, untested = readable(others), not folder.exists(), settings.preflight
+        prices, budget = settings.prices or prices_of(stored.get(folder, {})), settings.budget
+        if budget and budget.unit == "dollars" and not prices:
+            raise UsageError("a budget in money needs --price IN OUT, in dollars a million tokens")
+        if settings.estimate:
+            logged = logged_costs(Log(folder), logs, plan, episodes, stage, can_grade, prices)
+            print(estimate(players, stage, episodes, logged, prices, budget))
+            return 0
         # Tested first, so that a broken server leaves no empty run.
         if untested and is_new and not any(reusable(logs, episodes, stage)):
             header["preflight"] = _preflight(players, stage, episodes, settings.thinking)
@@ -69,8 +79,9 @@ def run(experiment: Experiment, settings: Settings) -> int:
                 header["preflight"] = _preflight(players, stage, todo, settings.thinking, passed)
             if todo:  # replay alone leaves the hardware as it was when the replies were made
                 _save_header(folder, header, header)
+            meter = Meter(budget, prices, episodes, todo) if budget else None
             unscored = play_all(
-                players, stage, todo, source, writer.append, settings.thinking, steering
+                players, stage, todo, source, writer.append, settings.thinking, steering, meter
             )
     publish(experiment, folder)
     if unscored := unscored + sum(p.key in resumed.ungraded for p in episodes):

@@ -5,9 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from kestrel_bench.core.model import Json, ModelChoice
 from kestrel_bench.core.prices import Prices
+
+Unit = Literal["seconds", "tokens", "dollars"]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What one command may spend, whatever its run has spent before."""
+
+    limit: float
+    unit: Unit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +39,8 @@ class Settings:
     cluster: str | None
     unsafe: bool  # run the model's code even with no sandbox
     prices: Prices  # as given now; a run keeps those that it was given last
+    budget: Budget | None
+    estimate: bool  # say what the run would cost, and play nothing
 
     @property
     def thinking(self) -> bool:

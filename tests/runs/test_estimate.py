@@ -1,0 +1,82 @@
+import re
+from pathlib import Path
+
+import pytest
+from fake_server import Raw
+from scripted import faithful, play
+
+import bench
+import shops
+from kestrel_bench.cli.flags import run_parser, settings_of
+from kestrel_bench.core.log import Log
+from kestrel_bench.runs.estimate import Speed, forecast
+from kestrel_bench.runs.plan import Plan
+from kestrel_bench.runs.play import Stage
+
+REFERENCE = Path(__file__).parents[2] / "results" / "reference"
+FEW = ("--pattern", "single,router", "--only", "q01,q02,q03", "--jobs", 1)
+
+
+def table(capsys):
+    lines = (re.split(r" {2,}", line.strip()) for line in capsys.readouterr().out.splitlines())
+    return {name: cells for name, *cells in lines}
+
+
+def figures(cell):
+    return [float(number.replace(",", "")) for number in re.findall(r"\d[\d,.]*", cell)]
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_with_no_log_it_probes_and_writes_nothing(tmp_path, capsys):
+    run = play(tmp_path / "new", *FEW, "--estimate", "--price", 1, 1, respond=counting)
+    rows = table(capsys)
+    assert (run.code, list(tmp_path.iterdir()), len(run.requests)) == (0, [], 2)
+    assert rows["Episodes"] == ["0", "6", "6"] and len(figures(rows["Time"][2])) == 3
+    expected, low, high = figures(rows["Tokens"][2])
+    assert figures(rows["Money"][2])[0] == pytest.approx(expected / 1e6, rel=0.1)
+    spent = sum(r.prompt_tokens + r.completion_tokens for r in play(tmp_path, *FEW).records)
+    assert low < spent < high
+
+
+def counting(body):
+    return faithful(body | {"messages": [{"role": "system", "content": ""}, *body["messages"]]})
+
+
+def test_with_a_log_it_makes_no_call_and_changes_no_file(tmp_path, capsys, monkeypatch):
+    first = play(tmp_path, "--pattern", "single", "--only", "q01,q02", "--price", 1, 1)
+    spent = sum(r.prompt_tokens + r.completion_tokens for r in first.records)
+    before, _ = files(tmp_path), capsys.readouterr()
+    assert play(tmp_path, *FEW, "--estimate").requests == []
+    rows = table(capsys)
+    assert (rows["Episodes"], figures(rows["Tokens"][0])) == (["2", "4", "6"], [spent])
+    assert "$" in rows["Money"][1]
+
+    monkeypatch.setattr(bench, "SINGLE", "Now stale.\n\n{policies}")
+    play(tmp_path, *FEW, "--estimate", respond=counting)
+    assert (table(capsys)["Episodes"], files(tmp_path)) == (["0", "6", "6"], before)
+
+
+def test_a_probe_that_fails_says_why(tmp_path, capsys):
+    assert play(tmp_path, *FEW, "--estimate", respond=lambda _: Raw(401, "bad key")).code == 1
+    assert "bad key" in capsys.readouterr().err
+
+
+def test_twenty_episodes_foretell_a_real_run_within_a_factor_of_one_and_a_half(tmp_path):
+    shops.command([str(tmp_path), "--seed", "42", "--questions", "40", "--level", "easy"])
+    args = run_parser(bench.EXPERIMENT).parse_args(
+        ["--suite", str(tmp_path), "--round", "questions"]
+    )
+    episodes = Plan(bench.EXPERIMENT, settings_of(bench.EXPERIMENT, args)).episodes
+    costs = {
+        r.key: {"tokens": r.prompt_tokens + r.completion_tokens, "seconds": r.seconds}
+        for r in Log(REFERENCE / "bench-smollm2-1.7b-instruct-q4-k-m-easy-shop-03c35c12")
+    }
+    logged = {planned.key: (planned, costs[planned.key]) for planned in episodes[:20]}
+    found = forecast(Stage(bench.EXPERIMENT, {"main": 16384}), episodes, logged, {}, Speed(), 1)
+    for unit in ("tokens", "seconds"):
+        whole = sum(own[unit] for own in costs.values())
+        expected, low, high = (found.so_far[unit] + value for value in found.to_come[unit])
+        assert 1 / 1.5 < expected / whole < 1.5 and low < whole < high
