@@ -45,14 +45,16 @@ class Panel:
 
 def panels_of(summary: Summary) -> tuple[list[Panel], str]:
     """A panel for each condition and round, and a sentence on those there was no room for."""
-    names = dict.fromkeys(
-        [*(summary.run.get("patterns") or []), *(r.pattern for r in summary.rows)]
-    )
-    colours = {name: COLOURS[place % len(COLOURS)] for place, name in enumerate(names)}
+    patterns = [*(summary.run.get("patterns") or []), *(row.pattern for row in summary.rows)]
+    names = list(dict.fromkeys(patterns))
     groups = list(grouped(summary.rows, lambda row: (row.condition, row.round)).values())
     rest = f"These are the first {_MOST_PANELS} of {len(groups):,} panels; README.md has every row."
-    panels = [_panel(rows, colours) for rows in groups[:_MOST_PANELS]]
+    panels = [_panel(rows, names) for rows in groups[:_MOST_PANELS]]
     return panels, rest if len(groups) > _MOST_PANELS else ""
+
+
+def colour_of(name: str, names: list[str]) -> str:
+    return COLOURS[names.index(name) % len(COLOURS)]
 
 
 def share_of(row: Row) -> float | None:
@@ -65,7 +67,7 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:half]}…{text[-half:]}"
 
 
-def _panel(rows: list[Row], colours: dict[str, str]) -> Panel:
+def _panel(rows: list[Row], names: list[str]) -> Panel:
     first = rows[0]
     known = [
         (row, row.avg_tokens, share)
@@ -89,7 +91,7 @@ def _panel(rows: list[Row], colours: dict[str, str]) -> Panel:
         left = box[0] < x
         at = (box[2] if left else box[0], box[1] + _LINE / 2)
         far = math.dist(at, (x, y)) > _LINE
-        points.append(Point(colours[row.pattern], x, y, span, label, at, left, far))
+        points.append(Point(colour_of(row.pattern, names), x, y, span, label, at, left, far))
     title = " · ".join(filter(None, [first.round.capitalize(), first.condition]))
     measure = "Hidden tests passed" if first.round == CODING else "Correct"
     return Panel(plain(title), measure, rows, ticks, points)

@@ -6,23 +6,25 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import cycle
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kestrel_bench.core.log import write_whole
 from kestrel_bench.core.text import plain
-from kestrel_bench.reports.chart import COLOURS, FONT, HEIGHT, WIDTH, Panel, panels_of, shortened
+from kestrel_bench.reports.chart import FONT, HEIGHT, WIDTH, Panel, colour_of, panels_of, shortened
 from kestrel_bench.reports.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Panels = Mapping[str, Mapping[str, Mapping[Any, float | None]]]  # title: series: x: y
+Series = Mapping[str, Mapping[Any, float | None]]  # name: x: y
+Panels = Mapping[str, Series]  # by title
 
 _INK, _SOFT, _RULE = "#20242a", "#5f6670", "#e6e4de"
+_MARKERS = "os^Dv<>PX"
 _PANEL_INCHES = (4.8, 3.5)
 _STYLE = {
     "text.parse_math": False,
@@ -63,68 +65,69 @@ def write_plot(folder: Path, summary: Summary) -> str | None:
     return path.name
 
 
-def line_panels(
+def _draw_panels(
+    draw: Callable[[Axes, Series, list[str], bool], dict[str, Any]],
     path: Path,
     panels: Panels,
     *,
     x_label: str = "",
     y_label: str = "",
     percent: bool = False,
-    log_x: bool = False,
 ) -> str | None:
-    """Draw `{title: {series: {x: y}}}` as lines, and return the file's name; None if it is empty.
+    """Draw the panels that have a value, and return the file's name; None if none has.
 
-    x is a number. A y that is None or absent leaves a gap. `percent` is for a y from 0 to 1.
+    A y that is None or absent leaves a gap. `percent` is for a y from 0 to 1.
     """
-    if not (panels := _filled(path, panels)):
+    if not (panels := {title: series for title, series in panels.items() if _has_value(series)}):
+        path.unlink(missing_ok=True)
         return None
-    colours = _colours(panels)
-    markers = dict(zip(colours, cycle("os^Dv<>PX"), strict=False))
+    # A series has its colour and marker by its place here, and so the same in every panel.
+    names = list(dict.fromkeys(name for series in panels.values() for name in series))
     with _figure(path, list(panels)) as all_axes:
         keys = {}
         for axes, series in zip(all_axes, panels.values(), strict=True):
-            xs = sorted({x for values in series.values() for x in values})
-            for name, values in series.items():
-                ys = [_or_nan(values.get(x)) for x in xs]
-                style = {"color": colours[name], "marker": markers[name], "markersize": 4.5}
-                [keys[name]] = axes.plot(xs, ys, clip_on=False, **style)  # type: ignore[arg-type]
-            if log_x:
-                axes.set_xscale("log")
-                axes.minorticks_off()
-            ticks = _spread(xs, log_x)
-            axes.set_xticks(ticks, [f"{x:,.10g}" for x in ticks])
+            keys |= draw(axes, series, names, percent)
             _label(axes, x_label, y_label, percent)
         _legend(all_axes, keys)
     return path.name
 
 
-def bar_panels(
-    path: Path, panels: Panels, *, x_label: str = "", y_label: str = "", percent: bool = False
-) -> str | None:
-    """Like `line_panels`, but x is a group's name. Bars carry their values, so 0 is not a gap."""
-    if not (panels := _filled(path, panels)):
-        return None
-    colours = _colours(panels)
-    with _figure(path, list(panels)) as all_axes:
-        keys = {}
-        for axes, series in zip(all_axes, panels.values(), strict=True):
-            groups = list(dict.fromkeys(x for values in series.values() for x in values))
-            width, crowded = 0.8 / len(series), len(series) * len(groups) > 8
-            for place, (name, values) in enumerate(series.items()):
-                xs = [n - 0.4 + width * (place + 0.5) for n in range(len(groups))]
-                ys = [_or_nan(values.get(group)) for group in groups]
-                keys[name] = axes.bar(xs, ys, width * 0.9, color=colours[name])
-                texts = ["" if math.isnan(y) else _number(y, percent) for y in ys]
-                axes.bar_label(keys[name], texts, padding=2, fontsize=7, rotation=90 * crowded)
-            names = [shortened(str(group), 24) for group in groups]
-            axes.set_xticks(range(len(groups)), names)
-            if max(map(len, names)) * len(names) > 48:
-                axes.set_xticks(range(len(groups)), names, rotation=40, ha="right")
-            axes.set_xlim(-0.6, len(groups) - 0.4)
-            axes.margins(y=0.15)
-            _label(axes, x_label, y_label, percent)
-        _legend(all_axes, keys)
-    return path.name
+def _lines(axes: Axes, series: Series, names: list[str], percent: bool) -> dict[str, Any]:
+    """x is a number."""
+    keys, xs = {}, sorted({x for values in series.values() for x in values})
+    for name, values in series.items():
+        ys = [_or_nan(values.get(x)) for x in xs]
+        colour, marker = colour_of(name, names), _MARKERS[names.index(name) % len(_MARKERS)]
+        [keys[name]] = axes.plot(xs, ys, color=colour, marker=marker, ms=4.5, clip_on=False)
+    ticks = xs[:1]
+    for x in xs:
+        if x - ticks[-1] > (xs[-1] - xs[0]) / 8:  # far enough apart to be labelled
+            ticks.append(x)
+    axes.set_xticks(ticks, [f"{x:,.10g}" for x in ticks])
+    return keys
+
+
+def _bars(axes: Axes, series: Series, names: list[str], percent: bool) -> dict[str, Any]:
+    """x is a group's name. Bars carry their values, so 0 is not a gap."""
+    keys, groups = {}, list(dict.fromkeys(x for values in series.values() for x in values))
+    width, crowded = 0.8 / len(series), len(series) * len(groups) > 8
+    for place, (name, values) in enumerate(series.items()):
+        xs = [n - 0.4 + width * (place + 0.5) for n in range(len(groups))]
+        ys = [_or_nan(values.get(group)) for group in groups]
+        keys[name] = axes.bar(xs, ys, width * 0.9, color=colour_of(name, names))
+        texts = ["" if math.isnan(y) else _number(y, percent) for y in ys]
+        axes.bar_label(keys[name], texts, padding=2, fontsize=7, rotation=90 * crowded)
+    labels = [shortened(str(group), 24) for group in groups]
+    axes.set_xticks(range(len(groups)), labels)
+    if max(map(len, labels)) * len(labels) > 48:
+        axes.set_xticks(range(len(groups)), labels, rotation=40, ha="right")
+    axes.set_xlim(-0.6, len(groups) - 0.4)
+    axes.margins(y=0.15)
+    return keys
+
+
+line_panels = partial(_draw_panels, _lines)
+bar_panels = partial(_draw_panels, _bars)
 
 
 @contextmanager
@@ -169,30 +172,8 @@ def _scatter(axes: Axes, panel: Panel) -> None:
         text.set_bbox({"color": "white", "pad": 0, "alpha": 0.8})
 
 
-def _filled(path: Path, panels: Panels) -> Panels:
-    filled = {
-        title: series
-        for title, series in panels.items()
-        if any(y is not None for values in series.values() for y in values.values())
-    }
-    if not filled:
-        path.unlink(missing_ok=True)
-    return filled
-
-
-def _colours(panels: Panels) -> dict[str, str]:
-    names = dict.fromkeys(name for series in panels.values() for name in series)
-    return dict(zip(names, cycle(COLOURS), strict=False))
-
-
-def _spread(xs: Sequence[float], log: bool) -> list[float]:
-    """Those of the sorted values that are far enough apart to be labelled."""
-    places = [math.log(x) if log else x for x in xs]
-    kept = [0]
-    for n, place in enumerate(places):
-        if place - places[kept[-1]] > (places[-1] - places[0]) / 8:
-            kept.append(n)
-    return [xs[n] for n in kept]
+def _has_value(series: Series) -> bool:
+    return any(y is not None for values in series.values() for y in values.values())
 
 
 def _label(axes: Axes, x_label: str, y_label: str, percent: bool) -> None:

@@ -71,7 +71,7 @@ def test_panels_past_the_twelfth_are_said_to_be_left_out(tmp_path):
 
 def test_a_missing_value_is_a_gap_in_a_line(tmp_path, saved):
     panels = {MATHS: {"_a": {100: 0.5, 1: 0, 10: None}, MATHS: {10: 1}}, "empty": {"_a": {}}}
-    assert line_panels(tmp_path / "l.png", panels, percent=True, log_x=True) == "l.png"
+    assert line_panels(tmp_path / "l.png", panels, percent=True) == "l.png"
     [axes] = saved[0].axes
     assert list(axes.lines[0].get_ydata()) == pytest.approx([0, math.nan, 0.5], nan_ok=True)
     assert [text.get_text() for text in saved[0].legends[0].texts] == ["_a", MATHS]
