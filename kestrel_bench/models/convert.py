@@ -6,38 +6,26 @@ import ctypes
 import json
 import os
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import gguf
+import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
+from gguf import TokenType
+from safetensors import SafetensorError, safe_open
+
 from kestrel_bench.core.errors import UsageError
+from kestrel_bench.models.embedded.llama import library
 
 QUANTS = ("Q4_K_M", "Q8_0", "F16", "Q4_0")
-
-_TENSORS = {
-    "embed_tokens": "token_embd",
-    "norm": "output_norm",
-    "lm_head": "output",
-    "input_layernorm": "attn_norm",
-    "post_attention_layernorm": "ffn_norm",
-    "q_proj": "attn_q",
-    "k_proj": "attn_k",
-    "v_proj": "attn_v",
-    "o_proj": "attn_output",
-    "gate_proj": "ffn_gate",
-    "up_proj": "ffn_up",
-    "down_proj": "ffn_down",
-}
 
 
 def convert(source: Path, target: Path, quant: str) -> None:
     """Write the model in the folder `source` to `target`: the same bytes each time, or nothing."""
-    from safetensors import SafetensorError
-
     if quant not in QUANTS:
         raise UsageError(f"Can't convert to {quant}; use one of {', '.join(QUANTS)}")
     if quant == "Q4_K_M":
-        from kestrel_bench.models.embedded.llama import library
-
         library()  # fail before a minute of work, not after it
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -57,10 +45,6 @@ def convert(source: Path, target: Path, quant: str) -> None:
 
 
 def _write(source: Path, target: Path, quant: str) -> None:
-    import gguf
-    import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
-    from safetensors import safe_open
-
     config = _read(source / "config.json")
     third = config.get("model_type") == "smollm3"
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
@@ -69,27 +53,24 @@ def _write(source: Path, target: Path, quant: str) -> None:
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     _describe(writer, config)
     _add_tokenizer(writer, source, "smaug-bpe" if third else "smollm")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for file in sorted(source.glob("*.safetensors")):
         weights: Any = safe_open(file, "numpy")
         for key in sorted(weights.keys()):
-            parts = key.split(".")
-            block = f"blk.{parts[2]}." if parts[1] == "layers" else ""
+            module = key.removesuffix(".weight")
             data = weights.get_tensor(key).astype("float32")
-            if parts[-2] in heads:
+            if count := heads.get(module.rpartition(".")[2]):
                 # llama.cpp rotates neighbouring pairs; transformers, the two halves of a head.
-                halves = data.reshape(heads[parts[-2]], 2, -1, data.shape[1])
+                halves = data.reshape(count, 2, -1, data.shape[1])
                 data = halves.swapaxes(1, 2).reshape(data.shape)
             # The embedding also gives the logits, where four bits cost the most.
-            fine = quant == "Q4_0" and not block
+            fine = quant == "Q4_0" and ".layers." not in key
             kind = gguf.GGMLQuantizationType["F32" if data.ndim == 1 else "Q8_0" if fine else quant]
-            name = f"{block}{_TENSORS[parts[-2]]}.weight"
-            writer.add_tensor(name, gguf.quantize(data, kind), raw_dtype=kind)
-    try:
+            writer.add_tensor(f"{names[module]}.weight", gguf.quantize(data, kind), raw_dtype=kind)
+    with closing(writer):
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
-    finally:
-        writer.close()
 
 
 def _describe(writer: Any, config: Any) -> None:
@@ -106,8 +87,6 @@ def _describe(writer: Any, config: Any) -> None:
 
 
 def _add_tokenizer(writer: Any, source: Path, pre_tokenizer: str) -> None:
-    from gguf import TokenType
-
     tokenizer, config = _read(source / "tokenizer.json"), _read(source / "tokenizer_config.json")
     ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
     kinds = {}
@@ -130,8 +109,6 @@ def _add_tokenizer(writer: Any, source: Path, pre_tokenizer: str) -> None:
 
 
 def _quantize(source: Path) -> Path:
-    from kestrel_bench.models.embedded.llama import library
-
     lib, target = library(), source.with_name("quantized.part")
     params = lib.llama_model_quantize_default_params()
     params.ftype = lib.LLAMA_FTYPE_MOSTLY_Q4_K_M

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 
 from kestrel_bench.core.errors import UsageError
@@ -13,6 +13,7 @@ from kestrel_bench.models import files, hardware
 from kestrel_bench.models.catalogue import chat_template, needs_of
 from kestrel_bench.models.embedded.llama import DEFAULT_CONTEXT, library
 from kestrel_bench.models.llama_server import Program, find_program, open_llama_server
+from kestrel_bench.models.remote import open_remote
 
 _SMALLEST_CONTEXT = 256
 
@@ -21,14 +22,8 @@ _SMALLEST_CONTEXT = 256
 def open_model(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Model]:
     """Whatever is started or loaded for the model ends with the context."""
     _check(choice)
-    opening: AbstractContextManager[Model]
-    if choice.base_url is not None:
-        from kestrel_bench.models.remote import open_remote
-
-        opening = open_remote(choice, say)
-    else:
-        opening = _open_local(choice, say)
-    with opening as model:
+    opening = _open_local if choice.base_url is None else open_remote
+    with opening(choice, say) as model:
         say(_summary(model))
         for warning in _warnings(model):
             say(f"Warning: {warning}")

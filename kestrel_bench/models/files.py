@@ -12,6 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import huggingface_hub
+from filelock import FileLock
+
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.models import hardware
 from kestrel_bench.models.catalogue import MODELS, Known
@@ -124,8 +127,6 @@ def _matching(files: list[str], quant: str) -> list[str]:
 
 
 def _look_up(repo: str, quant: str) -> str:
-    import huggingface_hub
-
     with _asking_hub(repo):
         files = huggingface_hub.list_repo_files(repo)
     found = _matching(files, quant)
@@ -142,12 +143,12 @@ def _converted(repo: str, quant: str) -> Path:
 
 
 def _convert(model: Known, quant: str, say: Say) -> Path:
-    from kestrel_bench.models.convert import QUANTS, convert
-
     repo, wanted = model.repo, [*_SOURCE_FILES, *model.weights]
     target = _converted(repo, quant)
     if target.exists():
         return target
+    from kestrel_bench.models.convert import QUANTS, convert
+
     if quant not in QUANTS:
         raise UsageError(f"{repo} can't be made as {quant}: choose one of {', '.join(QUANTS)}.")
     source = cache_folder() / repo.replace("/", "--")
@@ -163,8 +164,6 @@ def _convert(model: Known, quant: str, say: Say) -> Path:
 
 
 def _hub_size(repo: str, files: list[str]) -> int:
-    import huggingface_hub
-
     with _asking_hub(repo):
         urls = [huggingface_hub.hf_hub_url(repo, file) for file in files]
         return sum(huggingface_hub.get_hf_file_metadata(url).size or 0 for url in urls)
@@ -189,8 +188,6 @@ def _cause(error: Exception) -> str:
 @contextmanager
 def _writing(name: str) -> Iterator[None]:
     """Keeps two runs from fetching one model at once."""
-    from filelock import FileLock
-
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
         with FileLock(cache_folder() / f".{name}.lock"):
@@ -206,8 +203,6 @@ def _download(
     repo: str, files: list[str], size: int, folder: Path, say: Say, spare: int = 0
 ) -> None:
     """The hub's client gives a file its name only once it is whole."""
-    import huggingface_hub
-
     have = sum((folder / file).stat().st_size for file in files if (folder / file).exists())
     need, free = size - have + spare, shutil.disk_usage(cache_folder()).free
     if need > free:

@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Json
 
@@ -26,8 +28,6 @@ class Gpu:
 
 def memory() -> int:
     """Bytes in all. What is free changes by the minute, and `auto` must choose alike each time."""
-    import psutil
-
     total = int(psutil.virtual_memory().total)
     for limit in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
@@ -37,8 +37,6 @@ def memory() -> int:
 
 def threads() -> int:
     """For an engine on the CPU: KESTREL_THREADS, or the physical cores that we may use."""
-    import psutil
-
     if text := os.environ.get("KESTREL_THREADS"):
         if not (text.isdecimal() and 0 < int(text) <= 512):
             raise UsageError(f"KESTREL_THREADS is {text!r}; set it to a number from 1 to 512")

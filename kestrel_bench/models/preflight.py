@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from kestrel_bench.core.errors import ModelFault, ServerError
 from kestrel_bench.core.model import Json, Model
 from kestrel_bench.core.replies import has_reasoning, read_usage, without_reasoning
+from kestrel_bench.core.text import listed
 from kestrel_bench.models import round_trip
 from kestrel_bench.models.round_trip import FOLLOW_UP, OPENING, PLAIN, WORD, conversation
 
@@ -198,9 +199,8 @@ def _check_arrival(model: Model, parts: tuple[str, ...], shown: bool) -> None:
             f"or miscounts. {_more_context(model, 0)}"
         )
     if missing:
-        names = " and ".join(filter(None, [", ".join(missing[:-1]), missing[-1]]))
         culprit = "The chat template" if shown else "The server or its chat template"
-        raise _Unfit(f"{culprit} leaves {names} out of the prompt{where}. {fix}")
+        raise _Unfit(f"{culprit} leaves {listed(missing)} out of the prompt{where}. {fix}")
 
 
 def _content(reply: Json) -> str:

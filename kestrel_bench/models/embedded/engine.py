@@ -8,6 +8,9 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+
+import psutil
 
 from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import Json, Model, ModelChoice
@@ -24,8 +27,6 @@ ADAPTER = 1  # raise it when a change to rendering, sampling or parsing can chan
 @contextmanager
 def open_embedded(file: ModelFile, choice: ModelChoice, template: str) -> Iterator[Model]:
     """Load the model. Leaving the context aborts the call in flight, then frees the memory."""
-    import psutil
-
     compile_template(template)
     with closing(Llama(file.path, choice.ctx, hardware.threads())) as llama:
         # The mapped weights count as available, but pushing them out would cost more than it saves.
@@ -64,27 +65,25 @@ def open_embedded(file: ModelFile, choice: ModelChoice, template: str) -> Iterat
             engine.stop()
 
 
+@dataclass
 class _Engine:
-    def __init__(
-        self, name: str, llama: Llama, template: str, cache: PrefixCache | None, thinking: bool
-    ) -> None:
-        self._name = name
-        self._llama = llama
-        self._template = template
-        self._cache = cache
-        self._thinking = thinking
-        self._turn = threading.Lock()
-        self.activity = ""
+    name: str
+    llama: Llama
+    template: str
+    cache: PrefixCache | None
+    thinking: bool
+    activity: str = ""
+    _turn: threading.Lock = field(default_factory=threading.Lock)
 
     def prompt(self, request: Json) -> str:
-        llama = self._llama
+        llama = self.llama
         controls = llama.controls.values()
-        text = render(self._template, request, self._thinking, llama.bos, llama.eos, controls)
+        text = render(self.template, request, self.thinking, llama.bos, llama.eos, controls)
         return llama.bos + text if llama.adds_bos and not text.startswith(llama.bos) else text
 
     def complete(self, request: Json) -> Json:
         with self._turn:
-            self._llama.check_open()
+            self.llama.check_open()
             try:
                 return self._complete(request)
             finally:
@@ -92,11 +91,11 @@ class _Engine:
 
     def stop(self) -> None:
         """Return once no call is using the model, and none will."""
-        self._llama.abort()
+        self.llama.abort()
         while True:
             # Freeing the model under a running call would crash.
             with suppress(KeyboardInterrupt), self._turn:
-                self._cache = None
+                self.cache = None
                 return
 
     @functools.cached_property
@@ -104,7 +103,7 @@ class _Engine:
         return reads_calls(self.prompt)
 
     def _complete(self, request: Json) -> Json:
-        llama, tools = self._llama, request.get("tools") or []
+        llama, tools = self.llama, request.get("tools") or []
         if tools and not self._reads_calls:
             raise ServerError(
                 "the embedded engine can't read tool calls in this model's form; "
@@ -141,7 +140,7 @@ class _Engine:
             "id": "embedded",
             "object": "chat.completion",
             "created": int(time.time()),
-            "model": self._name,
+            "model": self.name,
             "choices": [{"index": 0, "message": message, "finish_reason": reason}],
             "usage": {
                 "prompt_tokens": len(prompt),
@@ -158,7 +157,7 @@ class _Engine:
 
     def _read(self, prompt: list[int]) -> int:
         """Read the prompt, and return how many of its tokens the cache spared."""
-        llama, cache = self._llama, self._cache
+        llama, cache = self.llama, self.cache
         if cache:
             cache.resume(prompt)
         else:
@@ -174,7 +173,7 @@ class _Engine:
 
     def _write(self, request: Json, limit: int) -> tuple[list[int], str]:
         """The reply's tokens, and the stop string that ended it, if one did."""
-        llama, asked = self._llama, request.get("stop") or []
+        llama, asked = self.llama, request.get("stop") or []
         stops = [stop for stop in ([asked] if isinstance(asked, str) else asked) if stop]
         reach = max((len(stop.encode("utf-8", "replace")) for stop in stops), default=1)
         reply: list[int] = []

@@ -8,6 +8,11 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NoReturn
 
+from jinja2 import Template, TemplateError, nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.model import Json
 
@@ -31,7 +36,7 @@ def render(
     """
     template, controls = compile_template(source), [text for text in controls if len(text) > 1]
     try:
-        prompt: str = template.render(
+        return template.render(
             messages=_seamed([_for_template(message) for message in request["messages"]], controls),
             tools=_seamed(request.get("tools") or None, controls),
             add_generation_prompt=True,
@@ -41,7 +46,6 @@ def render(
         )
     except Exception as error:  # a template is a program, and may raise anything
         raise ServerError(f"the chat template refused the request: {error}") from error
-    return prompt
 
 
 def _seamed(value: Any, controls: list[str]) -> Any:
@@ -70,27 +74,23 @@ def _with_mapping(function: Json) -> Json:
     return {**function, "arguments": arguments}
 
 
+class _Generation(Extension):
+    """transformers' tag around the text to train on, which changes nothing in a prompt."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
 @functools.lru_cache(maxsize=8)
-def compile_template(source: str) -> Any:
-    from jinja2 import TemplateError, nodes
-    from jinja2.ext import Extension
-    from jinja2.parser import Parser
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    class Generation(Extension):
-        """transformers' tag around the text to train on, which changes nothing in a prompt."""
-
-        tags = {"generation"}  # noqa: RUF012
-
-        def parse(self, parser: Parser) -> list[nodes.Node]:
-            next(parser.stream)
-            return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
+def compile_template(source: str) -> Template:
     def raise_exception(message: str) -> NoReturn:
         raise TemplateError(message)
 
     environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", Generation]
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
     )
     # Jinja's own tojson sorts keys and escapes HTML, which no model was trained on.
     environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
