@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from dataclasses import replace
 from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
@@ -18,6 +19,7 @@ from kestrel_bench.core.text import count, plain
 from kestrel_bench.suites.files import read_text
 from shops import folder, padding, tasks
 from shops.easy import EASY
+from shops.level import fill
 from shops.standard import HARD, ROOT, STANDARD
 
 LEVELS = {"easy": EASY, "standard": STANDARD, "hard": HARD}
@@ -43,10 +45,9 @@ def generate(
 
 def documents(seed: int, level: str, doc_tokens: int, distractors: int) -> tuple[Document, ...]:
     """The only part of a shop that its size and its distractors change."""
-    chosen = LEVELS[level]
-    docs = [
-        padding.padded(doc, doc_tokens, seed) for doc in chosen.documents(_figures(seed, level))
-    ]
+    chosen, shop = LEVELS[level], _figures(seed, level)
+    filled = (replace(form, text=fill(form.text, shop)) for form in chosen.forms())
+    docs = [padding.padded(doc, doc_tokens, seed) for doc in filled]
     size = max(doc_tokens, chosen.doc_tokens)
     docs += [padding.distractor(name, size, seed) for name in [*padding.DEPARTMENTS][:distractors]]
     return tuple(sorted(docs, key=lambda doc: doc.name))

@@ -12,7 +12,7 @@ from random import Random
 from typing import Any
 
 from kestrel_bench.core.suite import Document
-from shops.level import Facts, Figures, Level, fill
+from shops.level import Facts, Level, fill
 from shops.recipes import ITEMS
 
 SHIPPING = """\
@@ -172,10 +172,6 @@ def figures(rng: Random) -> dict[str, Any]:
     }
 
 
-def documents(shop: Figures) -> list[Document]:
-    return [Document(doc.name, doc.description, fill(doc.text, shop)) for doc in DOCUMENTS]
-
-
 def question(words: Sequence[str], facts: Facts, rng: Random) -> str:
     # A refund's item is of its category; any item can be shipped.
     categories = [facts["category"]] if words[0] == "refund" else list(ITEMS)
@@ -196,7 +192,7 @@ def follow_up(words: Sequence[str], changed: str, facts: Facts) -> str:
 
 EASY = Level(
     figures=figures,
-    documents=documents,
+    forms=lambda: DOCUMENTS,
     doc_tokens=150,
     price_step=1000,
     templates=TEMPLATES,

@@ -19,7 +19,7 @@ class Level:
     """Templates and cases are recipes, as recipes.py reads them."""
 
     figures: Callable[[Random], dict[str, Any]]
-    documents: Callable[[Figures], Sequence[Document]]
+    forms: Callable[[], Sequence[Document]]  # the documents, with a field for each figure
     doc_tokens: int  # about the mean size of a document before any padding
     price_step: int  # in cents
     templates: Sequence[Sequence[str]]  # for one, two and three documents, then for two turns

@@ -14,7 +14,7 @@ from calculator import KESTREL
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.suite import Document
 from kestrel_bench.suites.documents import read_documents
-from shops.level import Facts, Figures, Level, fill
+from shops.level import Facts, Level, fill
 from shops.recipes import CATEGORIES, ITEMS
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -264,10 +264,6 @@ def _forms() -> list[Document]:
     return forms
 
 
-def _documents(shop: Figures) -> list[Document]:
-    return [replace(form, text=fill(form.text, shop)) for form in _forms()]
-
-
 def _spoken(facts: Facts) -> Facts:
     tier, price = facts["tier"], facts["price"]
     posted = f"by post from Zone {facts['zone']}, in a parcel of {facts['weight_kg']} kg"
@@ -293,7 +289,7 @@ def _follow_up(words: Sequence[str], changed: str, facts: Facts) -> str:
 
 STANDARD = Level(
     figures=_figures,
-    documents=_documents,
+    forms=_forms,
     doc_tokens=1000,
     price_step=100,
     templates=_STANDARD,
