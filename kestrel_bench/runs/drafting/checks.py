@@ -80,7 +80,8 @@ def read_draft(reply: str) -> tuple[str, str]:
     text = re.sub(r"(?im)^[#\s]*(question|answer) *$", r"\1:", text)
     if first := _LABEL.search(text):
         text = text[first.start() :] if first[1][0] in "qQ" else text
-    lines = (re.sub(r"^(?:[\s#>•{]|- |\d[.)] )+", "", line) for line in _lines(text))
+    text = _LABEL.sub("\n", text)
+    lines = (re.sub(r"^(?:[\s#>•{]|- |\d[.)] )+", "", line) for line in text.splitlines())
     parts = [part for line in lines if (part := " ".join(line.split()).strip('"“”,{} '))]
     for index, part in enumerate(parts):
         asked, mark, rest = part.replace("\uff1f", "?").rpartition("?")
@@ -92,10 +93,6 @@ def read_draft(reply: str) -> tuple[str, str]:
             if asked[0].isalnum() or asked[0] in "¿$€£'(":
                 return asked[0].upper() + asked[1:], given.rstrip(".。").strip("\"'“”")
     raise Rejected("unreadable")
-
-
-def _lines(text: str) -> list[str]:
-    return _LABEL.sub("\n", text).splitlines()
 
 
 def _answer(asked: str, given: str, fact: Fact) -> tuple[str, Decimal | tuple[str, ...]]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from kestrel_bench.core.client import Exchange, Live
 from kestrel_bench.core.errors import UsageError
@@ -20,6 +22,7 @@ from kestrel_bench.core.suite import Question, Suite
 from kestrel_bench.core.text import count, plain
 from kestrel_bench.core.threads import DaemonThreads
 from kestrel_bench.models.engines import open_model
+from kestrel_bench.reports.entries import grouped
 from kestrel_bench.runs.drafting.checks import REASONS, Rejected, judged
 from kestrel_bench.runs.drafting.facts import Fact, facts_in, subjects
 from kestrel_bench.suites.drafted import add_row, drafted_files, row_of
@@ -84,9 +87,7 @@ def _ask_all(
 ) -> str:
     """Returns why it stopped short, if it did."""
     facts = [fact for doc in suite.documents for fact in facts_in(doc)]
-    around = defaultdict(list)
-    for fact in facts:
-        around[fact.doc, fact.headings].append(fact)
+    around = grouped(facts, lambda fact: (fact.doc, fact.headings))
     calls = [line for line in log if line.get("verdict") not in (None, "error")]
     paid = {json.dumps([line["model"], line["request"]]) for line in calls}
     # By the log, so that what the user has deleted or reworded is not asked for again.
@@ -187,8 +188,6 @@ def _question(
 @contextmanager
 def _logging(folder: Path) -> Iterator[tuple[list[Json], Callable[[Json], None]]]:
     """The log's lines, and a function that adds one, for one process at a time."""
-    from filelock import FileLock, Timeout
-
     try:
         held = FileLock(folder / ".drafting.lock").acquire(timeout=0)
     except Timeout:

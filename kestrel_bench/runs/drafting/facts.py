@@ -12,12 +12,14 @@ from typing import NamedTuple, TypeVar
 
 from kestrel_bench.core.suite import Document
 from kestrel_bench.grading.words import COUNTING
+from kestrel_bench.reports.entries import grouped
 from kestrel_bench.suites.answers import DATE, readings
 
 _PASSAGE = 900  # characters; a CPU takes some twenty seconds to read that
 _LONGEST = 500  # characters of one fact, or of a quote with its lead-in
 _VISIT = 3  # calls in a row on one passage, which the server then has in its cache
 _Item = TypeVar("_Item")
+_Statement = tuple[tuple[str, ...], str, str, str]  # its lead-ins, bullet, words and quote
 
 # A line, with the lines into which its sentence was wrapped.
 _LINE = re.compile(r"^.+(?:(?<![.:!?|])\n *(?!\d+[.)] |[a-z][.)] )[a-zà-ÿ\d$€£(].*)*", re.MULTILINE)
@@ -95,28 +97,24 @@ def figures_in(text: str) -> tuple[Figure, ...]:
 
 def facts_in(doc: Document) -> Iterator[Fact]:
     for headings, lines in _sections(doc.text):
-        held: list[tuple[tuple[str, ...], str, str]] = []
-        shown: list[str] = []
-        for leads, indent, text, quote in _statements(doc.text, lines):
-            if sum(map(len, shown)) + len(text) > _PASSAGE:
-                yield from _facts(doc, headings, shown, held)
-                held, shown = [], list(leads)
-            shown.append(indent + text)
-            held += [(leads, text, quote)] if quote else []
-        yield from _facts(doc, headings, shown, held)
+        for shown, held in _passages(_statements(doc.text, lines)):
+            passage = "\n".join([" > ".join(headings) or doc.description, *shown])
+            for leads, _, text, quote in held:
+                if quote and ((figures := figures_in(text)) or len(text) > 25):
+                    yield Fact(doc.name, passage, headings, leads, text, quote, figures)
 
 
-def _facts(
-    doc: Document,
-    headings: tuple[str, ...],
-    shown: list[str],
-    held: list[tuple[tuple[str, ...], str, str]],
-) -> Iterator[Fact]:
-    passage = "\n".join([" > ".join(headings) or doc.description, *shown])
-    for leads, text, quote in held:
-        figures = figures_in(text)
-        if figures or len(text) > 25:
-            yield Fact(doc.name, passage, headings, leads, text, quote, figures)
+def _passages(statements: Iterable[_Statement]) -> Iterator[tuple[list[str], list[_Statement]]]:
+    """The lines that the model reads at once, and the statements that they hold."""
+    shown: list[str] = []
+    held: list[_Statement] = []
+    for leads, bullet, text, quote in statements:
+        if sum(map(len, shown)) + len(text) > _PASSAGE:
+            yield shown, held
+            shown, held = list(leads), []
+        shown.append(bullet + text)
+        held.append((leads, bullet, text, quote))
+    yield shown, held
 
 
 def _sections(text: str) -> Iterator[tuple[tuple[str, ...], list[tuple[int, int]]]]:
@@ -135,10 +133,8 @@ def _sections(text: str) -> Iterator[tuple[tuple[str, ...], list[tuple[int, int]
     yield tuple(above.values()), lines
 
 
-def _statements(
-    text: str, lines: list[tuple[int, int]]
-) -> Iterator[tuple[tuple[str, ...], str, str, str]]:
-    """Each with its lead-ins, its bullet and its quote. A lead-in itself has no quote."""
+def _statements(text: str, lines: list[tuple[int, int]]) -> Iterator[_Statement]:
+    """A lead-in itself has no quote."""
     open_leads: list[tuple[int, int, str]] = []  # depth, start, words
     in_table = False
     for start, end in lines:
@@ -181,12 +177,10 @@ def _promise(fact: Fact) -> int:
 
 
 def _visits(facts: Iterable[Fact]) -> Iterator[list[Fact]]:
-    docs: defaultdict[str, defaultdict[str, list[Fact]]] = defaultdict(lambda: defaultdict(list))
-    for fact in facts:
-        docs[fact.doc][fact.passage].append(fact)
     turns: Counter[tuple[str, int]] = Counter()
     visits = []
-    for name, passages in docs.items():
+    for name, in_doc in grouped(facts, lambda fact: fact.doc).items():
+        passages = grouped(in_doc, lambda fact: fact.passage)
         # A fee or a deadline makes a better question than "There are three kinds".
         for own in sorted(passages.values(), key=lambda own: -sum(map(_has_digits, own))):
             own.sort(
