@@ -50,22 +50,7 @@ _LABEL = re.compile(
     (?: (?:final[ _])? answer ["'\]]? (?:\ is)? \ ?[:：] | final\ answer\ is\b ) \ ?""",
     re.IGNORECASE | re.VERBOSE,
 )
-_PAIRS = (
-    "()",
-    "[]",
-    "<>",
-    "{}",
-    "$$",
-    '""',
-    "''",
-    "«»",
-    "【】",
-    "「」",
-    "『』",
-    "（）",
-    "⟨⟩",
-    "《》",
-)
+_PAIRS = re.findall(r"\S\S", """() [] <> {} $$ "" '' «» 【】 「」 『』 （） ⟨⟩ 《》""")
 
 _NUMBER = re.compile(
     r"(?P<before>\D*?)"
@@ -73,8 +58,8 @@ _NUMBER = re.compile(
     r"(?P<after>\D*)"
 )
 _CURRENCY = (
-    r"(?:[A-Z]{0,3} ?[$£¤¥฿\u20a0-\u20c0]|[A-Z]{2,3}|R[sMp]?\.?|S/|Fr\.|zł|Kč|руб\.?|人民币|د\.إ|ر\.س"
-    r"|रु\.?|(?i:usd|eur|gbp|kr\.?|dollars?|euros?))"
+    r"(?:[A-Z]{0,3} ?[$£¤¥฿\u20a0-\u20c0]|[A-Z]{2,3}|R[sMp]?\.?|S/|Fr\.|zł|Kč|руб\.?|人民币|د\.إ"
+    r"|ر\.س|रु\.?|(?i:usd|eur|gbp|kr\.?|dollars?|euros?))"
 )
 _BEFORE = re.compile(
     r"(?P<words>.*(?::|\b(?i:is|are|be|to|costs?|takes?|pays?|owes?|gets?|receives?|equals)\b))? ?"
