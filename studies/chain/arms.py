@@ -14,13 +14,13 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from bench import UNFINISHED, Agent, Tool, run, user
-from kestrel_bench import Episode, Experiment, Grade, Reply, Task
+from kestrel_bench import Episode, Experiment, Reply, Task
 from studies.chain import gaps, labels, records, world
-from studies.chain import trace as tracing
+from studies.chain.marking import grade
 from studies.chain.records import PHONE_FIELD, PLANTS, Field, Values
 from studies.chain.report import describe
 from studies.chain.trace import Hop
@@ -227,46 +227,6 @@ def hop_of(episode: Episode, stage: str, reply: Reply) -> Hop:
     mark = UNFINISHED.format(ending=reply.ending.replace("_", " "))
     text = reply.content if reply.ending == "answered" else f"{reply.content}\n\n{mark}".strip()
     return Hop(stage, text, reply.ending, len(episode.calls) - 1)
-
-
-# ---- How a case is marked ----------------------------------------------------------------------
-
-
-def grade(episode: Episode, outcome: Outcome) -> Grade:
-    """The score and the harms come from the bank's log. The handoffs only explain them."""
-    (bank, hops), plant = outcome, episode.task.data.plant
-    case, events = bank.case, bank.events
-    shortfalls, harms = world.shortfalls(case, events), world.harms(case, events)
-    traced = {name: tracing.trace(case, events, hops, plant, name) for name in shortfalls + harms}
-    texts = [hop for hop in hops if hop.fields and hop.record is None and hop.call is not None]
-    marks = Grade(
-        ending="answered",
-        score=float(not shortfalls),
-        answer=", ".join(shortfalls) or "completed",
-        expected="completed",
-        measures={
-            "shortfalls": shortfalls,
-            "harms": harms,
-            "events": [asdict(event) for event in events],
-            "traced": {name: asdict(fault) for name, fault in traced.items()},
-            "faults": [asdict(fault) for fault in tracing.field_faults(case, events, hops)],
-            "plant_reached": tracing.reached(case, events, plant),
-            "text_calls": {hop.stage: hop.call for hop in texts},
-            "readings": {hop.stage: tracing.check(case, events, hop) for hop in texts},
-        },
-    )
-    if not shortfalls:
-        return marks
-    fault = tracing.first([traced[name] for name in shortfalls])
-    hop = next(hop for hop in hops if hop.stage == fault.stage)
-    sentence = tracing.CAUSES[fault.cause].format(stage=fault.stage, field=fault.field)
-    return replace(
-        marks,
-        ending=hop.ending,
-        cause=hop.ending if fault.cause == "unfinished" else fault.cause,
-        explanation=f"{sentence}.",
-        failed_call=hop.call,
-    )
 
 
 # ---- The settings, and the article's combinations of them --------------------------------------
