@@ -1,7 +1,5 @@
 """Generated shops: whole suites with new figures, from the one calculator. See docs/shops.md."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -5,8 +5,6 @@ Express, the weight bands, the heavy surcharge and the cap are switched off by t
 recipe gives a member a late return of furniture or of a defective item, or takes a refund below 0.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from random import Random
 from typing import Any

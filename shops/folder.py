@@ -1,7 +1,5 @@
 """Write a shop as a suite's folder: whole or not at all, and never over anything."""
 
-from __future__ import annotations
-
 import json
 import tempfile
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """What sets one level of shop apart from another."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

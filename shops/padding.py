@@ -3,8 +3,6 @@
 None of it holds a figure, or speaks of what a customer pays, gets back or waits for.
 """
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterator, Sequence

@@ -4,8 +4,6 @@ Its first word names the function, and each of the others settles a fact. What i
 drawn so that no further rule applies.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from random import Random
 

@@ -1,7 +1,5 @@
 """The standard and hard levels: the built-in policies, with new figures in place of Kestrel's."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A shop's questions and coding cases, each worked out by the calculator."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from random import Random

@@ -6,8 +6,6 @@ further departments are added. See docs/doc-size.md.
     python -m studies.doc_size --sizes 1000 2000 4000 --distractors 0 3
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from argparse import ArgumentParser, Namespace

@@ -13,8 +13,6 @@ Each is compared, task by task, with the plain pattern of bench.py that it chang
     python -m studies.remedies
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from argparse import Namespace

@@ -5,8 +5,6 @@ Accepting a wrong answer is worse than rejecting a right one, so markup that is 
 decoration stays where it is, and spoils the reading.
 """
 
-from __future__ import annotations
-
 import html
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """Running the coding round's tests. Values are compared here, outside the sandbox."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kestrel_bench.core.suite import Case

@@ -1,7 +1,5 @@
 """Each type of answer, read from ordinary wording. A reading that is in doubt is None."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from decimal import Decimal

@@ -5,8 +5,6 @@ Units are an open class (days, chairs, 个工作日), so no list could hold them
 negate or hedge are few in each language, so those are listed, and any other word is a unit.
 """
 
-from __future__ import annotations
-
 import re
 import unicodedata
 

@@ -1,7 +1,5 @@
 """What --base-url means, however it was typed."""
 
-from __future__ import annotations
-
 import hashlib
 import ipaddress
 import re

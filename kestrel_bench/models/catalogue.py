@@ -4,8 +4,6 @@ To add one, add an entry to `MODELS`. Its needs are alike for every pattern, and
 run's identity.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """A chat request in the form that one server takes, and the checks on its reply."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 

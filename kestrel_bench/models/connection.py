@@ -1,7 +1,5 @@
 """HTTP to one server: the key, the time-out, and the waits that it asks for."""
 
-from __future__ import annotations
-
 import json
 import re
 import time

@@ -1,7 +1,5 @@
 """SmolLM2's or SmolLM3's published safetensors as a GGUF file, without PyTorch."""
 
-from __future__ import annotations
-
 import ctypes
 import json
 import os

@@ -1,7 +1,5 @@
 """Picks the engine for the command line's choice of model, and says what it got."""
 
-from __future__ import annotations
-
 import importlib.util
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Turns `--model` into a checked GGUF file, downloading or converting it if need be."""
 
-from __future__ import annotations
-
 import hashlib
 import importlib.util
 import json

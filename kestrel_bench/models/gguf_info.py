@@ -4,8 +4,6 @@
 start of each run. This reader steps over them.
 """
 
-from __future__ import annotations
-
 import math
 import mmap
 import re

@@ -1,7 +1,5 @@
 """What this machine has: memory, cores and GPUs."""
 
-from __future__ import annotations
-
 import os
 import platform
 import subprocess

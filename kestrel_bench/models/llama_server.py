@@ -1,7 +1,5 @@
 """llama.cpp's server in a child process, on a loopback port, for as long as the run lasts."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

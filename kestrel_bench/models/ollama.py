@@ -1,7 +1,5 @@
 """Ollama, whose OpenAI API hides its context, its penalty, and what it cuts from a prompt."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """A few small calls that find a server which would falsify the scores."""
 
-from __future__ import annotations
-
 import json
 import re
 import time

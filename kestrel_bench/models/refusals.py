@@ -1,7 +1,5 @@
 """Reading a server's error: whose fault it is, and whether and when to ask again."""
 
-from __future__ import annotations
-
 import json
 import re
 import time

@@ -1,7 +1,5 @@
 """Opening a model on a running OpenAI-shaped server."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Which parts of a conversation reach the model, judged without a word from the model itself."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

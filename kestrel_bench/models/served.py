@@ -1,7 +1,5 @@
 """What each kind of server says of itself and of one model."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

@@ -4,8 +4,6 @@ It takes its parameters as JSON in LLAMA_PARAMS, where other users can't read th
 until it is killed. With --list-devices it lists the GPUs, as llama-server does.
 """
 
-from __future__ import annotations
-
 import functools
 import json
 import os

@@ -1,7 +1,5 @@
 """The layout of the chart of accuracy against tokens, which plot.png and the page both draw."""
 
-from __future__ import annotations
-
 import math
 import unicodedata
 from collections.abc import Sequence

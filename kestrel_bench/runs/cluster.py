@@ -1,7 +1,5 @@
 """Episodes on Dask workers. Dask schedules, and reruns what a lost worker held; we keep the log."""
 
-from __future__ import annotations
-
 import atexit
 import pickle
 import sys

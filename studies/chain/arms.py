@@ -9,8 +9,6 @@ The call, the policy and the tools are worded in world.py, and the fields in rec
     python -m studies.chain --part A
 """
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Does a weaker model need structure more? Two runs' gaps between arms, side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean

@@ -1,7 +1,5 @@
 """The optional pass in which a model labels free-text handoffs. It writes labels.jsonl alone."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import random

@@ -1,7 +1,5 @@
 """How a case of the chain study is marked."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, replace
 
 from kestrel_bench import Episode, Grade

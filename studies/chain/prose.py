@@ -4,8 +4,6 @@ True is kept: said in a known wording, with nothing against it. False is dropped
 word on the subject. All else is None, which is unclear.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The records that a chain's agents pass on: their fields, right values and planted mistakes."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """The chain study's part of a run's README.md."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter

@@ -1,7 +1,5 @@
 """Where a chain went wrong. Tracing explains a score and never changes one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

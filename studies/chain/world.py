@@ -1,7 +1,5 @@
 """An invented bank with one fraud case, the tools that act on it, and the log that they write."""
 
-from __future__ import annotations
-
 import itertools
 import random
 import re

@@ -15,8 +15,6 @@ The bug is in two modules that look alike, and only the planner is told which on
     python -m studies.contract verify CONTRACT.yaml --base REV     the path check, for your own CI
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from argparse import ArgumentParser, Namespace

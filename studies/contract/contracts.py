@@ -1,7 +1,5 @@
 """Reading a contract, from a model or from a user's file, and matching paths against its scope."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Checking a read-back against its contract. Only what is surely wrong is a fault."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import dataclass

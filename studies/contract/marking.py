@@ -1,7 +1,5 @@
 """What an arm of the contract study leaves behind, and how that is marked."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """The contract study's tables and plot."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any

@@ -7,8 +7,6 @@ a file under a filter that only the repository defines may show as modified, and
 checkout leaves out counts as deleted.
 """
 
-from __future__ import annotations
-
 import os
 import subprocess
 import tempfile

@@ -1,7 +1,5 @@
 """The contract study's repositories: a bug in a live module, and the same bug in its look-alike."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -12,8 +12,6 @@ balance and status the final agent can give back, in JSON. No reading of prose e
     python -m studies.ledger --records 12 --hops 3
 """
 
-from __future__ import annotations
-
 import json
 import re
 from argparse import ArgumentParser, Namespace

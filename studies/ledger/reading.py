@@ -4,8 +4,6 @@ A clause is reduced to its shape, the order of its ids (I), amounts (A) and stat
 only if that shape has one meaning. Whatever else it says of an account is unclear.
 """
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The ledger study's accounts, and the statement that the extractor reads."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -17,8 +17,6 @@ guarded          anchor, typed, rules, evidence and validators together
 python -m studies.telephone --pattern prose,anchor
 """
 
-from __future__ import annotations
-
 import json
 import re
 from argparse import ArgumentParser, Namespace

@@ -1,7 +1,5 @@
 """The sums, rates and ratings that a handoff gives about the market, and which lack a source."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Code that checks the agents' replies. It never sees the ground truth, nor acts on a doubt."""
 
-from __future__ import annotations
-
 import json
 from decimal import Decimal
 

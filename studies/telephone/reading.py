@@ -4,8 +4,6 @@ A mention is sure only in a wording that leaves no doubt. Any other makes its co
 and a constraint is missing only where nothing so much as hints at it.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The telephone study's tables and plot."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The words by which a handoff's constraints are read. All apply to tidied, lower-case text."""
 
-from __future__ import annotations
-
 import re
 
 from studies.telephone.world import TRADES

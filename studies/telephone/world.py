@@ -1,7 +1,5 @@
 """The telephone study's briefs."""
 
-from __future__ import annotations
-
 import random
 from dataclasses import dataclass
 

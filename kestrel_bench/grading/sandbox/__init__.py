@@ -1,7 +1,5 @@
 """Run functions that a model wrote, and bring back plain values. See docs/sandbox.md."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json

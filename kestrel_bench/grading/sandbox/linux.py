@@ -1,7 +1,5 @@
 """Confinement on Linux: files by Landlock or a mount namespace, all the rest by seccomp."""
 
-from __future__ import annotations
-
 import ctypes
 import errno
 import os

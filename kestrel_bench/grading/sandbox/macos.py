@@ -1,7 +1,5 @@
 """The sandbox-exec command. This project has never run it; the probe decides if it is used."""
 
-from __future__ import annotations
-
 import json
 import sys
 from pathlib import Path

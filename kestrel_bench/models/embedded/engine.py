@@ -1,7 +1,5 @@
 """The embedded engine: a GGUF file served inside this process by llama-cpp-python."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import threading

@@ -4,8 +4,6 @@ llama-cpp-python's own `Llama` class copies every logit with a saved state, can'
 and shortens replies silently, so this goes to the calls beneath it.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

@@ -4,8 +4,6 @@ A plain transformer's state can be cut back to any token, so one state serves ev
 tokens. A partly recurrent one can only continue from the very point where it was saved.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

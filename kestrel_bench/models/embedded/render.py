@@ -1,7 +1,5 @@
 """A request as the text that the model reads, by its chat template."""
 
-from __future__ import annotations
-
 import functools
 import json
 from collections.abc import Iterable

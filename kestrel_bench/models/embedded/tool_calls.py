@@ -4,8 +4,6 @@ Three forms are read between `<tool_call>` and `</tool_call>`: Qwen3.5's XML, ea
 object and SmolLM2's JSON list. Nothing is repaired, because a repair would move a score.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """From a model's reply to a question, or to the reason why it is not kept."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal

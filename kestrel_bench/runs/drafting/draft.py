@@ -1,7 +1,5 @@
 """The prompts, the loop and the log of `draft`."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections import Counter

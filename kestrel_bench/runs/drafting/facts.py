@@ -1,7 +1,5 @@
 """What in the documents a question could be about, and in which order to ask."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
