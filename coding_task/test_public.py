@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from kestrel_bench.core.suite import Case
-from kestrel_bench.grading.coding import check, report
+from kestrel_bench.core.workspace import report
+from kestrel_bench.grading.coding import check
 
 HERE = Path(__file__).resolve().parent
 FILE = Path(os.environ.get("KESTREL_FILE") or HERE / "kestrel.py")
