@@ -106,8 +106,8 @@ class Chat:
                 if "thought_signature" in str(error) and not signed:
                     wanted = {**wanted, "messages": list(map(_signed, wanted["messages"]))}
                     signed = True
-                elif field := _first_named(str(error), request.keys() - refused.keys()):
-                    refused[field] = _other_name(field, str(error))
+                elif named := _first_named(str(error), request.keys() - refused.keys()):
+                    refused[named] = _other_name(named, str(error))
                 else:
                     raise
             except ModelFault as fault:

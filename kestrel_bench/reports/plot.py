@@ -84,7 +84,7 @@ def _draw_panels(
     # A series has its colour and marker by its place here, and so the same in every panel.
     names = list(dict.fromkeys(name for series in panels.values() for name in series))
     with _figure(path, list(panels)) as all_axes:
-        keys = {}
+        keys: dict[str, Any] = {}
         for axes, series in zip(all_axes, panels.values(), strict=True):
             keys |= draw(axes, series, names, percent)
             _label(axes, x_label, y_label, percent)
