@@ -35,7 +35,7 @@ def test_forty_episodes_labelled_by_a_model_that_never_saw_the_diagnosis():
     pairs = [(case["cause"], record_of(case)) for case in read(HERE / "unseen_episodes.jsonl")]
     assert [record.score for _, record in pairs] == [0] * 40
     missed = [record.cause for cause, record in pairs if record.cause != cause]
-    assert len(missed) <= 6 and set(missed) <= {"unexplained"}
+    assert len(missed) <= 1 and set(missed) <= {"unexplained"}
 
 
 @pytest.mark.parametrize(
@@ -72,6 +72,16 @@ def test_forty_episodes_labelled_by_a_model_that_never_saw_the_diagnosis():
         ("q08", "Capped at $85. Postage is $25.00.", "350", "invented_figure"),
         ("q01", "12.60 x 1.6 = 20.16, plus $9.00 oversize.", "29.16", "unexplained"),
         ("q12", "Restocking is $9.84. Postage is $8.19.", "145.97", "unexplained"),
+        ("q03", "Eleven days, five for the postcode and one more: eighteen.", "18", "arithmetic"),
+        ("q04", "The fee is $24.80 (12% of $240).", "215.20", "arithmetic"),
+        ("q04", "It is $212.20. The 12% fee is $28.80.", "212.20", "arithmetic"),
+        ("q07", "The window is 45 + 15 = 50 days, so it is late.", "0", "arithmetic"),
+        ("q01", "12.60 x 1.6 = 20.16. With 8% tax, $21.77.", "21.77", "invented_figure"),
+        ("q15", "A flat fee of $50 is kept.", "265", "invented_figure"),
+        ("q08", "101.20 + 21.80 = 123, capped at $85.", "375", "wrong_order"),
+        ("q08", "The fee is capped at $85.", "375", "rule_skipped"),
+        ("q05", "Gold would get 35% off. The fee is $18, less $7.77.", "77", "unexplained"),
+        ("q12", "$164 - $85 = $79. Postage is $10.80.", "68", "unexplained"),
         ("q03", "", "14", "unexplained"),
         ("q09", "", "0", "unexplained"),
     ],
@@ -87,7 +97,11 @@ def test_a_working_gets_the_cause_that_it_shows(task, working, answer, cause):
         ("three-days", "3 x $22.00 = $68.00", "68", "arithmetic", "is 66, not 68"),
         ("three-days", "3 x $14.00 = $42.00", "42", "wrong_cell", "$14.00 was read for $22.00"),
         ("three-days", "It is $25 a day, so $75.", "75", "invented_figure", "$25 stands in no"),
-        ("with-cover", "6 x 35.50 = 213, cover $18", "231", "unexplained", "no check"),
+        ("with-cover", "6 x 35.50 = 213, cover $18", "231", "rule_skipped", "10% (in hire)"),
+        ("with-cover", "6 x $38.50 = $231, 10% less", "200", "unexplained", "no check"),
+        ("three-days", "Three days at $22 come to $76.", "76", "arithmetic", "make 66, not $76"),
+        ("three-days", "3 x $22 = $66, and a $21.25 deposit", "99", "unexplained", "no check"),
+        ("chain", "$21 + $18 = $39. Half of that is $18.50.", "18.50", "arithmetic", "19.5"),
         ("depot", "It goes back to the Harbour depot.", "see above", "wrong_format", "right"),
         ("depot", "", "Harbour. Anything else?", "wrong_format", "right"),
         ("depot", "", "Harbour West", "unexplained", "no check"),
@@ -111,6 +125,8 @@ def test_causes_that_need_no_calculator_hold_on_a_users_suite(
         ("theft", "No, theft is left out.", "wrong_format"),
         ("three-days", "It costs 66 thousand.", "no_answer"),
         ("three-days", "ANSWER: 66 dozen", "no_answer"),
+        ("three-days", "It costs $66, including three days at $22.", "wrong_format"),
+        ("three-days", "It costs $66, and after a late hour $72.", "no_answer"),
         ("theft", "I have no idea.", "no_answer"),
         ("three-days", "At $14.00 a day, it comes to $42.00.", "wrong_cell"),
     ],
@@ -124,6 +140,8 @@ def test_a_reply_with_no_answer_line_is_judged_by_its_conclusion(task, reply, ca
     ("sent", "report", "answer", "cause"),
     [
         ("Touring bicycle for 4 days?", "4 x $22 = $88", 88, "request_changed"),
+        ("Touring bicycle for two days?", "That is $44.", 44, "request_changed"),
+        ("What are the rates?", "City $14, touring $22.", 42, "wrong_cell"),
         ("City bicycle for 3 days?", "3 x $14 = $42", 42, "request_changed"),
         ("A bicycle for 3 days?", "A city one: 3 x $14 = $42", 42, "request_omitted"),
         ("Touring bicycle?", "Assuming one day, $22.", 22, "request_omitted"),
@@ -145,6 +163,7 @@ def test_a_request_is_compared_with_the_question_on_a_users_suite(sent, report, 
         ("Opened electronics, $240, 26 days", "Late, so $0.", 0, "request_changed"),
         ("Opened headphones, $240, 16 days", "6% off: $225.60", 225.6, "request_omitted"),
         ("Opened electronics, $240, 16 days", "6% off: $225.60", 225.6, "wrong_cell"),
+        ("Electronics, $240, 16 days", "$240, or 12% less if opened.", 240, "request_omitted"),
         ("What are the fees?", "They are 6%, 12% and 22%.", 225.6, "wrong_cell"),
         ("Opened electronics, $240, 16 days", "No restocking fee is due.", 240, "rule_skipped"),
     ],
@@ -152,6 +171,13 @@ def test_a_request_is_compared_with_the_question_on_a_users_suite(sent, report, 
 def test_a_request_is_at_fault_only_if_the_fact_mattered(sent, report, answer, cause):
     record = supervised("q04", f"ANSWER: {answer}", returns=(sent, report))
     assert record.cause == cause, record.explanation
+
+
+def test_a_charge_that_a_specialist_kept_to_itself_is_lost_on_a_users_suite():
+    replies = {"router": ["ROUTE: hire"], "hire": ["2 x $14 = $28"], "main": ["ANSWER: 28"]}
+    question = Question("q", ("A city bicycle for 2 days, an hour late?",), Decimal(34), ("hire",))
+    record = played("router", "q", replies, replace(suite_named(BIKES), questions=(question,)))
+    assert (record.cause, record.failed_call) == ("fact_lost", 1)
 
 
 def test_a_request_that_was_corrected_is_not_the_cause():

@@ -9,20 +9,23 @@ from decimal import Decimal
 from kestrel_bench.core.episode import Episode
 from kestrel_bench.core.suite import Question
 from kestrel_bench.grading.answers import LONGEST_LINE, changes, number_in, plain
-from kestrel_bench.grading.diagnosis.figures import (
-    figures_in,
+from kestrel_bench.grading.diagnosis.sums import figures_in, stated
+from kestrel_bench.grading.diagnosis.trace import (
+    Fault,
     has_words,
+    in_digits,
+    last_turn,
     needed_documents,
-    neighbours,
+    numbers,
+    sentences,
 )
-from kestrel_bench.grading.diagnosis.trace import Fault, last_turn, numbers, sentences
-from kestrel_bench.grading.diagnosis.working import stated
 from kestrel_bench.grading.typed import read_value
 from kestrel_bench.suites.answers import same_text
 
 _TAIL = 4_000  # characters; a conclusion comes at the end
 _LABEL = re.compile(r"answer(?: is)?[\s*:]{1,9}([^\n]+)", re.IGNORECASE)
 _POINTER = re.compile(r"\W*(?:(?:see|as) (?:\w+ )?above|short answer)\W*", re.IGNORECASE)
+_PARTS = re.compile(r"[\w *]{0,16}(?:: |\(|(?:, |(?<!and) )(?:after|includ))[^\n=]{0,120}\D*")
 _ASIDE = re.compile(r"[.!,;] | \(| - |\u2014")
 
 
@@ -49,7 +52,7 @@ def _readings(line: str) -> list[str]:
 
 def concluded_number(text: str, question: Question) -> Decimal | None:
     """The number that a reply arrives at, as against those that it mentions on the way."""
-    text, expected = text[-_TAIL:], question.answer
+    text, expected = in_digits(text[-_TAIL:]), question.answer
     if (labelled := _LABEL.findall(text)) and numbers(labelled[-1]):
         given = (number_in(piece, question.turns[-1]) for piece in _readings(labelled[-1]))
         return next((number for number in given if number is not None), None)
@@ -60,6 +63,11 @@ def concluded_number(text: str, question: Question) -> Decimal | None:
     found = [e for e in found if counted or e.kind == "$" or e.value == expected] or found
     if not found:
         return None
+    # The result may be followed by its parts: "$211.20, after a fee of $28.80".
+    right = [
+        e for e in found if e.value == expected and _PARTS.fullmatch(text.rpartition(e.text)[2])
+    ]
+    found = right or found
     before, _, after = text.rpartition(found[-1].text)
     beside = [*before.split()[-1:], *after.partition("\n")[0].split(". ")[0].split()[:1]]
     if changes(" ".join(beside)) or re.match(r"[^\W\d]|/\d", after):
@@ -117,8 +125,10 @@ def overridden(episode: Episode, replies: list[tuple[int, str]], answer: object)
 def _reports_rightly(episode: Episode, text: str, answer: object) -> bool:
     question = episode.task.data
     if not isinstance(expected := question.answer, Decimal):
-        passed_on = isinstance(answer, str) and has_words(text, answer)
-        return concludes_rightly(text, question) and not passed_on
+        # A report may quote the whole rule before it settles on one side of it.
+        lines = sentences(text[-_TAIL:])
+        taken = [i for i, line in enumerate(lines) if has_words(line, str(answer))]
+        return concludes_rightly("\n".join(lines[max(taken, default=-1) + 1 :]), question)
     concluded, said = concluded_number(text, question), [each.value for each in stated(text)]
     if expected not in said or answer in (concluded, said[-1]):
         return False
@@ -130,14 +140,3 @@ def _reports_rightly(episode: Episode, text: str, answer: object) -> bool:
     quoted = answer in said and answer not in numbers(" ".join(question.turns))
     alone = len(question.docs) < 2 or not expected or expected in numbers(" ".join(question.turns))
     return (concluded == expected or stressed) and not quoted and alone
-
-
-def wrong_text_cell(episode: Episode, answer: str) -> Fault | None:
-    for right, wrong, place in neighbours(episode):
-        if same_text(answer, [wrong]) and _is_answer(right, episode.task.data):
-            calls = range(last_turn(episode), len(episode.calls))
-            said = (i for i in calls if has_words(episode.calls[i].reply.content, wrong))
-            return Fault(
-                "wrong_cell", next(said, calls[-1]), f"{wrong} was read for {right} ({place})"
-            )
-    return None

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 
-from kestrel_bench.grading.diagnosis.trace import NUMBER, numbers
+from kestrel_bench.grading.diagnosis.trace import NUMBER, in_digits, numbers
 
 _NOT = r"(?:\bnot |n't |\bnon-?|\bno |\bnever )(?:an? |been )?"
 
@@ -64,7 +64,7 @@ _GUESSES: Mapping[str, tuple[object, ...]] = {
 def read_fact(name: str, text: str, true: object = None) -> dict[object, str]:
     """The values that a text gives an argument, with their words. `true` may also be implied."""
     found: dict[object, str] = {}
-    rest = text
+    rest = in_digits(text)
     for pattern, value in _WORDINGS.get(name, {}).items():
         for words in re.findall(pattern, rest, re.IGNORECASE)[:20]:
             found[value(words) if callable(value) else value] = words

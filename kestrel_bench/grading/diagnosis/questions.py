@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from kestrel_bench.core.episode import Episode
 from kestrel_bench.core.task import Grade
-from kestrel_bench.grading.diagnosis import conclusions, figures, requests, reworking
+from kestrel_bench.grading.diagnosis import conclusions, entries, figures, requests, reworking
 from kestrel_bench.grading.diagnosis.endings import explained, first_failed_tool_call
 from kestrel_bench.grading.diagnosis.reworking import Solver, Worked
 from kestrel_bench.grading.diagnosis.trace import (
@@ -20,7 +20,7 @@ from kestrel_bench.grading.diagnosis.trace import (
     unseen,
     unseen_clause,
 )
-from kestrel_bench.grading.diagnosis.working import Working, read_working, stated
+from kestrel_bench.grading.diagnosis.working import Working, read_working
 
 
 def diagnose_question(episode: Episode, grade: Grade, work: Callable[..., Worked]) -> Grade:
@@ -73,33 +73,27 @@ def diagnose_question(episode: Episode, grade: Grade, work: Callable[..., Worked
 
 def _faults(episode: Episode, answer: object, solver: Solver | None) -> Iterator[Fault | None]:
     """The checks, from the strongest evidence down. Each finds only a fault that lasted."""
-    question, replies = episode.task.data, heard(episode)
-    sent = requests.requests_of(episode)
-    yield conclusions.overridden(episode, replies, answer)  # so all before it was put right
-    working = None
-    if isinstance(answer, Decimal) and isinstance(question.answer, Decimal):
-        working = read_working(replies, answer, question.answer)
-        if not solver:
-            asked = stated(" ".join(question.turns))
-            working = replace(working, counts=[each.value for each in asked if not each.kind][:4])
+    yield conclusions.overridden(episode, heard(episode), answer)  # so all before it was put right
+    sent, working = requests.requests_of(episode), None
+    if isinstance(answer, Decimal) and isinstance(episode.task.data.answer, Decimal):
+        working = read_working(episode, answer)
         yield figures.false_sum(working)
     if solver and working:
         yield requests.miscarried_fact(solver, sent, working.answer)
         yield from _by_calculator(solver, working)
         return
-    yield requests.changed_words(episode, sent)
-    yield requests.omitted_words(
-        episode, sent, working, lambda text: conclusions.concludes_rightly(text, question)
-    )
-    if working:
+    fault = None
+    mend = entries.swapped(episode, working) if working else entries.misnamed(episode, str(answer))
+    if working and not (mend and mend.right.row):  # a neighbour in prose is weaker evidence
+        unused = [each for each in entries.needed(episode) if not working.uses(each.amount)]
         strays = figures.unfounded(episode, working, [working.expected])
-        cell = figures.wrong_cell(episode, working)
-        made_up = figures.invented(episode, working, strays, replaces=True)
-        if cell and made_up:
-            yield Fault("unexplained", cell.call, f"Either {cell.evidence}, or {made_up.evidence}")
-        yield cell or made_up
-    elif isinstance(answer, str):
-        yield conclusions.wrong_text_cell(episode, answer)
+        fault = figures.invented(working, strays, [e.amount for e in unused])
+        fault = fault or figures.unwritten_sum(episode, working)
+        if not (fault or mend):
+            fault = figures.misplaced_rate(working)
+        mend = None if fault else mend or entries.left_out(episode, working, unused)
+    yield requests.miscarried_words(episode, sent, working, mend)
+    yield mend.fault if mend else fault
 
 
 def _by_calculator(solver: Solver, working: Working) -> Iterator[Fault | None]:
@@ -107,17 +101,16 @@ def _by_calculator(solver: Solver, working: Working) -> Iterator[Fault | None]:
     strays = figures.unfounded(episode, working, reworking.amounts(solver.truth))
     skipped = reworking.skipped_rules(solver, working.answer)
     fault = reworking.reworked(solver, working, strays)
-    if fault and fault.cause == "rule_skipped" and fault.call == len(episode.calls) - 1:
-        denial = reworking.denied(solver, skipped)
-        fault = fault if denial is None else replace(fault, call=denial)
     fault = fault or reworking.misread(solver, working)
-    fault = fault or figures.invented(episode, working, strays, replaces=False)
+    complete = reworking.has_every_figure(solver, working)
+    others = [solver.without([rule.name]).value for rule in solver.truth.rules if not complete]
+    fault = fault or figures.invented(working, strays, [abs(working.expected - v) for v in others])
     lost = reworking.lost_figure(solver, skipped)
     # A figure that its holder got wrong was not lost on the way.
     if lost and not (fault and episode.in_view[fault.call] == episode.in_view[lost.call]):
         yield fault if fault and fault.call < lost.call and episode.in_view[fault.call] else lost
     yield fault
-    yield reworking.unwritten_sum(solver, working)
+    yield figures.unwritten_sum(episode, working) if complete else None
 
 
 def _lacks_the_passage(episode: Episode, solver: Solver | None, parts: Mapping[str, str]) -> bool:

@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import product
+from itertools import islice, product
 
 from kestrel_bench.core.episode import Episode
-from kestrel_bench.core.suite import Document
+from kestrel_bench.grading.diagnosis.entries import Mend
 from kestrel_bench.grading.diagnosis.facts import read_fact, unstated_values
-from kestrel_bench.grading.diagnosis.figures import (
-    figures_in,
-    has_words,
-    needed_documents,
-    statements,
-    tables,
-)
 from kestrel_bench.grading.diagnosis.reworking import Solver, Worked, arrived
+from kestrel_bench.grading.diagnosis.sums import figures_in
 from kestrel_bench.grading.diagnosis.trace import (
     NUMBER,
     Fault,
+    in_digits,
     last_turn,
+    needed_documents,
     numbers,
     request_text,
     user_text,
@@ -38,7 +34,9 @@ _ASSUMES = re.compile(
 _COMMON = re.compile(
     r"what|which|when|where|much|many|does|have|with|from|that|this|there|will|would|your|their"
     r"|costs?|prices?|total|each|more|than|also|only|need|want|about|charges?|pays?|paid|been|they"
+    r"|the|and|for|are|how|can|per|you|our|any|all|not|but|was|has|its|who|get|pay"
 )
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+")
 
 
 @dataclass(frozen=True)
@@ -87,9 +85,7 @@ def _changed(request: Request, given: str, true: str) -> Fault:
 # ---- With the calculator, which knows the facts and what each of them changes ------------------
 
 
-def miscarried_fact(
-    solver: Solver, requests: Sequence[Request], answer: Decimal | None
-) -> Fault | None:
+def miscarried_fact(solver: Solver, requests: Sequence[Request], answer: Decimal) -> Fault | None:
     faults = list(_miscarried(solver, requests, answer)) if requests else []
     # A change that gives the very answer goes before one that only could have mattered.
     exact = [fault for fault, fits in faults if fits] or [fault for fault, _ in faults]
@@ -97,13 +93,13 @@ def miscarried_fact(
 
 
 def _miscarried(
-    solver: Solver, requests: Sequence[Request], answer: Decimal | None
+    solver: Solver, requests: Sequence[Request], answer: Decimal
 ) -> Iterator[tuple[Fault, bool]]:
     episode, truth = solver.episode, solver.truth
     said = " ".join(episode.task.turns)
 
     def judged(fault: Fault, other: Worked) -> tuple[Fault, bool]:
-        if answer is None or not near(answer, [other.value]):
+        if not near(answer, [other.value]):
             return fault, False
         evidence = f"{fault.evidence}; {solver.clause(answer, 'that follows')}"
         return Fault(fault.cause, fault.call, evidence), True
@@ -128,7 +124,8 @@ def _miscarried(
                     yield fault, fits
                 elif name == "price" and other.value in numbers(request.report):
                     yield fault, False
-            assumed = any(_ASSUMES.search(each.report) for each in own)
+            # The specialist says that it had to guess, or itself arrives at the wrong answer.
+            assumed = any(_ASSUMES.search(r.report) or answer in numbers(r.report) for r in own)
             for guess in unstated_values(name, true):
                 other = _given(solver, name, guess)
                 if other is None or _owner(truth, other, true) != doc:
@@ -169,96 +166,66 @@ def _lacks(solver: Solver, other: Worked, fits: bool = False) -> bool:
 # ---- Without it: the user's numbers and words against the request's ----------------------------
 
 
-def changed_words(episode: Episode, requests: Sequence[Request]) -> Fault | None:
-    """A number or a name in the place of the user's, which the specialist then went by."""
-    said = " ".join(episode.task.turns)
-    for doc in needed_documents(episode) if requests else ():
-        own = _latest(requests, doc.name)
-        sent = " ".join(request.text for request in own)
-        for request in own:
-            for (tag, true, words), (other_tag, given, other) in product(
-                _tagged(said, doc), _tagged(request.text, doc)
-            ):
-                ignored = isinstance(given, Decimal) and not _states(request.report, given)
-                if tag != other_tag or _states(sent, true) or ignored:
-                    continue
-                last = episode.task.turns[-1]
-                stale = request.current and _states(last, true) and not _states(last, given)
-                if (stale and _states(said, given)) or not has_words(
-                    f"{said} {_reports(requests, request)}", other
-                ):
-                    return _changed(request, other, words)
-    return None
-
-
-def _reports(requests: Sequence[Request], request: Request) -> str:
-    """What the supervisor had been told by then, and so may pass on."""
-    return " ".join(each.report for each in requests if each.asker < request.asker)
-
-
-def _tagged(text: str, doc: Document) -> list[tuple[str, Decimal | str, str]]:
-    """Facts, each with what marks its kind: a unit, a noun, or the table whose row it names."""
-    found: list[tuple[str, Decimal | str, str]] = []
-    pattern = rf"(\b[A-Z][a-z]+ |[$€£¥₹])?({NUMBER})(%|[ -][a-z]+)?"
-    for each in list(re.finditer(pattern, text))[:40]:
-        before, after = (each[1] or "").strip(), (each[3] or "").strip(" -").rstrip("s")
-        value = numbers(each[2])[0]
-        if before:
-            found.append((before, value, each[1] + each[2]))
-        if after and (not before or before.isalpha()):
-            found.append((after, value, each[2] + each[3]))
-    for number, (head, *rows) in enumerate(filter(None, tables(doc.text))):
-        for axis, labels in (("row", [row[0] for row in rows]), ("column", head[1:])):
-            named = (x for x in labels if x.casefold() in text.casefold() and has_words(text, x))
-            found += [(f"{axis} {number}", label, label) for label in named]
-    return found
-
-
-def _states(text: str, fact: Decimal | str) -> bool:
-    return fact in numbers(text) if isinstance(fact, Decimal) else has_words(text, fact)
-
-
-def omitted_words(
-    episode: Episode,
-    requests: Sequence[Request],
-    working: Working | None,
-    is_right: Callable[[str], bool],
+def miscarried_words(
+    episode: Episode, requests: Sequence[Request], working: Working | None, mend: Mend | None
 ) -> Fault | None:
-    """A word or number of the user's that a specialist lacked, and that leads to the answer."""
-    said = " ".join(episode.task.turns)
-    for doc in needed_documents(episode) if requests else ():
+    for doc in needed_documents(episode):
         if not (own := _latest(requests, doc.name)):
             continue
-        sent, lines = " ".join(each.text for each in own).casefold(), statements(doc)
-        reports = " ".join(each.report for each in own)
-        topic = f"{doc.name} {doc.text.partition(chr(10))[0]}".casefold()
-        for word in list(dict.fromkeys(re.findall(r"[^\W\d]{4,}", said.casefold())))[:100]:
-            stem = word[: max(4, len(word) - 3)]
-            if stem in sent or stem in topic or _COMMON.fullmatch(word):
-                continue
-            rules = [line for line in lines if word in line.casefold() and has_words(line, word)]
-            if len(rules) <= 3 and any(
-                _would_mend(working, line) if working else is_right(line) and not is_right(reports)
-                for line in rules
+        said, sent = " ".join(episode.task.turns), " ".join(each.text for each in own)
+        # What the supervisor had been told by then, it may pass on.
+        known = " ".join([said, *(r.report for r in requests if r.asker < own[-1].asker)])
+        passed = numbers(sent)
+        dropped = [fact for fact in _quantities(said) if fact[0] not in passed]
+        for (true, unit, words), (given, other_unit, other) in product(dropped, _quantities(sent)):
+            last = numbers(episode.task.turns[-1])
+            stale = own[-1].current and true in last and given in {*numbers(said)} - {*last}
+            if (unit == other_unit and (stale or given not in numbers(known))) or (
+                working and given not in numbers(known) and working.mended({given: true})
             ):
-                return _omitted(own[-1], f'"{word}"')
-        for tag, value, words in _tagged(said, doc) if working else ():
-            unused = working and all(each.value != value for each in working.figures)
-            about = isinstance(value, Decimal) and tag.casefold() in doc.text.casefold()
-            if about and unused and not _states(sent, value) and _ASSUMES.search(reports):
+                return _changed(own[-1], other, words)
+        swapped = mend and mend.right.doc == doc.name
+        reported = figures_in(own[-1].report)
+        if mend and working and working.answer not in numbers(own[-1].report):
+            swapped = (
+                swapped and not figures_in(mend.right.text) & reported
+            )  # else it was put right
+        if mend and swapped and (fault := _misled(own[-1], said, sent, known, mend)):
+            return fault
+        guessed = any(_ASSUMES.search(each.report) for each in own)
+        for true, unit, words in dropped:
+            unused = working and not working.uses(true)
+            decides = mend and swapped and mend.wrong and unit in mend.right.label.casefold()
+            if unused and (decides or (guessed and unit in doc.text.casefold())):
                 return _omitted(own[-1], f'"{words}"')
     return None
 
 
-def _would_mend(working: Working, rule: str) -> bool:
-    """Whether a figure of the rule, which the working lacks, would make the whole difference."""
-    gap = abs(working.answer - working.expected)
-    for value, kind in figures_in(rule):
-        if not kind or not value or working.first(value, kind):
-            continue
-        taken = {each.value for each in working.figures if each.kind == kind}
-        if (kind == "$" and gap < 30 * value and not gap % value) or any(
-            working.accounts_for(value - other, kind) for other in [Decimal(0), *sorted(taken)[:20]]
-        ):
-            return True
-    return False
+def _misled(request: Request, said: str, sent: str, known: str, mend: Mend) -> Fault | None:
+    """The request lacks the user's word that leads to the right entry."""
+    right, wrong = _stems(mend.right.label), _stems(mend.wrong.label if mend.wrong else "")
+    users, passed, heard = _stems(said), _stems(sent), _stems(known)
+    cues = [stem for stem in users if stem in right and stem not in wrong]
+    lures = [stem for stem in passed if stem in wrong and stem not in right]
+    # A name may lead there by its meaning: Saturday to Weekend.
+    if mend.wrong and not cues and passed.keys().isdisjoint(right.keys() - wrong.keys()):
+        cues, lures = ([*_stems(" ".join(_NAME.findall(text)))] for text in (said, sent))
+    if not (lost := [users[stem] for stem in cues if stem not in passed]):
+        return None
+    new = [passed[stem] for stem in lures if stem not in heard]
+    return _changed(request, new[0], lost[0]) if new else _omitted(request, f'"{lost[0]}"')
+
+
+def _stems(text: str) -> dict[str, str]:
+    words = re.findall(r"[^\W\d]{3,}", text)
+    kept = (word for word in words if not _COMMON.fullmatch(word.casefold()))
+    return {re.sub("(?:ing|ed|e?s|e)$", "", word.casefold())[:5]: word for word in kept}
+
+
+def _quantities(text: str) -> list[tuple[Decimal, str, str]]:
+    """Each number, with the sign or the word that says what it counts, and as it is written."""
+    pattern = rf"(?:([$€£¥₹])|(?<=[a-z,] )([A-Z][a-z]+) )?({NUMBER})(?(1)|(?(2)|[ -]?(%|[a-z]+)?))"
+    return [
+        (numbers(each[3])[0], (each[1] or each[2] or each[4] or "#").lower().rstrip("s"), each[0])
+        for each in islice(re.finditer(pattern, in_digits(text)), 40)
+    ]

@@ -11,8 +11,9 @@ from typing import Any
 
 from kestrel_bench.core.episode import Episode
 from kestrel_bench.core.text import listed
+from kestrel_bench.grading.diagnosis.sums import Stated, figures_in
 from kestrel_bench.grading.diagnosis.trace import Fault, heard, last_turn, numbers, request_text
-from kestrel_bench.grading.diagnosis.working import CENT, Stated, Working, near
+from kestrel_bench.grading.diagnosis.working import CENT, Working, near
 
 Worked = Any  # calculator.Worked: the plumbing is handed the calculator and doesn't import it
 
@@ -46,6 +47,12 @@ class Solver:
         names = [name for change in changes for name in change.without]
         instead = {name: value for change in changes for name, value in change.instead.items()}
         return self.without(names, instead=instead) if instead else self.without(names)
+
+    def is_right(self, value: Decimal) -> bool:
+        """Whether the question or the true working has this figure."""
+        figures = [figure.value for figure in self.truth.figures]
+        asked = numbers(" ".join(self.episode.task.turns))
+        return near(value, [*amounts(self.truth), *figures, *asked])
 
     def clause(self, value: Decimal, how: str) -> str:
         text = f"{value:.0f} days" if self.truth.noun == "delivery time" else f"${value:,.2f}"
@@ -100,17 +107,28 @@ def reworked(solver: Solver, working: Working, strays: Sequence[Stated]) -> Faul
             and (answer or pair[0].sure)
             and (telling or pair[0].sure or _unmentioned(solver, working, pair))
         ]
+    # Any slip in a limit makes a return late, so 0 says little.
+    if not (fits and answer) and (fault := _before_a_false_sum(solver, working, values)):
+        return fault
     if not fits:
-        return _before_a_false_sum(solver, working, values)
+        return None
     fits = [fit for fit in fits if any(change.sure for change in fit)] or fits
+    if {fit[0].cause for fit in fits} == {"rule_skipped", "wrong_order"} and working.figures:
+        skip = next(fit for fit in fits if fit[0].cause == "rule_skipped")
+        if _unmentioned(solver, working, skip):
+            fits = [skip]
+        elif any(working.computes_with(figure.value) for figure in _left_out(solver, skip)):
+            fits = [fit for fit in fits if fit[0].cause == "wrong_order"]
     ways = [" and ".join(change.label for change in fit) for fit in fits]
-    first = fits[0][0]
+    first, evidence = fits[0][0], solver.clause(answer, listed(ways, "or", most=3))
     if len({fit[0].cause for fit in fits}) > 1:
-        return Fault("unexplained", last, solver.clause(answer, f"{listed(ways, 'or', most=3)}"))
+        return Fault("unexplained", last, evidence)
     if first.instead and not (first.shown or telling):
         return None
     call = first.shown.call if first.shown else _first_astray(solver, working, fits[0])
-    return Fault(first.cause, call, solver.clause(answer, listed(ways, "or", most=3)))
+    if first.cause == "rule_skipped" and call == last:
+        call = next(_denials(solver, skipped_rules(solver, answer)), last)
+    return Fault(first.cause, call, evidence)
 
 
 def _changes(solver: Solver, working: Working, strays: Sequence[Stated]) -> Iterator[Change]:
@@ -129,7 +147,7 @@ def _changes(solver: Solver, working: Working, strays: Sequence[Stated]) -> Iter
     for figure in truth.figures:
         kind, step = kind_of(figure), steps[figure.rule]
         unused = not working.first(figure.value, kind)
-        instead_of = f"in place of {figure.text} ({figure.name.replace('_', ' ')})"
+        instead_of = f"in place of {_named(figure)}"
         for other in figure.others:
             shown = working.first(other, kind)
             if shown or (bare and other):
@@ -146,18 +164,19 @@ def _changes(solver: Solver, working: Working, strays: Sequence[Stated]) -> Iter
                 yield Change("invented_figure", label, step, (), {figure.name: value}, stray, True)
 
 
-def _unmentioned(solver: Solver, working: Working, changes: Sequence[Change]) -> bool:
-    """Whether the working has none of the figures that these changes leave out."""
+def _left_out(solver: Solver, changes: Sequence[Change]) -> list[Any]:
     kept = solver.after(*changes).figures
-    left = [f for f in solver.truth.figures if f not in kept and not f.threshold]
-    return bool(kept) and not any(working.first(f.value, kind_of(f)) for f in left)
+    return [f for f in solver.truth.figures if f not in kept and not f.threshold]
+
+
+def _unmentioned(solver: Solver, working: Working, changes: Sequence[Change]) -> bool:
+    mentioned = (working.first(f.value, kind_of(f)) for f in _left_out(solver, changes))
+    return bool(solver.after(*changes).figures) and not any(mentioned)
 
 
 def _first_astray(solver: Solver, working: Working, changes: Sequence[Change]) -> int:
     """The first call that states an amount which only the changed working has."""
-    right = {*amounts(solver.truth), *(figure.value for figure in solver.truth.figures)}
-    right.update(numbers(" ".join(solver.episode.task.turns)))
-    wrong = [amount for amount in amounts(solver.after(*changes)) if not near(amount, right)]
+    wrong = [amount for amount in amounts(solver.after(*changes)) if not solver.is_right(amount)]
     # A specialist's sum rightly lacks the rules of another document.
     docs = {rule.doc for rule in solver.truth.rules if rule.name in changes[0].without}
     views = solver.episode.in_view
@@ -172,13 +191,12 @@ def _before_a_false_sum(
     for slip in working.slips:
         if abs(slip.true - slip.stated) > CENT and near(slip.true, amounts(solver.truth)):
             return Fault("arithmetic", slip.call, slip.clause)
-        error = abs(slip.true - slip.stated)
         fits = [
             (change, value)
             for change, value in values
             if (change.sure or not change.instead)
             and near(slip.true, amounts(solver.after(change)))
-            and near(abs(value - working.answer), working.effects(error))
+            and near(value, working.answers({slip.stated: slip.true}))
         ]
         if len({change.cause for change, _ in fits}) == 1:
             change, value = fits[0]
@@ -188,52 +206,34 @@ def _before_a_false_sum(
     return None
 
 
-def unwritten_sum(solver: Solver, working: Working) -> Fault | None:
-    """Every figure is the right one, and then a result is out by one digit, or two swapped."""
-    truth = solver.truth
-    used = [figure for figure in truth.figures if not figure.threshold]
-    if len(amounts(truth)) + len(used) < 3 or not all(
-        working.first(f.value, kind_of(f)) or f.name == "heavy_limit" for f in used
-    ):
-        return None
-    right = {*amounts(truth), *(figure.value for figure in truth.figures)}
-    right.update(numbers(" ".join(solver.episode.task.turns)))
-    money = truth.noun != "delivery time"
-    results = (e for e in working.figures if e.kind == ("$" if money else "") and e.value)
-    if not (odd := next((each for each in results if not near(each.value, right)), None)):
-        return None
-    said = [each.value for each in working.figures]
-    for amount in amounts(truth):
-        a, b = f"{amount:.2f}", f"{odd.value:.2f}"
-        apart = sum(x != y for x, y in zip(a, b, strict=False)) if len(a) == len(b) else 9
-        close = apart == 1 or (apart == 2 and sorted(a) == sorted(b))
-        close = close or abs(amount - odd.value) in (1, Decimal("0.1"))
-        if close and not near(amount, said) and working.accounts_for(amount - odd.value):
-            evidence = f"The figures used make {round(amount, 2).normalize():f}, not {odd.text}"
-            return Fault("arithmetic", odd.call, evidence)
-    return None
+def has_every_figure(solver: Solver, working: Working) -> bool:
+    used = (f for f in solver.truth.figures if not f.threshold and f.name != "heavy_limit")
+    return all(not figure.value or working.first(figure.value, kind_of(figure)) for figure in used)
 
 
 def misread(solver: Solver, working: Working) -> Fault | None:
-    """The first entry that is looked up is another one, whatever went wrong after that."""
-    episode, truth = solver.episode, solver.truth
-    right = {*amounts(truth), *(figure.value for figure in truth.figures)}
-    right.update(numbers(" ".join(episode.task.turns)))
-    start = last_turn(episode)
-    for figure in truth.figures:
-        if not (kind := kind_of(figure)) or working.first(figure.value, kind):
+    """An agent's first wrong amount is another entry of the table, whatever went wrong after it."""
+    episode, start = solver.episode, last_turn(solver.episode)
+    written = {value for doc in episode.suite.documents for value, _ in figures_in(doc.text)}
+    for figure in solver.truth.figures:
+        if kind_of(figure) != "$" or working.first(figure.value, "$"):
             continue
-        taken = [
+        wrong = [
             each
             for each in working.figures
-            if each.kind == kind and each.value in figure.others and each.value not in right
             if each.call >= start and figure.doc in episode.in_view[each.call]
+            if each.kind == "$" and not solver.is_right(each.value)
+            if each.value in figure.others or each.value not in written
         ]
-        if 0 < len({each.value for each in taken}) < 3:  # more is a table being quoted
-            name = f"{figure.text} ({figure.name.replace('_', ' ')})"
-            evidence = f"{taken[0].text}, another entry, was used in place of {name}"
-            return Fault("wrong_cell", taken[0].call, evidence)
+        taken = {each.value for each in wrong}.intersection(figure.others)
+        if 0 < len(taken) < 3 and wrong[0].value in taken:  # more is a table being quoted
+            evidence = f"{wrong[0].text}, another entry, was used in place of {_named(figure)}"
+            return Fault("wrong_cell", wrong[0].call, evidence)
     return None
+
+
+def _named(figure: Any) -> str:
+    return f"{figure.text} ({figure.name.replace('_', ' ')})"
 
 
 def lost_figure(solver: Solver, skipped: Sequence[Any]) -> Fault | None:
@@ -256,16 +256,15 @@ def lost_figure(solver: Solver, skipped: Sequence[Any]) -> Fault | None:
     return None
 
 
-def denied(solver: Solver, rules: Sequence[Any]) -> int | None:
-    """The call in which an agent who held one of these rules said that it doesn't apply."""
+def _denials(solver: Solver, rules: Sequence[Any]) -> Iterator[int]:
+    """The calls in which an agent who held one of these rules said that it doesn't apply."""
     for rule in rules:
         words = "|".join(set(rule.name.split("_")) - {"gold", "silver", "fee", "return"})
         pattern = rf"(?:\bno|\bnot|n't|\bnon)\W{{1,3}}(?:\w{{1,15}}\W{{1,3}}){{0,3}}(?:{words})"
         pattern += rf"|(?:{words})\w?:? (?:\w{{1,15}} )?(?:none|do(?:es)?(?: not|n't) apply)"
         for index, text in heard(solver.episode):
             if rule.doc in solver.episode.in_view[index] and re.search(pattern, text, re.I):
-                return index
-    return None
+                yield index
 
 
 def arrived(solver: Solver, figure: Any) -> bool:

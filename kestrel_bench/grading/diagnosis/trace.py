@@ -9,10 +9,19 @@ from decimal import Decimal
 
 from kestrel_bench.core.client import Call
 from kestrel_bench.core.episode import Episode
+from kestrel_bench.core.suite import Document
 from kestrel_bench.core.text import listed
 
 NUMBER = (
     r"(?<![A-Za-z0-9_.])(?:[0-9]{1,3}(?:,[0-9]{3}){1,4}(?![0-9])|[0-9]{1,15})(?:\.[0-9]{1,12})?"
+)
+_UNITS = "one two three four five six seven eight nine"
+_TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_SPELT = {word: value for value, word in enumerate(f"{_UNITS} {_TEENS}".split(), 1)}
+_SPELT |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
+_NUMERAL = re.compile(
+    rf"\b({'|'.join(_SPELT)})(?:-({_UNITS.replace(' ', '|')}))?\b|\bhalf\b(?! an?\b)", re.I
 )
 _PASSAGE = 5  # words in a row, which a prompt doesn't share with a document by chance
 
@@ -24,9 +33,25 @@ class Fault:
     evidence: str
 
 
+def in_digits(text: str) -> str:
+    def digits(found: re.Match[str]) -> str:
+        words = [word.casefold() for word in found.groups() if word]
+        around = text[max(0, found.start() - 5) : found.end() + 9]
+        counts = re.search(r"(?i)(?:plus|adds?) one|one (?:more|extra|day|business|hour)", around)
+        if words == ["one"] and not counts:
+            return found[0]  # "a city one"
+        return str(sum(_SPELT.get(word, 0) for word in words)) if words else "50%"
+
+    return _NUMERAL.sub(digits, text)
+
+
 def numbers(text: str) -> list[Decimal]:
     """In order, without their signs."""
-    return [Decimal(found.replace(",", "")) for found in re.findall(NUMBER, text)]
+    return [Decimal(found.replace(",", "")) for found in re.findall(NUMBER, in_digits(text))]
+
+
+def has_words(text: str, words: str) -> bool:
+    return bool(words) and bool(re.search(rf"(?<!\w){re.escape(words)}s?(?!\w)", text, re.I))
 
 
 def sentences(text: str) -> list[str]:
@@ -60,6 +85,12 @@ def heard(episode: Episode) -> list[tuple[int, str]]:
     latest = {call.reply.content: index for index, call in enumerate(episode.calls)}
     kept = ((index, text) for text, index in latest.items() if index == last or text in read)
     return sorted((index, text) for index, text in kept if text.strip())
+
+
+def needed_documents(episode: Episode) -> list[Document]:
+    """Where the suite doesn't say, any that was seen."""
+    names = set(episode.task.data.docs) or {name for seen in episode.in_view for name in seen}
+    return [doc for doc in episode.suite.documents if doc.name in names]
 
 
 def unseen(episode: Episode, needed: Iterable[str]) -> tuple[list[str], dict[str, str]]:

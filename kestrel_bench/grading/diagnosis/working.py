@@ -1,223 +1,159 @@
-"""The working that led to an answer: the figures that it states, and its wrong sums."""
+"""The working that led to an answer, and where it would have led with one figure changed."""
 
 from __future__ import annotations
 
-import ast
-import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import combinations, islice
+from functools import cached_property, reduce
+from itertools import combinations, islice, product
+from typing import NamedTuple
 
-from kestrel_bench.grading.diagnosis.trace import NUMBER
+from kestrel_bench.core.episode import Episode
+from kestrel_bench.grading.diagnosis.sums import Stated, Sum, stated, sums
+from kestrel_bench.grading.diagnosis.trace import heard
 
 CENT = Decimal("0.011")  # a cent, and what rounding on the way adds to it
-_MOST = 400  # figures or sums read in one text, so that a reply that loops costs no more
+_STEPS, _RECENT, _OUTCOMES = 60, 8, 24  # the figures followed; what each may draw on, and become
 
-_FIGURE = rf"(?P<money>[$€£¥₹] ?)?(?P<digits>{NUMBER})(?P<unit> ?(?:%|per ?cent)| dollars| ?€)?"
-_MARKUP = (
-    (r"\\(?:times|cdot)|[\u00d7\u00b7]|(?<=[\d )%])x(?=[ \d$(])|\b(?:times|multiplied by)\b", "@"),
-    (r"(?<=[\d)%])\*(?=[\d$(])|(?<=\S) \* ", " @ "),
-    (r"\\frac\{([^{}]{1,30})\}\{([^{}]{1,30})\}", r"(\1 / \2)"),
-    (r"\\div|\u00f7|\bdivided by\b", "/"),
-    (r"\\(?:approx|to|rightarrow)\b|[\u2248\u2192\u21d2]|[-=]>", "="),
-    (r"\\[()\[\],;! ]|\\[a-z]+|[\\*`{}&]", ""),
-    (r"[\u2212\u2013]", "-"),
-    # Numbers that only name something: a zone, a step, an hour, an item of a list.
-    (r"\b(?:[Zz]one|[Ss]tep|[Pp]ostcode):? \d+|\b\d\d?:\d\d\b|(?m:^ {0,8}\d\d?[.)] )", " "),
-)
-_ASIDE = re.compile(r"\((?=[^()]{0,60}[a-z])[^()=@+]{1,60}\)|/[a-z]+|(?<=\w)-(?=[a-z])", re.I)
-_TOKEN = re.compile(
-    rf"(?P<n>{_FIGURE})|(?P<o>[-+@/]|(?:, )?\b(?:plus|minus|less)\b|(?<=% )off?\b)|(?P<p>[()])"
-    r"|(?P<e>\n[A-Za-z ]{0,24}=|[=:]"
-    r"|(?:, )?\b(?:which |that )?(?:is|equals|gives|giving|makes|leaves|comes to)\b)"
-    r"|(?P<w>[^\W\d]+)|\S|\n"
-)
-# Over one letter for each token. Words may label a term: "base $18 + remote $14 = $32".
-_TERM = r"\({0,3}n(?:w{0,2}\)){0,3}"
-_MORE = rf"(?:w{{0,3}}ow{{0,4}}{_TERM})"
-_EQUATION = re.compile(
-    rf"({_TERM}{_MORE}{{1,12}})w{{0,3}}(?=e{{1,2}}w{{0,3}}o?({_TERM}{_MORE}{{0,12}}))"
-)
-_SIGNS = {"plus": "+", "minus": "-", "less": "-", "@": "*", "of": "*", "off": "@"}
-_OPERATIONS: dict[type, Callable[[Decimal, Decimal], Decimal]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.MatMult: lambda rate, amount: (1 - rate) * amount,  # 20% off 18
-}
+Operation = Callable[[Decimal, Decimal], Decimal]
+_SUMS: tuple[Operation, ...] = (operator.add, lambda a, b: abs(a - b))
+_RATES: tuple[Operation, ...] = (operator.mul, lambda a, b: a - a * b, lambda a, b: a + a * b)
 
 
-@dataclass(frozen=True)
-class Stated:
-    """A figure where it stands."""
+class Term(NamedTuple):
+    """A figure, or a way to work one out from others."""
 
-    value: Decimal
-    kind: str  # "$" for any currency, "%" or ""
-    text: str
-    call: int
-    factor: bool  # it multiplies something
+    amount: Decimal
+    kind: str
+    parts: tuple[Operation, Term, Term] | None = None
 
-    def can_be(self, value: Decimal, kind: str) -> bool:
-        """Whether this is a way to write that figure: 0.8 is one for 20%."""
-        if kind == "%" and self.kind == "":
-            return value in (self.value * 100, 100 - self.value * 100)
-        if kind == "%" == self.kind:
-            return value in (self.value, 100 - self.value)
-        return self.value == value and self.kind in (kind, "")
+    def outcomes(self, changed: Mapping[Decimal, set[Decimal]]) -> Iterable[Decimal]:
+        if not self.parts:
+            return changed.get(self.amount, (self.amount,))
+        operation, left, right = self.parts
+        pairs = product(left.outcomes(changed), right.outcomes(changed))
+        return [operation(*pair) for pair in islice(pairs, _OUTCOMES)]
 
 
-@dataclass(frozen=True)
-class Sum:
-    text: str
-    stated: Decimal
-    true: Decimal
-    call: int
-
-    @property
-    def clause(self) -> str:
-        return f"{self.text} is {round(self.true, 4).normalize():f}, not {self.stated}"
+class Step(NamedTuple):
+    figure: Stated
+    before: list[Term]
+    ways: list[Term]  # to make the figure from those before it
+    new: bool
 
 
 @dataclass(frozen=True)
 class Working:
     """What the agent who answered wrote or read from other agents, and where it ended up."""
 
+    asked: Sequence[Stated]
     figures: Sequence[Stated]  # in order, without the answer's own line
     slips: Sequence[Sum]  # false, and never put right
     results: frozenset[Decimal]  # of every sum, true or false
-    answer: Decimal
+    last: Stated
     expected: Decimal
-    counts: Sequence[Decimal] = ()  # the question's, which may multiply a figure unsaid
+
+    @property
+    def answer(self) -> Decimal:
+        return self.last.value
+
+    @property
+    def counts(self) -> list[Decimal]:
+        """What a charge may be multiplied by."""
+        return [Decimal(1), *(each.value for each in self.asked if not each.kind)][:4]
 
     def first(self, value: Decimal, kind: str) -> Stated | None:
         return next((each for each in self.figures if each.can_be(value, kind)), None)
 
-    def effects(self, change: Decimal, kind: str = "") -> set[Decimal]:
-        """How far the answer may move when a figure of the working moves by `change`."""
-        factors = [Decimal("0.5"), *self.counts]
-        for each in reversed(self.figures):
-            if each.kind == "%":
-                factors += [1 - each.value / 100, each.value / 100, 1 + each.value / 100]
-            elif each.factor or (kind == "%" and each.kind == "$"):
-                factors.append(each.value)
-        factors = [factor for factor in dict.fromkeys(factors) if factor][:16]
-        scales = {Decimal(1), *factors, *(a * b for a, b in combinations(factors, 2))}
-        return {abs(change) * scale / (100 if kind == "%" else 1) for scale in scales}
+    @cached_property
+    def steps(self) -> list[Step]:
+        asked = {each.amount: each for each in self.asked[-_RECENT:]}
+        meant = {slip.stated: slip.true for slip in self.slips}
+        steps, seen = [], dict[Decimal, Stated]()
+        for figure in [*self.figures[-_STEPS:], self.last]:
+            new = seen.pop(figure.amount, None) is None and figure.amount not in asked
+            recent = asked | dict([*seen.items()][-_RECENT:])
+            before = [Term(a, each.kind) for a, each in recent.items() if a and a != figure.amount]
+            ways: list[Term] = []
+            for made in (simple, compound) if new or figure is self.last else (simple,):
+                if not ways and figure.kind != "%":
+                    target = meant.get(figure.value, figure.value)
+                    ways = [way for way in made(before) if abs(way.amount - target) <= CENT][:8]
+            steps.append(Step(figure, before, ways, new))
+            seen[figure.amount] = figure
+        return steps
 
-    def accounts_for(self, change: Decimal, kind: str = "") -> bool:
-        """Whether that change alone makes the difference between the answer and the right one."""
-        gap = abs(self.answer - self.expected)
-        return bool(change) and near(gap, self.effects(change, kind))
+    def answers(self, instead: Mapping[Decimal, Decimal]) -> set[Decimal]:
+        """What the answer may become when some amounts are replaced, and the rest follows."""
+        changed = {amount: {other} for amount, other in instead.items()}
+        for figure, _, ways, _ in self.steps:
+            if figure.amount not in instead:
+                outcomes = changed.setdefault(figure.amount, {figure.amount})
+                # A step keeps its own rounding, and its own error.
+                moves = {other - way.amount for way in ways for other in way.outcomes(changed)}
+                if len(outcomes) < _OUTCOMES:
+                    outcomes.update(figure.amount + move for move in moves)
+        return changed[self.last.amount]
+
+    def mended(self, instead: Mapping[Decimal, Decimal]) -> bool:
+        return near(self.expected, self.answers(instead))
+
+    def uses(self, amount: Decimal) -> bool:
+        """Whether the answer hangs on this amount, or on what is left after this rate."""
+        stands = {amount, 1 - amount} & {each.amount for each in (*self.asked, *self.figures)}
+        return any(self.answers({form: form + 1}) != {self.answer} for form in stands)
+
+    def computes_with(self, amount: Decimal) -> bool:
+        ways = (way for step in self.steps for way in step.ways)
+        return any(part.amount == amount for way in ways for part in (way.parts or ())[1:])
+
+
+def simple(figures: Sequence[Term]) -> Iterator[Term]:
+    """What two figures make, and the totals of up to five."""
+    yield from _joined(figures, figures)
+    amounts = [figure for figure in figures if figure.kind == "$"][-_RECENT:]
+    for parts in (parts for size in (3, 4, 5) for parts in combinations(amounts, size)):
+        yield reduce(lambda a, b: Term(a.amount + b.amount, "$", (operator.add, a, b)), parts)
+
+
+def compound(figures: Sequence[Term]) -> Iterator[Term]:
+    return _joined([*_joined(figures, figures)], figures)
+
+
+def _joined(lefts: Sequence[Term], rights: Sequence[Term]) -> Iterator[Term]:
+    for a, b in product(lefts, rights):
+        if a.kind == "%" or a is b or (a.parts and b in a.parts):
+            continue
+        operations = _RATES if b.kind == "%" else _SUMS if a.kind and b.kind else _SUMS + _RATES[:1]
+        kind = a.kind or b.kind.strip("%")
+        yield from (Term(each(a.amount, b.amount), kind, (each, a, b)) for each in operations)
 
 
 def near(value: Decimal, among: Iterable[Decimal]) -> bool:
     return any(abs(value - other) <= CENT for other in among)
 
 
-def read_working(replies: Iterable[tuple[int, str]], answer: Decimal, expected: Decimal) -> Working:
-    """`replies` are each a call's index and its text."""
+def read_working(episode: Episode, answer: Decimal) -> Working:
     figures: list[Stated] = []
     false: list[tuple[Sum, int]] = []
     results = set()
-    for call, text in replies:
-        for found, later in _sums(_plain(text), call):
+    for call, text in heard(episode):
+        for found, later in sums(text, call):
             results.add(found.stated)
             if found.stated != found.true:
                 false.append((found, len(figures) + later))
         figures += stated(re.sub(r"(?im)^\W{0,9}(?:final )?answer\W{0,4}:[^=\n]*$", "", text), call)
     values = [each.value for each in figures] + [answer]
-    slips = [found for found, at in false[:_MOST] if not _put_right(found, values[at:])]
-    return Working(figures, slips[:12], frozenset(results), answer, expected)
-
-
-def stated(text: str, call: int = 0, most: int | None = _MOST) -> list[Stated]:
-    text = _plain(text)
-    return [
-        Stated(_value(found), _kind(found), found[0], call, "@" in _beside(found))
-        for found in islice(re.finditer(_FIGURE, text), most)
-    ]
+    slips = islice((found for found, at in false[:100] if not _put_right(found, values[at:])), 12)
+    asked = stated(" ".join(episode.task.turns))
+    last = Stated(answer, "", f"{answer:f}", len(episode.calls) - 1)
+    return Working(asked, figures, [*slips], frozenset(results), last, episode.task.data.answer)
 
 
 def _put_right(found: Sum, later: Sequence[Decimal]) -> bool:
     """The true result came later, and the false one was not used after that."""
     either = [v for v in later if v == found.stated or abs(v - found.true) <= Decimal("0.005")]
     return bool(either) and either[-1] != found.stated
-
-
-def _plain(text: str) -> str:
-    for pattern, replacement in _MARKUP:
-        text = re.sub(pattern, replacement, text)
-    return text
-
-
-def _beside(found: re.Match[str]) -> str:
-    before = found.string[max(0, found.start() - 3) : found.start()]
-    return before + re.split(r"[-+=\d\n]", found.string[found.end() : found.end() + 12])[0]
-
-
-def _value(found: re.Match[str]) -> Decimal:
-    return Decimal(found["digits"].replace(",", ""))
-
-
-def _kind(found: re.Match[str]) -> str:
-    unit = (found["unit"] or "").strip()
-    return "%" if unit[:1] in ("%", "p") else "$" if unit or found["money"] else ""
-
-
-def _sums(text: str, call: int) -> Iterator[tuple[Sum, int]]:
-    """Each equation, and how many figures stand before its result."""
-    tokens = list(_TOKEN.finditer(_ASIDE.sub(lambda aside: " " * len(aside[0]), text)))
-    shape = "".join(t[0] if t.lastgroup == "p" else t.lastgroup or "." for t in tokens)
-    for found in islice(_EQUATION.finditer(shape), _MOST):
-        left, right = (tokens[slice(*found.span(side))] for side in (1, 2))
-        first = next(token for token in right if token["n"])
-        true, whole = _evaluate(left), _evaluate(right)
-        if true is None or whole is None:
-            continue
-        # People write "2 + 3 = 5 + 1 = 6", and "20% off 10 = 2" for the discount itself.
-        readings = [true, true * 100] if _kind(first) == "%" else [true]
-        if left[-1]["n"] and any(token[0] == "off" for token in left):
-            readings.append(_value(left[-1]) - true)
-        holds = any(_rounds_to(r, claim) for r in readings for claim in (_value(first), whole))
-        chained = sum(bool(token["n"]) for token in right) > 1
-        quoted = " ".join(text[left[0].start() : left[-1].end()].replace("@", "x").split())
-        for claim in (_value(first), whole) if chained and not holds else (_value(first),):
-            before = shape.count("n", 0, found.start(2))
-            yield Sum(quoted[:80], claim, claim if holds else true, call), before
-
-
-def _rounds_to(true: Decimal, claim: Decimal) -> bool:
-    place = Decimal(1).scaleb(int(claim.as_tuple().exponent))
-    return abs(true - claim) <= place / 2 or (place == 1 and math.ceil(true) == claim)
-
-
-def _evaluate(tokens: Sequence[re.Match[str]]) -> Decimal | None:
-    """Without its sign. None if it is no sum, or too large to be an amount."""
-    source = "".join(
-        f" n{index} " if token["n"] else _SIGNS.get(token[0].strip(", "), token[0])
-        for index, token in enumerate(tokens)
-        if not token["w"]
-    )
-    surplus = source.count("(") - source.count(")")
-
-    def value(node: ast.expr) -> tuple[Decimal, bool]:
-        if isinstance(node, ast.Name):
-            token = tokens[int(node.id[1:])]
-            return (_value(token) / 100, True) if _kind(token) == "%" else (_value(token), False)
-        if not isinstance(node, ast.BinOp):
-            raise ValueError
-        (left, rates), (right, rate) = value(node.left), value(node.right)
-        if rate and not rates and isinstance(node.op, ast.Add | ast.Sub):
-            right *= left  # 18 - 20%
-        return _OPERATIONS[type(node.op)](left, right), False
-
-    try:
-        balanced = "(" * -surplus + source.strip() + ")" * surplus
-        result = abs(value(ast.parse(balanced, mode="eval").body)[0])
-    except (SyntaxError, ValueError, ArithmeticError):
-        return None
-    return result if result < 10**15 else None
