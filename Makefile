@@ -1,6 +1,6 @@
 # make run        set up, then run the skills pattern on a local model (ARGS="..." adds flags)
 # make test       the tests that need nothing compiled
-# make test-more  the rest: the embedded engine, llama-server, Ollama, Chromium and Dask
+# make test-more  the rest: the embedded engine, llama-server, Ollama, Chromium, Dask and frameworks
 # make lint       ruff on all code, strict mypy on the source, and the direction of imports
 # make speed      measure the figures in docs/speed.md
 # make gpu        take the engine's build for this machine's GPU; the set-up tries it once
@@ -20,7 +20,7 @@ run: .venv/.base
 test: .venv/.dev
 	$(BIN)/python -m pytest -q -n auto -m "not more" $(ARGS)
 
-test-more: .venv/.more
+test-more: .venv/.more .venv/.frameworks
 	$(BIN)/python -m pytest -q -m more $(ARGS)
 
 lint: .venv/.dev
@@ -29,8 +29,8 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-speed: .venv/.more .tools/peers/.done
-	$(BIN)/python -m tools.speed --peers .tools/peers/bin/python $(ARGS)
+speed: .venv/.more .venv/.frameworks
+	$(BIN)/python -m tools.speed --peers $(BIN)/python $(ARGS)
 
 .venv/.base: pyproject.toml requirements.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("Python 3.10 or newer is needed: make PYTHON=python3.12")'
@@ -48,7 +48,6 @@ speed: .venv/.more .tools/peers/.done
 	CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(BIN)/pip install -q -e ".[embedded,cluster]"
 	touch $@
 
-.tools/peers/.done: tools/speed/peers.txt
-	$(PYTHON) -m venv .tools/peers
-	.tools/peers/bin/pip install -q -r tools/speed/peers.txt
+.venv/.frameworks: .venv/.dev examples/frameworks.txt
+	$(BIN)/pip install -q -r examples/frameworks.txt
 	touch $@

@@ -41,7 +41,7 @@ from kestrel_bench import (
 
 # The rest of this file is for reading and forking, and may change between releases.
 __all__ = ["EXPERIMENT", "PATTERNS", "Agent", "Tool", "ask", "converse", "file_tools", "run"]
-__all__ += ["handoffs", "router", "single", "skills", "subagents"]
+__all__ += ["closing", "handoffs", "router", "single", "skills", "subagents"]
 
 Message = dict[str, Any]
 Put = Callable[..., tuple["Agent", Reply]]
@@ -410,7 +410,8 @@ def mark(text: str, question: Any) -> tuple[object, bool]:
     return answer, False
 
 
-def grade(episode: Episode, reply: Reply) -> Grade:
+def grade(episode: Episode, reply: Reply | str) -> Grade:
+    reply = episode.as_reply(reply)
     if file := episode.workspace:  # the file as last saved counts, whatever the ending
         passed = sum(case.passed for case in file.run_hidden())
         total = len(episode.task.data.hidden)

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kestrel_bench.core.errors import LONGEST_WAIT, ModelFault, ServerError
@@ -30,6 +30,8 @@ class Exchange:
     seconds: float = 0.0
     retries: tuple[str, ...] = ()
     may_cut: bool = False  # as `Model.may_cut`
+    place: int = 0  # of a replayed call, among the episode's logged ones
+    request: Json | None = None  # as logged, if it held `fresh` values
 
 
 @dataclass(frozen=True)
@@ -77,24 +79,30 @@ class Client:
         **sampling: Any,
     ) -> _Response:
         """Call the model. `metadata["agent"]` names the caller in the log, and is not sent."""
-        model, asked_for = (model, None) if model in self.contexts else ("main", str(model))
         request: Json = {"model": model, "messages": [dict(m) for m in messages], **sampling}
         if tools:
             request["tools"] = list(tools)
+        call = self.call(request, (metadata or {}).get("agent", "agent"))
+        return _Response((_Choice(call.reply),), call.usage)
+
+    def call(self, request: Json, agent: str) -> Call:
+        model = request["model"]
+        model, asked_for = (model, None) if model in self.contexts else ("main", str(model))
+        request = {**request, "model": model}
         exchange = self.send(request)
+        request = exchange.request or request  # the log keeps what the model really read
         if exchange.response is not None:
             usage = read_usage(exchange.response)
             reply = read_reply(request, exchange.response, usage, self.contexts[model])
         else:
             usage = Usage()
             reply = Reply(ending=exchange.fault["ending"] if exchange.fault else "error")
-        agent = (metadata or {}).get("agent", "agent")
         call = Call(agent, request, exchange, reply, usage, asked_for)
         self.calls.append(call)
         if exchange.error:
             raise exchange.error
         self._check_nothing_was_dropped(call)
-        return _Response((_Choice(reply),), usage)
+        return call
 
     def _check_nothing_was_dropped(self, call: Call) -> None:
         now, context = call.usage.prompt_tokens, self.contexts[call.request["model"]]
@@ -140,7 +148,7 @@ def _repeats(message: Json, earlier: Iterable[Json]) -> bool:
 def _extends(request: Json, earlier: Json) -> bool:
     start = earlier["messages"]
     return (
-        all(request.get(part) == earlier.get(part) for part in ("model", "tools"))
+        all(request.get(part) == earlier.get(part) for part in ("model", "tools", "tool_choice"))
         and len(request["messages"]) > len(start)
         and request["messages"][: len(start)] == start
     )
@@ -159,7 +167,7 @@ class Live:
 
     def __call__(self, request: Json) -> Exchange:
         model = self.models[request["model"]]
-        body = {name: value for name, value in request.items() if name != "model"}
+        body = {name: value for name, value in request.items() if name not in ("model", "fresh")}
         retries: list[str] = []
         pauses, waited = iter(_RETRY_WAITS), 0.0
         while True:
@@ -198,7 +206,8 @@ class Replay:
 
     def __init__(self, logged: Iterable[tuple[Json, Exchange]]) -> None:
         self._left: defaultdict[str, deque[Exchange]] = defaultdict(deque)
-        for request, exchange in logged:
+        for place, (request, exchange) in enumerate(logged):
+            exchange = replace(exchange, place=place, request=request.get("fresh") and request)
             self._left[request_text(request)].append(exchange)
 
     def __call__(self, request: Json) -> Exchange:
@@ -212,5 +221,12 @@ class Replay:
 
 
 def request_text(request: Json) -> str:
+    """What replay compares. `fresh` lists the UUIDs and times that a framework put in a request."""
     # Keys are sorted at the top alone: their order inside a tool's schema changes the prompt.
-    return json.dumps(sorted(request.items()))
+    text = json.dumps(sorted(item for item in request.items() if item[0] != "fresh"))
+    parts, start = [], 0
+    for value in request.get("fresh", ()):  # in the text's order
+        if (at := text.find(value, start)) >= 0:
+            parts.append(text[start:at])
+            start = at + len(value)
+    return "\0".join([*parts, text[start:]])

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kestrel_bench.core.client import Call, Client
+from kestrel_bench.core.errors import ServerError, UsageError
+from kestrel_bench.core.outcome import ending_from_error, reply_from_text
+from kestrel_bench.core.replies import Reply
 from kestrel_bench.core.suite import CodingTask
 from kestrel_bench.core.task import Task
 from kestrel_bench.core.threads import DaemonThreads
 from kestrel_bench.core.views import documents_in_view
 from kestrel_bench.core.workspace import Workspace
+
+if TYPE_CHECKING:
+    from kestrel_bench.core.endpoint import Endpoint
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -34,6 +41,38 @@ class Episode:
         self._unsafe = unsafe
         self._serial = serial
         self._call_limit = task.max_calls
+        self._endpoint: Endpoint | None = None
+        self._starting = threading.Lock()
+        self._foreign = False  # it or a branch has given out a `base_url`
+
+    @property
+    def base_url(self) -> str:
+        """An OpenAI endpoint for an agent in any framework. It lasts until the pattern returns."""
+        from kestrel_bench.core.endpoint import Endpoint
+
+        with self._starting:
+            self._foreign = True
+            self._endpoint = self._endpoint or Endpoint(
+                self.client, self.task, self.sampling, lambda: self.calls_left
+            )
+        return self._endpoint.url
+
+    def as_reply(self, result: Reply | str | None) -> Reply:
+        """What a pattern returned, to be marked. A text gets its ending from the calls."""
+        if isinstance(result, Reply) and self._foreign and result.ending == "answered":
+            result = result.content
+        if isinstance(result, str):
+            return reply_from_text(result, self.calls, self._ran_out)
+        if result is None and (reply := self.as_reply("")).ending != "empty":
+            return reply  # it gave up at the model's failure
+        if result is None or not hasattr(result, "ending"):
+            raise TypeError(f"a pattern must return a str or a Reply, not {type(result).__name__}")
+        return result
+
+    @property
+    def _ran_out(self) -> bool:
+        refused = self._endpoint.refused if self._endpoint else ()
+        return "step_limit" in refused and not self.calls_left
 
     @property
     def calls(self) -> Sequence[Call]:
@@ -76,17 +115,45 @@ class Episode:
         branches = [self._branch(share + (index < spare)) for index in range(len(items))]
         try:
             if self._serial:
-                return list(map(work, branches, items))
+                return [b._run(work, item) for b, item in zip(branches, items, strict=True)]
             threads = DaemonThreads()
-            futures = [threads.submit(work, *job) for job in zip(branches, items, strict=True)]
+            futures = [
+                threads.submit(b._run, work, i) for b, i in zip(branches, items, strict=True)
+            ]
             wait(futures)
             return [future.result() for future in futures]
         finally:
             for branch in branches:
                 self.client.calls.extend(branch.calls)
+                self._foreign |= branch._foreign
+
+    def _run(self, work: Callable[..., R], *more: object) -> R:
+        finished = False
+        try:
+            result = work(self, *more)
+            finished = True
+            return result
+        finally:
+            if self._endpoint:
+                self._in_view = []  # closing may reorder the calls
+                self._endpoint.close(finished)
 
     def _branch(self, budget: int) -> Episode:
         client = replace(self.client, calls=[])
         branch = Episode(self.task, client, self.sampling, self._unsafe, self._serial)
         branch.suite, branch.workspace, branch._call_limit = self.suite, self.workspace, budget
         return branch
+
+
+def outcome_of(pattern: Callable[[Episode], R], episode: Episode) -> R | Reply:
+    """Run the pattern. Where a framework raises at the model's failure, that is the ending."""
+    try:
+        return episode._run(pattern)
+    except (ServerError, UsageError):
+        raise
+    except Exception as error:
+        if episode._foreign and (
+            ending := ending_from_error(error, episode.calls, episode._ran_out)
+        ):
+            return Reply(ending=ending)
+        raise

@@ -42,6 +42,10 @@ class ToolCall:
     extra_content: Json | None = field(default=None, repr=False)  # Gemini wants it back
     written: str = field(default="", repr=False, compare=False)  # the arguments, digit for digit
 
+    def as_json(self) -> Json:
+        call = {"id": self.id, "type": "function", "function": dict(vars(self.function))}
+        return {**call, "extra_content": self.extra_content} if self.extra_content else call
+
     def texts(self) -> dict[str, str]:
         """The arguments that are text or a number, which is as good as its text."""
         given = self.arguments or {}
@@ -66,11 +70,7 @@ class Reply:
     def as_message(self) -> Json:
         message: Json = {"role": "assistant", "content": self.content}
         if self.tool_calls:
-            message["tool_calls"] = [
-                {"id": call.id, "type": "function", "function": dict(vars(call.function))}
-                | ({"extra_content": call.extra_content} if call.extra_content else {})
-                for call in self.tool_calls
-            ]
+            message["tool_calls"] = [call.as_json() for call in self.tool_calls]
         return message
 
 
@@ -156,7 +156,7 @@ def read_reply(request: Json, response: Json, usage: Usage, context: int | None)
     if raw_calls:
         # Servers give random, repeated or no ids. Ours count up, so that requests can be replayed.
         first = sum(len(earlier.get("tool_calls", ())) for earlier in request["messages"])
-        calls = tuple(_tool_call(raw, number) for number, raw in enumerate(raw_calls, first + 1))
+        calls = tuple(read_tool_call(raw, n) for n, raw in enumerate(raw_calls, first + 1))
         return Reply(content, tool_calls=calls)
     if _CALL_AS_TEXT.search(content) or (request.get("tools") and _BARE_CALL.match(content)):
         return Reply(content, "bad_output")
@@ -173,7 +173,7 @@ def was_withheld(response: Json) -> bool:
     return not returned and written - len(text) >= _SHORTEST_CALL
 
 
-def _tool_call(raw: object, number: int) -> ToolCall:
+def read_tool_call(raw: object, number: int) -> ToolCall:
     function = as_object(as_object(raw).get("function"))
     arguments = _arguments(function.get("arguments"))
     text = json.dumps(arguments or {}, ensure_ascii=False)

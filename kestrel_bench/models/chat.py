@@ -81,7 +81,8 @@ class Chat:
         return str(self._connection.send(url, self._request(body)).get("prompt", ""))
 
     def _request(self, body: Json) -> Json:
-        request = {**body, **self._fields}
+        penalties = {name: value for name, value in body.items() if name.endswith("_penalty")}
+        request = {**body, **self._fields, **penalties}
         if body.get("tools"):
             request.setdefault("parallel_tool_calls", self._served.parallel_calls)
         if not self._served.parallel_calls:

@@ -12,7 +12,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from kestrel_bench.core.client import Client, Exchange, Mismatch, Replay
-from kestrel_bench.core.episode import Episode
+from kestrel_bench.core.episode import Episode, outcome_of
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.model import Json
@@ -68,7 +68,7 @@ class Stage:
 
         finished = False
         try:
-            outcome = self.experiment.patterns[planned.pattern](episode)
+            outcome = outcome_of(self.experiment.patterns[planned.pattern], episode)
             finished = True
             grade = explained(self.experiment.grade(episode, outcome), episode.calls)
             # Through JSON now, so that a grade that can't be logged fails this episode alone.

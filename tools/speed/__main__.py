@@ -25,7 +25,7 @@ def _main() -> None:
     reference = next(Path("results/reference").glob("bench-*-easy-shop-*"), None)
     parser = argparse.ArgumentParser(prog="python -m tools.speed", description=__doc__)
     parser.add_argument("--part", nargs="+", choices=list(parts), default=list(parts))
-    parser.add_argument("--peers", help="the Python of an environment with tools/speed/peers.txt")
+    parser.add_argument("--peers", help="the Python of an environment with examples/frameworks.txt")
     parser.add_argument("--run", type=Path, default=reference, help="the log to replay")
     parser.add_argument("--model", default="smollm2-1.7b", help="the model to replay it on")
     parser.add_argument("--tasks", nargs="+", default=["q05", "q11"], help="the sample to replay")

@@ -1,4 +1,4 @@
-"""The two-call skills episode in other clients. This runs in the peers' own environment.
+"""The two-call skills episode in other clients. This runs in a process of its own.
 
 Reads the episode as JSON from standard input, and prints each client's CPU seconds a call.
 """

@@ -1,0 +1,62 @@
+"""How an episode ended, when its pattern says so only with a text or a framework's exception."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Sequence
+
+from kestrel_bench.core.client import Call
+from kestrel_bench.core.replies import Reply, as_object
+
+# What the endpoint tells a framework. These words survive however it wraps the error.
+REFUSALS = {
+    "context_overflow": "context_length_exceeded: the prompt exceeds this run's context window",
+    "step_limit": "this episode's budget of calls is used up",
+}
+# What the OpenAI client, its Agents SDK and LangChain raise at a model's conduct.
+_RAISED = {
+    "MaxTurnsExceeded": "step_limit",
+    "GraphRecursionError": "step_limit",
+    "ModelCallLimitExceededError": "step_limit",
+    "ToolCallLimitExceededError": "step_limit",
+    "LengthFinishReasonError": "cut_off",
+    "ModelRefusalError": "refused",
+    "ModelBehaviorError": "bad_output",
+    "OutputParserException": "bad_output",
+    "StructuredOutputError": "bad_output",
+}
+
+
+def reply_from_text(text: str, calls: Sequence[Call], ran_out: bool) -> Reply:
+    """The last call's failure is the episode's, unless the text stems from a sound reply."""
+    if not (text := text.strip()):
+        return Reply(ending=_last_failure(calls, ran_out) or "empty")
+    for call in reversed(calls):
+        reply, whole = call.reply, text == call.reply.content
+        # A vote among samples of one prompt stands, though the last of them failed.
+        voted = not ran_out and call.request["messages"] == calls[-1].request["messages"]
+        sound = reply.ending == "answered" and (voted or text in reply.content)
+        if (whole or sound) and not reply.tool_calls:
+            return Reply(text, reply.ending)
+    return Reply(text, _last_failure(calls, ran_out) or "answered")
+
+
+def ending_from_error(error: Exception, calls: Sequence[Call], ran_out: bool) -> str | None:
+    """The model's failure behind an exception. None means that the fault may be the code's."""
+    story = "".join(traceback.format_exception(error))
+    signs = [_last_failure(calls, ran_out)]
+    signs += [ending for ending, words in REFUSALS.items() if words in story]
+    signs += [_RAISED.get(kind.__name__) for kind in type(error).__mro__ if calls]
+    return next(filter(None, signs), None)
+
+
+def _last_failure(calls: Sequence[Call], ran_out: bool) -> str | None:
+    if not calls:
+        return None
+    reply, tools = calls[-1].reply, calls[-1].request.get("tools", ())
+    if ran_out and reply.ending != "context_overflow":  # to retry that one only uses up the calls
+        return "step_limit"
+    offered = [as_object(as_object(tool).get("function")).get("name") for tool in tools]
+    if any(c.arguments is None or c.function.name not in offered for c in reply.tool_calls):
+        return "bad_output"
+    return None if reply.ending == "answered" else reply.ending
