@@ -60,7 +60,7 @@ def _messages(given: list[Json]) -> Iterator[Json]:
     numbers, ids = count(1), dict[object, list[str]]()
     for old in given:
         role = "system" if old["role"] == "developer" else old["role"]
-        new = {"role": role, "content": _text(old.get("content"))}
+        new: Json = {"role": role, "content": _text(old.get("content"))}
         for raw in old.get("tool_calls") or ():
             call = read_tool_call(raw, next(numbers))
             ids.setdefault(raw.get("id"), []).append(call.id)
@@ -112,7 +112,7 @@ def as_stream(whole: Json, with_usage: bool) -> str:
     """Server-sent events. The reply comes in one piece, since it is logged before it is given."""
     (choice,) = whole["choices"]
     chunk = {**whole, "object": "chat.completion.chunk", "usage": None}
-    deltas = ((choice["message"], None), ({}, choice["finish_reason"]))
+    deltas = [(choice["message"], None), (Json(), choice["finish_reason"])]
     chunks = [
         {**chunk, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
         for delta, finish in deltas
