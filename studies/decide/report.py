@@ -55,12 +55,13 @@ def _sentences(course: Course) -> Iterator[str]:
         return
     name, score = names[race.leader], race.means[0][race.leader]
     goal = f"the cheapest candidate that is within {course.margin:g} points of the best"
+    goal += " (a point is one right answer in 100)"
     result = f"It got {score:.0%} right on {count(race.rounds, 'question')}."
     if score < 0.5:
         result += " That is poor, so try a stronger model before you build on it."
     if race.winner >= 0:
         yield (
-            f"Build {name}. It is {goal} (a point is one right answer in 100). {result} "
+            f"Build {name}. It is {goal}. {result} "
             f"For questions like these, that choice is at least {1 - RISK:.0%} sure, unless a rare "
             "question costs far more than any seen here."
         )
@@ -110,10 +111,7 @@ def _standing(course: Course, other: int) -> str:
     if near and fair:
         gain = f"is not {points} better" if score > rival_score else "scored no higher"
         return f"{price}, and {gain} {figures}."
-    if cost < EQUAL * rival_cost:
-        return f"{price}, and may yet prove good enough {figures}."
-    doubt = "to be cheaper in the long run" if near else f"more than {points} better"
-    return f"{price}, but may yet prove {doubt} {figures}."
+    return f"{price} so far, and is not yet ruled out {figures}."
 
 
 def _way_on(course: Course) -> str:
@@ -126,6 +124,8 @@ def _way_on(course: Course) -> str:
     else:
         more = _rounded(max(total - race.rounds, race.rounds / 10, 5))
         forecast = f"If it goes on like this, roughly {more:,} more questions would settle it."
+    if np.delete(race.shown[NEAR, race.leader] | ~race.live, race.leader).all():
+        forecast = f"Its score is surely close enough; only a saving is still in doubt. {forecast}"
     if left := len(course.rounds) - race.rounds:
         return f"{forecast} The suite has {left:,} more, so run the command again to go on."
     return f"{forecast} The suite has no more, so add some (see `draft`), or widen --margin."
