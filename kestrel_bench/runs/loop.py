@@ -9,7 +9,7 @@ from itertools import islice
 
 from kestrel_bench.core.experiment import Steering
 from kestrel_bench.core.progress import progress, say
-from kestrel_bench.core.records import Record, missing_models
+from kestrel_bench.core.records import Key, Record, missing_models
 from kestrel_bench.runs.budget import Meter
 from kestrel_bench.runs.play import Planned, Played, Stage
 from kestrel_bench.runs.players import Players
@@ -35,14 +35,15 @@ def play_all(
     waiting = OrderedDict((planned.key, planned) for planned in (meter.todo if meter else todo))
     running: dict[Future[Played], Planned] = {}
     warned: set[str] = set()
-    finished = scored = outage = 0
+    scored: set[Key] = set()
+    finished = outage = 0
 
     def upcoming() -> Iterator[Planned]:
         keys = steering.wanted() if steering else waiting
         return (waiting[key] for key in keys if key in waiting)
 
     def collect() -> None:
-        nonlocal finished, scored, outage
+        nonlocal finished, outage
         for future in [future for future in running if future.done()]:
             played = source.checked(future.result())
             append(played.record)
@@ -52,7 +53,8 @@ def play_all(
             if meter:
                 meter.note(played.record)
             finished += 1
-            scored += played.record.score is not None
+            if played.record.score is not None:
+                scored.add(played.record.key)
             if error := played.error:
                 outage += _OUTAGE if error.gone else error.retry
             elif outage < _OUTAGE:
@@ -79,11 +81,13 @@ def play_all(
             say("Interrupted. Every finished episode is in the log.")
     if outage >= _OUTAGE:
         say("error: the server has stopped answering, or is unfit; fix it and repeat the command.")
-    unscored = len(todo) - len(waiting) - scored
+    unscored = {planned.key for planned in todo} - scored
+    if steering:  # an error in an episode that was played ahead in vain is no loss
+        unscored &= set(steering.wanted())
     if meter and meter.exhausted:
         meter.report(upcoming())
-        return unscored
-    return unscored + sum(1 for _ in upcoming())
+        unscored -= waiting.keys()
+    return len(unscored)
 
 
 def _warnings(record: Record, thinking: bool) -> set[str]:

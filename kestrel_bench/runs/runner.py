@@ -45,8 +45,8 @@ def run(experiment: Experiment, settings: Settings) -> int:
         episodes = _runnable(plan.episodes, stage, can_grade, header["not_run"])
         if experiment.steer:
             header["plan"] = outline(episodes, stage)
-            episodes = [p for p in episodes if p.pattern not in header["plan"]["unfit"]]
-            experiment.steer(header)  # a plan that it refuses must leave no folder
+            possible = set(experiment.steer(header).wanted())
+            episodes = [planned for planned in episodes if planned.key in possible]
         logs, is_new, untested = readable(others), not folder.exists(), settings.preflight
         prices, budget = settings.prices or prices_of(stored.get(folder, {})), settings.budget
         if budget and budget.unit == "dollars" and not prices:
@@ -79,7 +79,7 @@ def run(experiment: Experiment, settings: Settings) -> int:
                 header["preflight"] = _preflight(players, stage, todo, settings.thinking, passed)
             if todo:  # replay alone leaves the hardware as it was when the replies were made
                 _save_header(folder, header, header)
-            meter = Meter(budget, prices, episodes, todo) if budget else None
+            meter = Meter(budget, prices, todo if steering else episodes, todo) if budget else None
             unscored = play_all(
                 players, stage, todo, source, writer.append, settings.thinking, steering, meter
             )

@@ -83,8 +83,8 @@ def test_no_report_presents_it_as_a_fixed_size_test(plain):
 
 def test_sixteen_jobs_that_end_out_of_order_decide_as_one_does(plain, flags, tmp_path):
     def uneven(body):
-        time.sleep(0.2 if "What is 7?" in View(body).words else random.random() / 100)
-        return model(body)
+        time.sleep(random.random() / 20)
+        return model(body) if body in plain.requests else Raw(400, "played ahead in vain")
 
     many = race(tmp_path, *flags, "--jobs", 16, respond=uneven, slots=16)
     assert len(many.requests) > len(plain.requests)
@@ -98,6 +98,14 @@ def test_a_killed_race_resumes_to_the_same_decision(plain, flags, tmp_path):
     resumed = race(tmp_path, *flags)
     assert (resumed.decision, len(resumed.requests)) == (plain.decision, len(lines) - 20)
     assert race(tmp_path, *flags).requests == []
+
+
+def test_a_budget_stops_it_unsettled_and_the_next_command_goes_on(plain, flags, tmp_path):
+    short = race(tmp_path, *flags, "--budget", "30k")
+    assert (short.code, short.decision["pattern"], len(short.requests)) == (0, None, 15)
+    assert "The suite has 23 more, so run the command again" in short.words[0]
+    rest = race(tmp_path, *flags, "--budget", "500k")
+    assert (rest.decision, short.requests + rest.requests) == (plain.decision, plain.requests)
 
 
 def test_a_plain_runs_episodes_cost_no_call_even_beside_a_second_model(plain, flags, tmp_path):
