@@ -22,7 +22,7 @@ from kestrel_bench.grading.diagnosis.trace import (
 from kestrel_bench.grading.diagnosis.working import Working, near
 
 _MOST = 300  # entries tried
-_DEDUCTS = re.compile(r"(?i)refund|deduct|discount|\b(?:off|less|get back)\b")
+_DEDUCTS = re.compile(r"(?i)refund|deduct|\b(?:off|less|get back)\b")
 _TABLE = re.compile(r"(?m)((?:^[ \t]{0,8}\|.*\n?){3,})")
 
 

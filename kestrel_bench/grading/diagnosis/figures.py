@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from decimal import Decimal
-from itertools import product
+from itertools import pairwise, product
 
 from kestrel_bench.core.episode import Episode
 from kestrel_bench.grading.diagnosis.sums import Stated, figures_in
@@ -14,12 +14,14 @@ from kestrel_bench.grading.diagnosis.working import Working, compound, near, sim
 
 def false_sum(working: Working) -> Fault | None:
     """The first wrong sum, if it or the wrong sums together make the whole of the difference."""
-    for slips in [*([slip] for slip in working.slips), working.slips]:
-        instead = {slip.stated: slip.true for slip in slips[:1]}
-        errors = sum(slip.true - slip.stated for slip in slips[1:])
-        gaps = [working.expected + errors, working.expected - errors]
-        if slips and any(near(gap, working.answers(instead)) for gap in gaps):
-            return Fault("arithmetic", slips[0].call, slips[0].clause)
+    for slip in working.slips:
+        if working.mended({slip.stated: slip.true}):
+            return Fault("arithmetic", slip.call, slip.clause)
+    for first, second in pairwise(working.slips):
+        error = second.true - second.stated
+        ends = working.answers({first.stated: first.true})
+        if any(near(working.expected + sign * error, ends) for sign in (1, -1)):
+            return Fault("arithmetic", first.call, first.clause)
     return None
 
 

@@ -92,7 +92,7 @@ def _faults(episode: Episode, answer: object, solver: Solver | None) -> Iterator
         if not (fault or mend):
             fault = figures.misplaced_rate(working)
         mend = None if fault else mend or entries.left_out(episode, working, unused)
-    yield requests.miscarried_words(episode, sent, working, mend)
+    yield from requests.miscarried_words(episode, sent, working, mend)
     yield mend.fault if mend else fault
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import islice, product
 
@@ -32,9 +32,9 @@ _ASSUMES = re.compile(
 )
 # Words that a faithful request may drop or swap.
 _COMMON = re.compile(
-    r"what|which|when|where|much|many|does|have|with|from|that|this|there|will|would|your|their"
-    r"|costs?|prices?|total|each|more|than|also|only|need|want|about|charges?|pays?|paid|been|they"
-    r"|the|and|for|are|how|can|per|you|our|any|all|not|but|was|has|its|who|get|pay"
+    r"the[yir]*|th(?:an|at|is|ere)|wh(?:at|ich|en|ere|o)|how|much|many|does|ha(?:s|ve)|with|from"
+    r"|will|would|y?our|you|costs?|prices?|total|each|more|also|only|need|want|about|charges?|pays?"
+    r"|paid|been|and|for|are|can|per|any|all|not|but|its|get|was"
 )
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+")
 
@@ -74,7 +74,7 @@ def _latest(requests: Sequence[Request], doc: str) -> list[Request]:
 
 
 def _omitted(request: Request, what: str) -> Fault:
-    return Fault("request_omitted", request.asker, f"{request.specialist} was not told {what}")
+    return Fault("request_omitted", request.asker, f'{request.specialist} was not told "{what}"')
 
 
 def _changed(request: Request, given: str, true: str) -> Fault:
@@ -88,8 +88,9 @@ def _changed(request: Request, given: str, true: str) -> Fault:
 def miscarried_fact(solver: Solver, requests: Sequence[Request], answer: Decimal) -> Fault | None:
     faults = list(_miscarried(solver, requests, answer)) if requests else []
     # A change that gives the very answer goes before one that only could have mattered.
-    exact = [fault for fault, fits in faults if fits] or [fault for fault, _ in faults]
-    return min(exact, key=lambda fault: (fault.call, fault.cause), default=None)
+    follows = solver.clause(answer, "that follows")
+    exact = [replace(f, evidence=f"{f.evidence}; {follows}") for f, fits in faults if fits]
+    return min(exact or [f for f, _ in faults], key=lambda f: (f.call, f.cause), default=None)
 
 
 def _miscarried(
@@ -97,13 +98,6 @@ def _miscarried(
 ) -> Iterator[tuple[Fault, bool]]:
     episode, truth = solver.episode, solver.truth
     said = " ".join(episode.task.turns)
-
-    def judged(fault: Fault, other: Worked) -> tuple[Fault, bool]:
-        if not near(answer, [other.value]):
-            return fault, False
-        evidence = f"{fault.evidence}; {solver.clause(answer, 'that follows')}"
-        return Fault(fault.cause, fault.call, evidence), True
-
     for name, value in episode.task.data.case["arguments"].items():
         true = Decimal(str(value)) if isinstance(value, float) else value
         users = read_fact(name, said)
@@ -117,31 +111,20 @@ def _miscarried(
             # What was true when it was sent is no change.
             told = [fact for fact in told if fact[0].current or fact[1] not in users]
             for request, given, words in told:
-                if (other := _given(solver, name, given)) is None:
+                if (other := solver.given(**{name: given})) is None:
                     continue
-                fault, fits = judged(_changed(request, words, users[true]), other)
-                if fits or (_owner(truth, other, true) == doc and _lacks(solver, other)):
-                    yield fault, fits
-                elif name == "price" and other.value in numbers(request.report):
-                    yield fault, False
+                fits = near(answer, [other.value])
+                used = name == "price" and other.value in numbers(request.report)
+                if fits or used or (_owner(truth, other, true) == doc and _lacks(solver, other)):
+                    yield _changed(request, words, users[true]), fits
             # The specialist says that it had to guess, or itself arrives at the wrong answer.
             assumed = any(_ASSUMES.search(r.report) or answer in numbers(r.report) for r in own)
-            for guess in unstated_values(name, true):
-                other = _given(solver, name, guess)
-                if other is None or _owner(truth, other, true) != doc:
-                    continue
-                fault, fits = judged(_omitted(own[-1], f'"{users[true]}"'), other)
-                if not told and (_lacks(solver, other, fits) or (fits and assumed)):
-                    yield fault, fits
-
-
-def _given(solver: Solver, name: str, value: object) -> Worked | None:
-    """The question with another fact, if that is a valid one and changes the answer."""
-    try:
-        other = solver.given(**{name: value})
-    except ValueError:
-        return None
-    return other if other.value != solver.truth.value else None
+            for guess in () if told else unstated_values(name, true):
+                other = solver.given(**{name: guess})
+                if other and _owner(truth, other, true) == doc:
+                    fits = near(answer, [other.value])
+                    if _lacks(solver, other, fits) or (fits and assumed):
+                        yield _omitted(own[-1], users[true]), fits
 
 
 def _owner(truth: Worked, other: Worked, fact: object) -> str | None:
@@ -168,37 +151,37 @@ def _lacks(solver: Solver, other: Worked, fits: bool = False) -> bool:
 
 def miscarried_words(
     episode: Episode, requests: Sequence[Request], working: Working | None, mend: Mend | None
-) -> Fault | None:
+) -> Iterator[Fault | None]:
+    said = " ".join(episode.task.turns)
+    last = set(numbers(episode.task.turns[-1]))
     for doc in needed_documents(episode):
         if not (own := _latest(requests, doc.name)):
             continue
-        said, sent = " ".join(episode.task.turns), " ".join(each.text for each in own)
+        request, sent = own[-1], " ".join(each.text for each in own)
         # What the supervisor had been told by then, it may pass on.
-        known = " ".join([said, *(r.report for r in requests if r.asker < own[-1].asker)])
-        passed = numbers(sent)
+        known = " ".join([said, *(r.report for r in requests if r.asker < request.asker)])
+        passed, heard = set(numbers(sent)), set(numbers(known))
+        stale = set(numbers(said)) - last if request.current else set()
         dropped = [fact for fact in _quantities(said) if fact[0] not in passed]
-        for (true, unit, words), (given, other_unit, other) in product(dropped, _quantities(sent)):
-            last = numbers(episode.task.turns[-1])
-            stale = own[-1].current and true in last and given in {*numbers(said)} - {*last}
-            if (unit == other_unit and (stale or given not in numbers(known))) or (
-                working and given not in numbers(known) and working.mended({given: true})
+        for (true, unit, words), (given, its_unit, other) in product(dropped, _quantities(sent)):
+            alike = unit == its_unit
+            if (alike and given in stale and true in last) or (
+                given not in heard and (alike or (working and working.mended({given: true})))
             ):
-                return _changed(own[-1], other, words)
-        swapped = mend and mend.right.doc == doc.name
-        reported = figures_in(own[-1].report)
-        if mend and working and working.answer not in numbers(own[-1].report):
-            swapped = (
-                swapped and not figures_in(mend.right.text) & reported
-            )  # else it was put right
-        if mend and swapped and (fault := _misled(own[-1], said, sent, known, mend)):
-            return fault
-        guessed = any(_ASSUMES.search(each.report) for each in own)
+                yield _changed(request, other, words)
+        places = [doc.text] if any(_ASSUMES.search(each.report) for each in own) else []
+        if mend and mend.right.doc == doc.name and not _made_up_for(request, mend, working):
+            yield _misled(request, said, sent, known, mend)
+            places += [mend.right.label] if mend.wrong else []
         for true, unit, words in dropped:
-            unused = working and not working.uses(true)
-            decides = mend and swapped and mend.wrong and unit in mend.right.label.casefold()
-            if unused and (decides or (guessed and unit in doc.text.casefold())):
-                return _omitted(own[-1], f'"{words}"')
-    return None
+            if working and unit in " ".join(places).casefold() and not working.uses(true):
+                yield _omitted(request, words)
+
+
+def _made_up_for(request: Request, mend: Mend, working: Working | None) -> bool:
+    """Whether the report has the right entry all the same, and not the wrong answer."""
+    has_it = not figures_in(mend.right.text).isdisjoint(figures_in(request.report))
+    return has_it and working is not None and working.answer not in numbers(request.report)
 
 
 def _misled(request: Request, said: str, sent: str, known: str, mend: Mend) -> Fault | None:
@@ -213,7 +196,7 @@ def _misled(request: Request, said: str, sent: str, known: str, mend: Mend) -> F
     if not (lost := [users[stem] for stem in cues if stem not in passed]):
         return None
     new = [passed[stem] for stem in lures if stem not in heard]
-    return _changed(request, new[0], lost[0]) if new else _omitted(request, f'"{lost[0]}"')
+    return _changed(request, new[0], lost[0]) if new else _omitted(request, lost[0])
 
 
 def _stems(text: str) -> dict[str, str]:

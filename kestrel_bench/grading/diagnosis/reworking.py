@@ -35,10 +35,15 @@ class Solver:
     work: Callable[..., Worked]
     truth: Worked
 
-    def given(self, **facts: object) -> Worked:
+    def given(self, **facts: object) -> Worked | None:
+        """The question with other facts, if they are valid and change the answer."""
         case = self.episode.task.data.case
         changed = {**case, "arguments": {**case["arguments"], **facts}}
-        return self.work(changed, self.episode.suite.figures, ())
+        try:
+            other = self.work(changed, self.episode.suite.figures, ())
+        except ValueError:
+            return None
+        return other if other.value != self.truth.value else None
 
     def without(self, names: Collection[str], **more: object) -> Worked:
         return self.work(self.episode.task.data.case, self.episode.suite.figures, names, **more)
