@@ -197,7 +197,7 @@ EXPERIMENT = replace(
     tasks=tasks,
     suite=None,
     flags=flags,
-    report=partial(shared.render, describe),
+    report=partial(shared.render, describe, quotes_nothing=True),
     commands={},
 )
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -25,6 +25,7 @@ from kestrel_bench.core.text import count, listed, markdown, p_value
 from kestrel_bench.grading.sandbox import Call, Result, run_calls
 from kestrel_bench.reports import plot, stats
 from kestrel_bench.reports.entries import Entry, grouped, natural
+from kestrel_bench.reports.page.study import marked_shareable
 from kestrel_bench.reports.rows import Row, by_problem
 from kestrel_bench.reports.summary import DECISION, summarise
 from kestrel_bench.reports.tables import Table
@@ -173,12 +174,33 @@ def per_arm(arms: Mapping[str, T], cells: Callable[[T], Mapping[str, object]]) -
     return table({"Arm": arm, **cells(runs)} for arm, runs in arms.items())
 
 
+def finding(what: str, shares: Mapping[str, float | None], arms: Mapping[str, Sized]) -> str:
+    """The arms with the highest and the lowest share, in a sentence."""
+    known = {arm: share for arm, share in shares.items() if share is not None}
+    if not known:
+        return ""
+    ends = [
+        f"{end:.0%} for {listed((arm for arm in known if known[arm] == end), most=4)}"
+        for end in sorted({max(known.values()), min(known.values())}, reverse=True)
+    ]
+    runs = min(len(arms[arm]) for arm in known)
+    doubt = "too few to rank them" if runs < 3 else "and is not a test"
+    return f"{what}: {', down to '.join(ends)}. That is from {count(runs, 'run')} an arm, {doubt}."
+
+
 def render(
-    describe: Callable[[Path, Records], Iterable[Part]], folder: Path, records: Records
+    describe: Callable[[Path, Records], Iterable[Part]],
+    folder: Path,
+    records: Records,
+    quotes_nothing: bool = False,
 ) -> str:
-    """The parts that a study describes as Markdown, with its plots saved in the folder."""
+    """The parts that a study describes as Markdown, with its plots saved in the folder.
+
+    Only one that quotes no document, question or reply goes into report-shared.html.
+    """
     texts = (_markdown(part, folder) for part in describe(folder, records))
-    return "\n".join(f"{text}\n" for text in texts if text)
+    whole = "\n".join(f"{text}\n" for text in texts if text)
+    return marked_shareable(whole) if whole and quotes_nothing else whole
 
 
 def _markdown(part: Part, folder: Path) -> str | None:

@@ -57,6 +57,7 @@ def _dispatch(experiment: Experiment, argv: list[str]) -> int:
 
 def _report(experiment: Experiment, args: Namespace) -> int:
     from kestrel_bench.reports.export import write_csv
+    from kestrel_bench.reports.page import write_shared
     from kestrel_bench.runs.runner import publish
 
     folders = [find_run(args.run, args.results)] if args.run else runs_in(args.results)
@@ -66,6 +67,8 @@ def _report(experiment: Experiment, args: Namespace) -> int:
         publish(experiment, folder)
         if args.csv:
             say(f"Wrote {write_csv(folder)}")
+        if args.no_transcripts:
+            say(f"Wrote {write_shared(folder)}")
     return 0
 
 

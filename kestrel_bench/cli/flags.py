@@ -150,6 +150,8 @@ def command_parser(experiment: Experiment, command: str) -> Parser:
     if command == "report":
         add("run", nargs="?", metavar="RUN", help="a run's folder; default all under --results")
         add("--csv", action="store_true", help="also write episodes.csv")
+        shared = "also write report-shared.html, with no text of a document, question or reply"
+        add("--no-transcripts", action="store_true", help=shared)
     elif command == "show":
         for name in ("run", "pattern", "task"):
             add(name, metavar=name.upper())

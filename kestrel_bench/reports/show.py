@@ -55,7 +55,7 @@ def _episode(record: Record) -> Iterator[str]:
     title = f"{record.pattern} on {record.task} ({', '.join(filter(None, where))})"
     outcome = plain(": ".join(filter(None, [outcome_of(record), explanation_of(record)])))
     yield f"==== {plain(title)}"
-    yield from (plain(f"{name}: {value}") for name, value in facts_of(record))
+    yield from (plain(f"{name}: {value}") for name, value in facts_of(record, record.measures))
     for index, step in enumerate(steps_of(record)):
         yield from _call(index + 1, step, index == record.failed_call)
     # Last, because that is what a terminal still shows after a long transcript.

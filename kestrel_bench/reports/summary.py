@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -36,7 +36,7 @@ class Summary:
     decision: Json | None = None  # of a run that may stop early
 
 
-def summarise(folder: Path) -> Summary:
+def summarise(folder: Path, keep: Callable[[Entry], Entry] = lambda entry: entry) -> Summary:
     run, log = read_run(folder), Log(folder)
     prices = prices_of(run)
     entries: list[Entry] = []
@@ -55,7 +55,7 @@ def summarise(folder: Path) -> Summary:
         except UNREADABLE:  # a reply was edited by hand
             log.incomplete.add(record.key)
             continue
-        entries.append(entry_of(record, prices))
+        entries.append(keep(entry_of(record, prices)))
         if record.round != CODING:
             writers[record.task] |= {record.drafted_by} - {""}
         stand_ins |= missing_models(record)

@@ -29,8 +29,11 @@ class Table:
     keys: int = 1  # the first columns, which say what a line is about
     caption: str = ""
 
+    def rows(self) -> Iterator[Sequence[object]]:
+        return zip(*self.columns.values(), strict=True)
+
     def as_markdown(self) -> str:
-        return table(zip(*self.columns.values(), strict=True), list(self.columns))
+        return table(self.rows(), list(self.columns))
 
     def for_terminal(self) -> str:
         """What is too wide goes on in a second table, with the key columns repeated."""
@@ -47,6 +50,12 @@ class Table:
             parts[-1].append(name)
         body = (text(keys + part) for part in parts)
         return "\n\n".join(filter(None, [wrapped(self.title), *body, wrapped(self.caption)]))
+
+
+def all_tables(rows: Sequence[Row], pairs: Sequence[Comparison]) -> Iterator[Table]:
+    if rows:
+        yield from (*score_tables(rows), cost_table(rows))
+        yield from filter(None, [cause_table(rows), comparison_table(pairs), repeat_table(rows)])
 
 
 def score_tables(rows: Sequence[Row]) -> Iterator[Table]:

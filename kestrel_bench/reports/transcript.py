@@ -65,7 +65,7 @@ def explanation_of(record: Record) -> str:
     return record.explanation or ""
 
 
-def facts_of(record: Record) -> list[tuple[str, str]]:
+def facts_of(record: Record, measures: Json) -> list[tuple[str, str]]:
     """The marks and the cost of an episode, as pairs of a name and a value."""
     facts: dict[str, str | None] = {"Ending": record.ending}
     if record.passed is not None:
@@ -77,7 +77,7 @@ def facts_of(record: Record) -> list[tuple[str, str]]:
         facts["Score"] = str(round(record.score, 4))
     facts["Calls"] = str(len(record.calls))
     facts["Tokens"] = _cost(record, record.seconds)
-    return [(name, as_text(value)) for name, value in [*facts.items(), *record.measures.items()]]
+    return [(name, as_text(value)) for name, value in [*facts.items(), *measures.items()]]
 
 
 def _cost(counts: Record | Usage, seconds: float) -> str:

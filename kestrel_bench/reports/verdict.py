@@ -47,10 +47,20 @@ def verdicts_of(entries: Sequence[Entry], comparisons: Sequence[Comparison]) -> 
     return paragraphs
 
 
+def standing(group: Sequence[Entry]) -> tuple[_Field, list[str]]:
+    """The episodes that a round is judged on, and who did best. Nobody, if there is no verdict."""
+    patterns = grouped(group, lambda entry: entry.pattern)
+    finished = _finished(patterns)
+    if len({entry.task for entry in next(iter(finished.values()))}) <= _SMOKE_TASKS:
+        return finished, []
+    leaders = _leaders(finished)
+    unsure = _errors_could_change(leaders, _shared(patterns))
+    return finished, [] if unsure or not mean_score(finished[leaders[0]]) else leaders
+
+
 def _judge(group: Sequence[Entry], comparisons: Sequence[Comparison]) -> list[str]:
     patterns = grouped(group, lambda entry: entry.pattern)
-    tried = _shared(patterns)
-    finished = _shared({n: [e for e in es if e.score is not None] for n, es in patterns.items()})
+    tried, finished = _shared(patterns), _finished(patterns)
     tasks = len({entry.task for entry in next(iter(finished.values()))})
     errors = sum(entry.score is None for entry in group)
     withheld = (
@@ -92,6 +102,10 @@ def _shared(patterns: _Field) -> _Field:
     return {name: [e for e in own if (e.task, e.seed) in common] for name, own in patterns.items()}
 
 
+def _finished(patterns: _Field) -> _Field:
+    return _shared({n: [e for e in es if e.score is not None] for n, es in patterns.items()})
+
+
 def _top_scorers(field: _Field) -> list[str]:
     scores = {name: mean_score(own) for name, own in field.items()}
     return [name for name in field if scores[name] == max(scores.values())]
@@ -130,7 +144,7 @@ def _best(field: _Field, leaders: Sequence[str]) -> str:
         return "no pattern scored anything, so none did best."
     if len(leaders) > 1:
         why = "and used as many tokens" if _tokens(field, top) else "and token counts are unknown"
-        return f"{listed(leaders)} tied for best: each {_score(own)}, {why}."
+        return f"{listed(leaders)} tied for best: each {scored(own)}, {why}."
     sentence = f"{leaders[0]} did best here. It {_result(own)}."
     if others := [name for name in top if name not in leaders]:
         return f"{sentence} That score is shared by {listed(others)}, at more tokens."
@@ -141,10 +155,10 @@ def _best(field: _Field, leaders: Sequence[str]) -> str:
 def _result(own: Sequence[Entry]) -> str:
     tokens, calls = mean(entry.tokens for entry in own), mean(entry.calls for entry in own)
     cost = "an unknown number of" if tokens is None else f"{tokens:,.0f}"
-    return f"{_score(own)}, at {cost} tokens and {calls:.1f} calls an episode"
+    return f"{scored(own)}, at {cost} tokens and {calls:.1f} calls an episode"
 
 
-def _score(own: Sequence[Entry]) -> str:
+def scored(own: Sequence[Entry]) -> str:
     if own[0].round == CODING:
         passed = mean(entry.passed or 0 for entry in own) or 0
         average = " on average" if len({entry.passed for entry in own}) > 1 else ""

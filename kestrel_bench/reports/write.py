@@ -16,9 +16,9 @@ from kestrel_bench.reports import plot, tables
 from kestrel_bench.reports.about import heading, set_up
 from kestrel_bench.reports.entries import Entry, grouped
 from kestrel_bench.reports.page import write_html
+from kestrel_bench.reports.page.study import read_study
 from kestrel_bench.reports.summary import Summary, summarise
 
-_STUDY = "study.md"
 _PAGE_ROWS = 5000  # for each round; no Markdown viewer shows more
 _TAKEN = re.compile(r"readme|study|con|prn|aux|nul|com\d|lpt\d")  # by us, or by Windows
 
@@ -28,9 +28,7 @@ def write_reports(folder: Path) -> str:
     summary = summarise(folder)
     try:
         image = plot.write_plot(folder, summary)
-        study = folder / _STUDY
-        more = study.read_text("utf-8", "replace").strip() if study.is_file() else ""
-        write_whole(folder / "README.md", _joined(_readme(summary, image, more)))
+        write_whole(folder / "README.md", _joined(_readme(summary, image, read_study(folder))))
         write_whole(folder / "summary.json", _as_json(summary))
         of = grouped(summary.entries, lambda entry: entry.pattern)
         for pattern in dict.fromkeys([*of, *(summary.run.get("patterns") or [])]):
@@ -58,23 +56,23 @@ def page_name(pattern: str) -> str:
 def _readme(summary: Summary, image: str | None, study: str) -> Iterator[str]:
     rows = summary.rows
     yield f"# {markdown(heading(summary.run))}"
-    yield from map(markdown, [*summary.verdicts, *summary.advice])
+    verdict = map(markdown, [*summary.verdicts, *summary.advice])
+    if study and "plan" not in summary.run:  # a race's verdict is its finding
+        yield from (study, "## Verdict", *verdict)
+    else:
+        yield from (*verdict, study)
     yield f"{markdown(set_up(summary))} [run.json](run.json) has the build and the hardware."
     if rows:
         patterns = dict.fromkeys(row.pattern for row in rows)
         links = ", ".join(f"[{markdown(name)}]({page_name(name)})" for name in patterns)
         yield f"Task by task: {links}. Call by call: [report.html](report.html)."
-        yield from _sections(tables.score_tables(rows))
-        yield from _sections([tables.cost_table(rows), tables.cause_table(rows)])
-        yield from _sections([tables.comparison_table(summary.comparisons)])
-        yield from _sections([tables.repeat_table(rows)])
+    yield from _sections(tables.all_tables(rows, summary.comparisons))
     if summary.notes:
         yield "## Notes"
         yield "\n".join(f"- {markdown(note)}" for note in summary.notes)
     if image:
         yield "## Accuracy against tokens"
         yield f"![Each pattern's accuracy against its average tokens]({image})"
-    yield study
 
 
 def _page(summary: Summary, pattern: str, entries: Sequence[Entry]) -> Iterator[str]:
@@ -90,8 +88,8 @@ def _page(summary: Summary, pattern: str, entries: Sequence[Entry]) -> Iterator[
             yield f"These are the first {_PAGE_ROWS:,} of {len(own):,}; `report --csv` gives all."
 
 
-def _sections(sections: Iterable[tables.Table | None]) -> Iterator[str]:
-    for table in filter(None, sections):
+def _sections(sections: Iterable[tables.Table]) -> Iterator[str]:
+    for table in sections:
         yield from (f"## {markdown(table.title)}", table.as_markdown(), markdown(table.caption))
 
 

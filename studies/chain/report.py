@@ -9,7 +9,18 @@ from types import SimpleNamespace
 from kestrel_bench import Record
 from studies.chain.labels import handoffs, read_labels
 from studies.chain.world import STAGES
-from studies.shared import Heading, Part, Plot, Records, by_arm, mean, per_arm, stats, table
+from studies.shared import (
+    Heading,
+    Part,
+    Plot,
+    Records,
+    by_arm,
+    finding,
+    mean,
+    per_arm,
+    stats,
+    table,
+)
 
 _SMOKE_CASES = 2
 _FAULT = itemgetter("cause", "stage", "field")
@@ -41,6 +52,8 @@ def describe(
     }
     if conditions:
         yield Heading("The chain study")
+        for name, arms in conditions.items():
+            yield finding(f"Cases completed ({name})", panels[name]["completed"], arms)
         yield (
             "Every case comes from one scenario, so the intervals and tests on this page speak of "
             "that scenario alone."

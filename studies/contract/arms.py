@@ -315,7 +315,7 @@ EXPERIMENT = Experiment(
     tasks=tasks,
     grade=grade,
     flags=flags,
-    report=partial(render, describe),
+    report=partial(render, describe, quotes_nothing=True),
     commands={"verify": verify},
     baselines={arm: before for before, arm in pairwise(ARMS)},
 )

@@ -25,6 +25,7 @@ def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
     hard = {arm: own for arm, runs in arms.items() if (own := [r for r in runs if r.get("hard")])}
     if arms:
         yield Heading("What became of each change")
+        yield shared.finding("Changes approved", panels["In the end"]["Approved"], arms)
         yield from (_table(title, shares) for title, shares in panels.items())
         if hard:
             yield _table("Hard changes, first pass", _shares(hard, "first_pass"))

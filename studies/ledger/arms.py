@@ -230,6 +230,7 @@ def grade(episode: Episode, chain: Chain) -> Grade:
             "arrived": len(arrived),
             "intact": by_hop("intact"),
             "unclear": by_hop("unclear"),
+            "losses": list(losses(seen)),
             "guessed": len(arrived & lost),
             "carrier": ledger.relays if episode.has_second_model else "main",
             "handoff_tokens": tokens_written(episode, carriers),
@@ -258,6 +259,14 @@ def grade(episode: Episode, chain: Chain) -> Grade:
         explanation=f"At hop {at} ({episode.calls[hop.call].agent}), {what}.",
         failed_call=hop.call,
     )
+
+
+def losses(seen: list[dict[str, str]]) -> Iterator[dict[str, object]]:
+    """The accounts that each hop left in another state than it was given, if not intact."""
+    for hop, now in enumerate(seen):
+        new = (n for n in now if now[n] != "intact" and (not hop or now[n] != seen[hop - 1][n]))
+        for fate, names in shared.grouped(new, now.__getitem__).items():
+            yield {"hop": hop, "fate": fate, "accounts": names}
 
 
 def first_loss(seen: list[dict[str, str]], missing: list[str]) -> tuple[int, str, str]:
@@ -315,7 +324,7 @@ EXPERIMENT = Experiment(
     tasks=tasks,
     grade=grade,
     flags=flags,
-    report=partial(shared.render, describe),
+    report=partial(shared.render, describe, quotes_nothing=True),
     baselines={"structured": "verbatim"}
     | dict.fromkeys(("summary", "validated", "store"), "structured"),
     second_model=True,

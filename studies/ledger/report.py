@@ -17,7 +17,9 @@ def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
     lines = {}
     for condition, arms in conditions.items():
         lines[condition] = {arm: _by_hop(runs, "intact") for arm, runs in arms.items()}
-        yield from (Heading(f"What arrived: {condition}"), per_arm(arms, _state))
+        shares = {arm: mean(r["arrived"] / r["records"] for r in own) for arm, own in arms.items()}
+        yield Heading(f"What arrived: {condition}")
+        yield from (shared.finding("Accounts delivered", shares, arms), per_arm(arms, _state))
         for fate in ("intact", "unclear"):
             yield table(
                 {f"{fate.title()} after": arm}

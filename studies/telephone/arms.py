@@ -314,6 +314,6 @@ EXPERIMENT = Experiment(
     tasks=tasks,
     grade=grade,
     flags=flags,
-    report=partial(render, describe),
+    report=partial(render, describe, quotes_nothing=True),
     baselines=BASELINES,
 )

@@ -20,6 +20,8 @@ def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
     panels = {}
     for condition, arms in by_arm(records).items():
         yield Heading(f"What survived: {condition}")
+        last = {arm: _kept(runs, _STAGES[-1]) for arm, runs in arms.items()}
+        yield shared.finding("Constraints kept to the end", last, arms)
         yield per_arm(arms, _at_the_end)
         yield f"Constraints after each hop, as {' / '.join(_FATES)}, in the runs that got that far:"
         yield per_arm(arms, _by_hop)
