@@ -107,6 +107,6 @@ EXPERIMENT = replace(
     tasks=_tasks,
     flags=_flags,
     steer=Course,
-    report=partial(render, describe),
+    report=partial(render, describe, quotes_nothing=True),
     second_model=True,
 )

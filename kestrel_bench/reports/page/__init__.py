@@ -1,7 +1,5 @@
 """report.html and report-shared.html: each is one file that needs no network."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The first screen: which pattern, how sure that is, and at what cost, with no statistics."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 

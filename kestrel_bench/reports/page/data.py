@@ -1,7 +1,5 @@
 """The episodes as the page's script reads them, written as the log is read."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """What a grader logged of an episode, laid out: a study's hops, and the coding round's file."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A study's own part of the page, from the Markdown that its `report` returned."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import mimetypes
