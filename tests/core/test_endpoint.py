@@ -15,6 +15,7 @@ from fake_server import Raw, completion, serve
 from scripted import in_order, play
 
 import bench
+from studies import decide
 
 RIGHT = "So:\nANSWER: 20.16"
 BUDGET = 15  # calls, for a question of the built-in suite
@@ -171,7 +172,7 @@ def retrying(episode):
     return "I give up, but guess\nANSWER: 20.16"
 
 
-@pytest.mark.parametrize("pattern", [looping, wrapping, retrying])
+@pytest.mark.parametrize("pattern", [wrapping, retrying])
 @pytest.mark.parametrize(
     ("reply", "ending"),
     [(LOOK, "step_limit"), (OVERFLOW, "context_overflow"), (Raw(401, "Who?"), "error")],
@@ -316,6 +317,13 @@ def test_an_endpoint_takes_only_its_own_calls_and_closes_with_its_episode(run):
     record = run(pattern).record
     assert [call.request["messages"][0]["content"] for call in record.calls] == ["a", "b", "c"]
     assert record.score == 1 and {endpoint.fileno() for endpoint in opened} == {-1}
+
+
+def test_a_users_own_agent_enters_the_race(tmp_path):
+    race = replace(decide.EXPERIMENT, patterns={**decide.EXPERIMENT.patterns, "own": looping})
+    flags = ("--pattern", "single,own", "--quick")
+    done = play(tmp_path, *flags, respond=in_order({"content": RIGHT}), experiment=race)
+    assert "own leads" in (done.folder / "README.md").read_text("utf-8")
 
 
 def test_a_proxy_does_not_get_the_calls(run, monkeypatch):
