@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -63,12 +64,11 @@ def _load(folder: Path, may_be_empty: bool) -> Suite:
             notes.append("docs/policies/ exists, so the rest of docs/ is not part of the suite.")
         docs = policies
     documents = read_documents(docs, notes)
-    path = _find(folder, "questions.jsonl", "questions.csv")
-    workbook = _find(folder, "questions.xlsx")
-    if path and workbook:
-        notes.append(f"{workbook.name} is not read, since {path.name} is beside it.")
-    path = path or workbook
+    path = _find(folder, "questions.jsonl", "questions.csv") or _find(folder, "questions.xlsx")
     names, drafts = {doc.name for doc in documents}, drafted_files(folder)
+    for entry in sorted(set(folder.iterdir()) - {path, *drafts}):
+        if re.fullmatch(r"(?i)questions\b.*\.(csv|xls[xm]?|ods|numbers)", entry.name):
+            notes.append(f"{entry.name} is not read. Copy its rows if they should count.")
     questions = read_questions(path, names, notes, may_be_empty or bool(drafts)) if path else ()
     for path in drafts:
         questions = with_drafts(questions, read_questions(path, names, notes, True), notes)

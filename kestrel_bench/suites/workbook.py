@@ -57,7 +57,11 @@ def workbook_rows(path: Path, notes: list[str]) -> Iterator[Row]:
                     if READ_FIELDS.fullmatch(field):
                         cause = f"the formula in {cell.coordinate} was never calculated."
                         raise fault(path, line, f"{cause} Recalculate in a spreadsheet, and save.")
-                elif field and (value := _shown(cell)) != "":
+                elif (value := _shown(cell)) is None:
+                    if READ_FIELDS.fullmatch(field):
+                        cause = f"{cell.coordinate} has the format {cell.number_format}."
+                        raise fault(path, line, f"{cause} Type what it shows as text.")
+                elif field and value != "":
                     row[field] = value
             filled = [str(value) for value in row.values()]
             aside = len(filled) == 1 and filled[0].startswith(ASIDE)
@@ -80,10 +84,10 @@ def _cells(sheet: Any, formulas: Any) -> dict[int, dict[int, Any]]:
     return rows
 
 
-def _shown(cell: Any) -> str | float:
-    """Dates are ISO and numbers plain, so that no spelling of them is ambiguous."""
+def _shown(cell: Any) -> str | float | None:
+    """Dates are ISO and numbers plain, so that no spelling is ambiguous. None if it is unknown."""
     value = cell.value
-    form = re.sub(r'"[^"]*"|\[[^\]]*\]|[\\_*].', "", cell.number_format).split(";")[0].lower()
+    form = re.sub(r'"[^"]*"|\[[^\]]*\]|[\\_*].', "~", cell.number_format).split(";")[0].lower()
     if isinstance(value, datetime.timedelta):
         minutes, seconds = divmod(round(value.total_seconds()), 60)
         return f"{minutes // 60}:{minutes % 60:02}" + (f":{seconds:02}" if "s" in form else "")
@@ -94,10 +98,13 @@ def _shown(cell: Any) -> str | float:
     if not isinstance(value, int | float):
         return unicodedata.normalize("NFC", str(value or "")).replace("_x000D_", "").strip()
     number = Decimal(f"{value:.15g}") * (100 if "%" in form else 1)
-    digits = re.search(r"([0#,]*[0#])(?:\.([0#]*))?", form)
-    if digits and not re.search(r"e[-+]|/", form):
-        step = Decimal(10) ** -len(digits[2] or "")
+    if not re.search(r"general|standard|@|e[-+]|\?/", form):
+        digits = re.fullmatch(r"[^0#]*?(?=.*[0#])(?:[0#,]*[0#])?(?:\.([0#]*))?[^0#,]*", form)
+        if not digits or re.match("~+00", form):
+            return None  # 12k, 555-0100, INV-0042, or 1 as "Yes"
+        step = Decimal(10) ** -len(digits[1] or "")
         number = number.quantize(step, ROUND_HALF_UP, Context(prec=400))
+        number = number.normalize() if "#" in (digits[1] or "") else number
     text = f"{number:f}".zfill(len(form) if set(form) == {"0"} else 0)
     if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):  # as text, 1.234 could be a thousand and more
         return f"{text}0%" if "%" in form else float(text)
@@ -108,12 +115,15 @@ def _moment(value: datetime.date | datetime.time, form: str) -> str:
     parts = []
     if isinstance(value, datetime.date) and re.search("[dy]|mmm", form):
         month = value.strftime("%B")
-        if "d" not in form:
-            parts.append(f"{month} {value.year}" if "y" in form else month)
+        if not re.search(r"(?<!d)dd?(?!d)", form):
+            named = {"ddd": value.strftime("%A"), "m": month, "y": str(value.year)}
+            parts += [text for code, text in named.items() if code in form]
         else:
             parts.append(value.strftime("%Y-%m-%d") if "y" in form else f"{value.day} {month}")
     if "h" in form:
         seconds = ":%S" if "s" in form else ""
         clock = value.strftime(f"%I:%M{seconds} %p" if "am/pm" in form else f"%H:%M{seconds}")
         parts.append(clock if "hh" in form else clock.removeprefix("0"))
+    elif "ss" in form:
+        parts.append(value.strftime("%M:%S"))
     return " ".join(parts) or value.isoformat()

@@ -81,6 +81,46 @@ def test_a_table_without_rules_keeps_wrapped_and_empty_cells_in_place(run):
     ]
 
 
+def test_a_table_with_no_full_row_keeps_its_columns(run):
+    rows = [("", "Gold", "Basic"), ("Bags", "", "1"), ("Seats", "3", "")]
+    page = "".join(
+        at(50 + 100 * x, 600 - 20 * y, text)
+        for y, row in enumerate(rows)
+        for x, text in enumerate(row)
+    )
+    _, texts, said = run({"a.pdf": pdf(page)})
+    assert (
+        texts["a"] == "|  | Gold | Basic |\n| --- | --- | --- |\n| Bags |  | 1 |\n| Seats | 3 |  |"
+    )
+    assert "Check the columns of the unruled tables on page 1" in said
+
+
+def test_a_row_that_is_ruled_only_around_keeps_its_cells(run):
+    page = cell(50, 600, "Bicycle") + cell(150, 600, "Day") + cell(50, 580, "City", width=200)
+    assert run({"a.pdf": pdf(page + at(154, 586, "9"))})[1] == {"a": f"{RATES}| City | 9 |"}
+
+
+def test_a_browsers_drawn_bullets_and_close_cells_are_read(run):
+    def dot(x, y):
+        return f"{x} {y} m {x + 3} {y} l {x + 3} {y + 2} {x + 2} {y + 3} {x} {y + 3} c f "
+
+    page = dot(50, 702) + at(60, 700, "Gold") + dot(80, 690) + at(90, 688, "2 bags")
+    cells = [(50, 600, "Bicycle"), (85, 600, "Day"), (50, 580, "City"), (85, 580, "9")]
+    page += "".join(f"/TD <</MCID {n}>> BDC {at(*each)} EMC " for n, each in enumerate(cells))
+    assert run({"a.pdf": pdf(page)})[1] == {"a": f"- Gold\n  - 2 bags\n\n{RATES}| City | 9 |"}
+
+
+def test_numbered_headings_and_clauses_are_no_table(run):
+    page = at(50, 600, "2", 14) + at(86, 600, "Fees", 14)
+    page += at(50, 570, "2.1") + at(86, 570, "A late return costs 5.")
+    assert run({"a.pdf": pdf(page)})[1] == {"a": "# 2 Fees\n\n2.1 A late return costs 5."}
+
+
+def test_a_running_line_goes_even_where_the_text_comes_close(run):
+    pages = [at(50, 770, "Internal") + at(50, y, f"At {y}") for y in (600, 650, 758)]
+    assert run({"a.pdf": pdf(*pages)})[1] == {"a": "At 600\n\nAt 650\n\nAt 758"}
+
+
 def test_two_columns_are_read_one_after_the_other(run):
     lines = [(x, 600 - 12 * n, f"line {x} {n}") for x in (50, 320) for n in range(12)]
     text = run({"a.pdf": pdf("".join(at(*line) for line in lines))})[1]["a"]
@@ -105,7 +145,10 @@ def test_word_is_read_with_its_changes_accepted(run):
 
 @pytest.mark.parametrize(
     ("encoding", "declared"),
-    [("cp1252", "iso-8859-1"), ("cp1252", ""), ("utf-8", "iso-8859-1"), ("cp1250", "windows-1250")],
+    [
+        *[("cp1252", "iso-8859-1"), ("cp1252", ""), ("cp1250", "windows-1250")],
+        *[("utf-8", "iso-8859-1"), ("utf-8", "windows-1250"), ("gb18030", "gb2312")],
+    ],
 )
 def test_a_page_keeps_its_text_and_tables_and_loses_the_rest(run, encoding, declared):
     page = f"""<meta charset="{declared}"><title>Tab</title><script>go()</script>
@@ -117,6 +160,27 @@ def test_a_page_keeps_its_text_and_tables_and_loses_the_rest(run, encoding, decl
     assert run({"a.htm": page.encode(encoding)})[1] == {
         "a": f"# Café\n\nFrom €5^1\n\n{RATES}{rows}"
     }
+
+
+def test_a_page_keeps_its_blocks_and_a_cells_lines_apart(run):
+    page = """<details><summary>Bags</summary>2</details><p hidden>Old</p><table>
+    <tr><td><h2>Bicycle</h2><td><h2>Day</h2><tr><td><img alt=Yes><td>5<br>600</table>"""
+    _, texts, said = run({"a.html": page})
+    assert texts == {"a": f"Bags\n\n2\n\nOld\n\n{RATES}| Yes | 5; 600 |"}
+    assert "hides was kept" in said
+
+
+def test_a_suite_with_a_policies_folder_gets_its_documents_there(run, tmp_path):
+    (tmp_path / "s" / "docs" / "policies").mkdir(parents=True)
+    run({"a.txt": "One"})
+    assert (tmp_path / "s" / "docs" / "policies" / "a.md").exists()
+
+
+def test_a_specialist_of_several_sections_says_so_and_names_them_all():
+    titles = [f"The rules on subject {n}" for n in range(12)]
+    text = f"# Big\n{'word ' * 100}\n" + "".join(f"# {title}\nText\n" for title in titles)
+    _, rest = specialists("a", "", text, 100)
+    assert (rest.name, rest.description) == ("a_the_rules_on_subject_0_etc", "; ".join(titles))
 
 
 def test_each_unreadable_file_is_named_with_its_cause_and_the_rest_go_on(run, monkeypatch):

@@ -30,6 +30,11 @@ def test_answers_are_read_as_the_spreadsheet_shows_them(tmp_path):
         (0, "General", Decimal(0)),
         (0.125, "0.0%", Decimal("12.5")),
         (0.01125, "0.000%", Decimal("1.125")),
+        (0.256, ".00", Decimal("0.26")),
+        (1234.5, "#,##0.00\\ [$€-407]", Decimal("1234.5")),
+        (date(2026, 3, 4), "yyyy", Decimal(2026)),
+        (date(2026, 3, 4), "dddd", ("Wednesday",)),
+        (time(0, 5, 30), "mm:ss", ("05:30",)),
         (42, "00000", ("00042",)),
         (date(2026, 3, 4), "dd/mm/yyyy", ("2026-03-04",)),
         (date(2026, 3, 1), "mmm yyyy", ("March 2026",)),
@@ -59,8 +64,18 @@ def test_a_formula_that_was_never_calculated_is_refused(tmp_path):
         load(tmp_path, workbook(["question", "answer"], ["a", "=1+1"]))
 
 
+@pytest.mark.parametrize("form", ['0.0,,"M"', "000\\-0000", '"INV-"0000', '"Yes";;"No"'])
+def test_a_format_that_shows_something_else_than_the_number_is_refused(tmp_path, form):
+    book = workbook(["question", "answer"], ["a", 1500000])
+    book.active["B2"].number_format = form
+    with pytest.raises(UsageError, match="B2 has the format"):
+        load(tmp_path, book)
+
+
 def test_a_csv_beside_the_workbook_is_read_instead(tmp_path):
     (tmp_path / "questions.csv").write_text("question,answer\na,1\n")
+    (tmp_path / "questions.drafted.xlsx").touch()
     suite = load(tmp_path, workbook(["question", "answer"], ["a", 2]))
     assert suite.questions[0].answer == 1
     assert "XLSX is not read" in suite.notes[0]
+    assert "drafted.xlsx is not read" in suite.notes[1]

@@ -26,13 +26,18 @@ _NOT_CONTENT = (
     "span[style*='display: none'], span[style*='display:none'], "
     "[role=search], div[title=header], div[title=footer]"  # the last two are LibreOffice's
 )
+_HIDDEN = "[hidden], [style*='display: none'], [style*='display:none']"
+_BLOCKS = "address, aside, button, center, details, figure, footer, header, legend, summary"
 _MENU = re.compile(r"nav|menu|breadcrumb|sidebar|skip|\btoc\b", re.IGNORECASE)
 _STYLES = """
 p[style-name='Title'] => h1:fresh
+p[style-name='List Bullet 2'] => ul|ol > li > ul > li:fresh
+p[style-name='List Bullet 3'] => ul|ol > li > ul|ol > li > ul > li:fresh
 p[style-name^='toc '] => !
 p[style-name^='Contents '] => !
 highlight[color='hidden'] => !
 """
+_AS_BROWSERS_READ = {"gb2312": "gb18030", "shift_jis": "cp932", "euc-kr": "cp949"}
 _GRID = "kestrel-grid"
 
 
@@ -56,15 +61,16 @@ def from_html(path: Path, notes: list[str]) -> str:
     data = path.read_bytes()
     declared = EncodingDetector.find_declared_encoding(data, is_html=True) or "utf-8"
     text = None
-    # A page that says Latin-1 is often UTF-8 or Windows-1252, and `read_text` tells which.
-    if not re.fullmatch(r"utf.*|unicode|.*(8859-1|1252|ascii|latin-?1)", declared):
+    # An editor saves a page as UTF-8 and leaves its label, so `read_text` gets what may be that.
+    is_utf = data.decode(errors="ignore").encode() == data and not declared.startswith("iso-2022")
+    if not (is_utf or re.fullmatch(r"utf.*|unicode|.*(8859-1|1252|ascii|latin-?1)", declared)):
         with suppress(LookupError, UnicodeError):
-            text = data.decode(declared)
+            text = data.decode(_AS_BROWSERS_READ.get(declared, declared))
     return _markdown(path, text or read_text(path, SOURCE_MEGABYTES, notes), notes)
 
 
 def from_word(path: Path, notes: list[str]) -> str:
-    packed = io.BytesIO()
+    packed, clauses = io.BytesIO(), False
     with zipfile.ZipFile(packed, "w") as archive:
         for name, xml in office_parts(path).items():
             # Mammoth would drop the text of a simple field, and show hidden text.
@@ -73,12 +79,13 @@ def from_word(path: Path, notes: list[str]) -> str:
             archive.writestr(name, xml)
             if re.search(rb"<w:(ins|del) ", xml):
                 notes.append("Tracked changes were read as accepted.")
-            if re.search(rb'<w:lvlText w:val="[^"]*%\d\.%\d', xml):
-                notes.append("Clause numbers that Word adds, such as 2.1, are not kept.")
+            clauses = clauses or bool(re.search(rb'<w:lvlText w:val="[^"]*%\d\.%\d', xml))
     unread = mammoth.images.img_element(lambda image: {"src": ""})
     result = mammoth.convert_to_html(
         packed, style_map=_STYLES, convert_image=unread, include_embedded_style_map=False
     )
+    if clauses or result.value.count("<ol>") > 1:
+        notes.append("Word's own numbering, such as 2.1 or (b), is not kept: lists count from 1.")
     if any("oMath" in message.message for message in result.messages):
         notes.append("Equations were left out.")
     return _markdown(path, result.value, notes)
@@ -89,8 +96,15 @@ def _markdown(path: Path, html: str, notes: list[str]) -> str:
         warnings.simplefilter("ignore")  # that XHTML looks like XML
         soup = BeautifulSoup(html, "lxml")
     _drop_furniture(soup)
+    for icon in soup.select("td img[alt]"):  # a tick or a cross
+        if 0 < len(icon["alt"]) < 20:
+            icon.replace_with(f" {icon['alt']} ")
     if pictures := soup.find_all("img"):
         notes.append(f"Left out {count(len(pictures), 'picture')}.")
+    if any(tag.get_text(strip=True) for tag in soup.select(_HIDDEN)):  # a closed tab, or a leftover
+        notes.append("Text that the page hides was kept.")
+    for block in soup.select(_BLOCKS):  # the converter would run their words together
+        block.name = "div"
     for raised in soup.find_all("sup"):  # or a footnote's mark would turn 50 into 501
         if raised.get_text().strip()[:1].isdigit():
             raised.insert(0, "^")
@@ -101,7 +115,8 @@ def _markdown(path: Path, html: str, notes: list[str]) -> str:
     if len(soup.find_all(_HEADINGS, limit=2)) < 2:
         _promote_bold_lines(soup)
     for table in reversed(soup.find_all("table")):
-        if table.find("table") or table.find(_HEADINGS[:2]) or len(table(["td", "th"])) < 2:
+        cells = table.find_all(["td", "th"])
+        if len(cells) < 2 or table.find("table") or any(map(_holds_a_section, cells)):
             for part in table.find_all(["tr", "td", "th"]):  # it only lays out the page
                 part.name = "div"
             table.name = "section"
@@ -138,6 +153,11 @@ def _promote_bold_lines(soup: BeautifulSoup) -> None:
             line.name, line.string = "h2", line.get_text()
 
 
+def _holds_a_section(cell: Tag) -> bool:
+    heading = cell.find(_HEADINGS[:2])
+    return bool(heading and heading.get_text(strip=True) != cell.get_text(strip=True))
+
+
 def _grid(path: Path, table: Tag) -> list[list[str]]:
     """A merged cell is repeated in each place that it covers, so that every row stands alone."""
     rows = sorted(table.find_all("tr"), key=lambda row: bool(row.find_parent("tfoot")))
@@ -148,8 +168,9 @@ def _grid(path: Path, table: Tag) -> list[list[str]]:
         for cell in row.find_all(["td", "th"]):
             while left in grid[top]:
                 left += 1
-            cell.name = "div"
-            text = _CONVERTER.convert_soup(cell)
+            for block in (cell, *cell.find_all(_HEADINGS)):
+                block.name = "div"
+            text = re.sub(r"(?<=\d) *\n\s*(?=\d)", "; ", _CONVERTER.convert_soup(cell))
             across, down = _span(cell, "colspan"), _span(cell, "rowspan")
             if (size := size + across * down) > MOST_CELLS:
                 raise fault(path, None, f"the limit for a table is {MOST_CELLS:,} cells. Split it.")

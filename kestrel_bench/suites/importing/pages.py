@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from bisect import bisect
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pdfplumber.page import Page
@@ -51,18 +52,27 @@ def read_page(page: Page, notes: list[str]) -> list[Piece]:
             left, top, right, bottom = table.bbox
             pieces += [*_pieces(loose), Piece("", left, right, top, bottom, grid=tables[table])]
             loose = []
-    return [*pieces, *_pieces(loose)]
+    dots = [s for s in page.curves + page.rects if 2 < s["height"] < 8 and 2 < s["width"] < 8]
+    return [_bulleted(piece, dots) for piece in (*pieces, *_pieces(loose))]
+
+
+def _bulleted(piece: Piece, dots: list[dict[str, Any]]) -> Piece:
+    """A browser draws a list's bullets as shapes."""
+    for dot in dots:
+        if piece.top < dot["top"] < piece.bottom and 0 < piece.left - dot["x1"] < piece.size:
+            return replace(piece, text=f"• {piece.text}", left=dot["x0"])
+    return piece
 
 
 def _chars(page: Page, rules: list[dict[str, Any]], notes: list[str]) -> Iterator[_Char]:
     at: dict[int, list[dict[str, Any]]] = {}
     for rule in rules:
-        at.setdefault(round(rule["y0"]), []).append(rule)
+        at.setdefault(round(rule["top"]), []).append(rule)
     seen = set()
     for char in page.chars:
         place = (char["text"], round(char["x0"]), round(char["top"]))
-        baseline = char["matrix"][5]
-        middle = range(*(round(baseline + char["size"] * part) for part in (0.18, 0.55)))
+        baseline = char["bottom"] + char["y0"] - char["matrix"][5]  # from the top, as rules are
+        middle = range(*(round(baseline - char["size"] * part) + 1 for part in (0.55, 0.18)))
         x = (char["x0"] + char["x1"]) / 2
         if abs(char["matrix"][1]) > 0.1 * abs(char["matrix"][0]):
             notes.append("Text that is slanted or sideways, such as a watermark, was left out.")
@@ -86,9 +96,14 @@ def _grid(table: Table, chars: list[_Char]) -> tuple[tuple[str, ...], ...]:
         near = [char for char in chars if _inside(char, row.bbox)]
         for cell in filter(None, row.cells):
             lines = list(_pieces(char for char in near if _inside(char, cell)))
+            across = [x for x, left in enumerate(lefts) if cell[0] <= left < cell[2]]
+            # A banded table rules only some rows. In the others, the text keeps to the columns.
+            starts = [bisect(lefts, line.left) - 1 for line in lines]
+            banded = len({*starts}) > 1 and starts == [bisect(lefts, p.right) - 1 for p in lines]
             for y in (y for y, top in enumerate(tops) if cell[1] <= top < cell[3]):
-                for x in (x for x, left in enumerate(lefts) if cell[0] <= left < cell[2]):
-                    grid[y][x] = lines
+                for x in across:
+                    own = [line for line, start in zip(lines, starts, strict=True) if start == x]
+                    grid[y][x] = own if banded else lines
     # With no rules between the rows, a whole column would be taken for one cell.
     if len(lefts) < 2 or (len(tops) < 3 and all(len(lines) > 1 for lines in grid[-1])):
         return ()
@@ -107,7 +122,9 @@ def _pieces(chars: Iterable[_Char]) -> Iterator[Piece]:
             size = max(last["size"], char["size"], 1)
             gap, rise = (char["x0"] - last["x1"]) / size, (last["bottom"] - char["bottom"]) / size
             # A justified line stretches its spaces, and a list's marker stands off from its text.
-            widest = 3 if _MARKER.fullmatch(text) else 1.5 if spaced else 0.6
+            # A tagged file marks each cell, and a browser's cells can be as close as words.
+            unspaced = 0.6 if char["mcid"] == last["mcid"] else 0.2
+            widest = 3 if _MARKER.fullmatch(text) else 1.5 if spaced else unspaced
             if abs(rise) > 0.6 or not -1 < gap < widest:
                 yield _piece(text, run)
                 text, run = "", []

@@ -26,6 +26,7 @@ MOST_PAGES = 2_000
 _Row = list[Piece]  # pieces that stand side by side
 _MARGIN = 0.12  # of a page's height
 _TALLEST_CELL = 8  # lines; anything taller is a column of the page
+_CLAUSE = re.compile(r"\d{1,3}(\.\d+)*\.?")
 _PAGE_NUMBER = re.compile(r"(?i)page \d+( ?(of|/) ?\d+)?")
 
 
@@ -37,13 +38,21 @@ def from_pdf(path: Path, notes: list[str]) -> str:
     body = max(sizes, key=lambda size: sizes[size], default=0)
     blank = [str(number) for number, page in enumerate(pages, 1) if not page]
     pages = _without_running_lines(pages, heights, body, notes)
-    text = "".join(_markdown([_rows(page) for page in pages], body))
+    rows = [_rows(page) for page in pages]
+    text = "".join(_markdown(rows, body))
     if not text.strip():
-        raise fault(path, None, "this has no text, and may be a scan. Run it through OCR first.")
+        raise fault(path, None, "this has no upright text, and may be a scan. Run OCR on it.")
     if unknown := len(re.findall(r"\(cid:\d+\)", text)):
         if unknown > len(text) / 50:
             raise fault(path, None, "its fonts don't say which letters they draw. Run OCR on it.")
         notes.append("Some letters can't be read. Search for (cid: and correct them.")
+    unruled = [
+        str(number)
+        for number, page in enumerate(rows, 1)
+        if any(above[1:] and below[1:] for above, below in itertools.pairwise(page))
+    ]
+    if unruled:
+        notes.append(f"Check the columns of the unruled tables on page {listed(unruled, most=10)}.")
     if blank:
         notes.append(f"No text on page {listed(blank, most=10)}. A scan needs OCR first.")
     return text
@@ -89,13 +98,13 @@ def _without_running_lines(
 ) -> list[list[Piece]]:
     """Such a line recurs at one height in the margin, unchanged but for the page's number."""
     found = [
-        (number, line, _keys(line, number))
+        (number, line, set_off, _keys(line, number))
         for number, (page, height) in enumerate(zip(pages, heights, strict=True))
-        for line in _margin_lines(page, height)
+        for line, set_off in _margin_lines(page, height)
     ]
-    seen = Counter(key for _, _, keys in found for key in keys)
+    seen = Counter(key for _, _, set_off, keys in found if set_off for key in keys)
     dropped, examples = set[tuple[int, Piece]](), dict[int, str]()
-    for number, line, keys in found:
+    for number, line, _, keys in found:
         text = " ".join(piece.text for piece in line)
         recurs = max(seen[key] for key in keys) >= max(2, len(pages) / 3)
         if (recurs and line[0].size < body * 1.25) or _PAGE_NUMBER.fullmatch(text):
@@ -106,8 +115,8 @@ def _without_running_lines(
     return [[p for p in page if (number, p) not in dropped] for number, page in enumerate(pages)]
 
 
-def _margin_lines(page: list[Piece], height: float) -> Iterator[_Row]:
-    """The lines at the top and the foot that a gap sets off from the rest."""
+def _margin_lines(page: list[Piece], height: float) -> Iterator[tuple[_Row, bool]]:
+    """The lines at the top and the foot, and whether a gap sets each off from the rest."""
     ordered = sorted(page, key=lambda piece: (round(piece.top), piece.left))
     lines = [list(line) for _, line in itertools.groupby(ordered, lambda piece: round(piece.top))]
     for side in (lines, lines[::-1]):
@@ -119,8 +128,9 @@ def _margin_lines(page: list[Piece], height: float) -> Iterator[_Row]:
                 break
             pending.append(line)
             if not inner or max(inner[0].top - piece.bottom, piece.top - inner[0].bottom) > 6:
-                yield from pending
+                yield from ((line, True) for line in pending)
                 pending = []
+        yield from ((line, False) for line in pending)
 
 
 def _keys(line: _Row, page: int) -> set[tuple[object, ...]]:
@@ -148,7 +158,14 @@ def _rows(pieces: list[Piece]) -> list[_Row]:
             rows[-len(lines) :] = [[_joined(lines), piece]]
         else:
             rows.append([piece])
-    return rows
+    return [[_joined(row)] if _is_clause(row) else row for row in rows]
+
+
+def _is_clause(row: _Row) -> bool:
+    """A numbered heading or paragraph, which looks like a row of two cells."""
+    number, text = row[0], row[-1]
+    near = len(row) == 2 and text.left - number.right < 4 * text.size
+    return near and bool(_CLAUSE.fullmatch(number.text)) and text.text[0].isalpha()
 
 
 def _first_cell(rows: list[_Row], beside: Piece) -> list[Piece]:
@@ -175,6 +192,7 @@ def _joined(pieces: list[Piece]) -> Piece:
         left=min(piece.left for piece in pieces),
         right=max(piece.right for piece in pieces),
         bottom=max(piece.bottom for piece in pieces),
+        bold=all(piece.bold for piece in pieces),
     )
 
 
@@ -205,6 +223,14 @@ def _aligned(rows: list[_Row]) -> tuple[tuple[str, ...], ...]:
     width = max(map(len, rows))
     full = [row for row in rows if len(row) == width]
     columns = [_joined(list(column)) for column in zip(*full, strict=True)]
+    apart: list[Piece] = []  # where no row is full, the gaps that run down the table show them
+    for cell in sorted(itertools.chain(*rows[1:]), key=lambda cell: cell.left):
+        if apart and cell.left < apart[-1].right:
+            apart[-1] = replace(apart[-1], right=max(apart[-1].right, cell.right))
+        else:
+            apart.append(cell)
+    if len(apart) > width:
+        columns, width = apart, len(apart)
     grid = []
     for row in rows:
         cells = [""] * width

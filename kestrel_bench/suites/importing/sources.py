@@ -23,6 +23,8 @@ _UNSEEN = str.maketrans("\xa0", " ", "\xad\u200b\ufeff\0")
 def import_sources(sources: Sequence[Path], suite: Path, tokens: int | None) -> int:
     """Returns 0 if every source was imported, 1 if some were not, and 2 if none was."""
     folder = suite / "docs"
+    if (folder / "policies").is_dir():  # a suite then reads nothing else
+        folder /= "policies"
     paths = _files(sources, folder)
     before = {documents.slug(entry.stem) for entry in folder.glob("*") if _is_document(entry)}
     written: dict[str, Document] = {}
@@ -42,7 +44,7 @@ def import_sources(sources: Sequence[Path], suite: Path, tokens: int | None) -> 
             name = next(name for name in names if name not in written and name not in before)
             _write(folder / f"{name}.md", part)
             written[name], size = part, documents.tokens_in(part.text)
-            print(f"  docs/{name}.md (about {size:,} tokens): {shown(part.description)}")
+            print(f"  {name}.md (about {size:,} tokens): {shown(part.description)}")
             if tokens and size > tokens:
                 notes.append(f"{name} is over {tokens:,} tokens, but has no heading to cut at.")
         for note in dict.fromkeys(notes):

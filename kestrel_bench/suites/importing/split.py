@@ -10,7 +10,7 @@ from kestrel_bench.core.suite import Document
 from kestrel_bench.suites.documents import CHARACTERS_PER_TOKEN, slug
 from kestrel_bench.suites.files import shown
 
-_LONGEST_DESCRIPTION = 200
+_LINE = 200  # characters
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,9 @@ def specialists(name: str, description: str, text: str, tokens: int | None) -> l
         return [Document(slug(name), description or _description(sections) or name, text)]
     found: list[Document] = []
     for part in parts:
-        title = next((section.title for section in part if section.title), "")
-        label = f"{slug(name)[:20]} {title if found else 'overview'}"[:46]
+        label = f"{slug(name)[:20]} {part[0].title if found else 'overview'}"[:42]
+        if found and any(section.level <= part[0].level for section in part[1:]):
+            label += " etc"  # or the name would steer an agent away from the other sections
         whole = "".join(section.text for section in part).strip()
         found.append(Document(slug(label), _description(part) or name, whole))
     return found
@@ -94,8 +95,8 @@ def _description(part: list[_Section]) -> str:
     """Its headings, down to the deepest level at which they all fit in a line."""
     titled = [section for section in part if section.title]
     line = ""
-    for depth, level in enumerate(sorted({section.level for section in titled})):
+    for level in sorted({section.level for section in titled}):
         titles = "; ".join(dict.fromkeys(s.title for s in titled if s.level <= level))
-        if depth < 2 or len(titles) < _LONGEST_DESCRIPTION:
+        if "; " not in line or len(titles) < _LINE:
             line = f"{titled[0].parent}: {titles}" if titled[0].parent else titles
-    return shown(line, _LONGEST_DESCRIPTION)
+    return shown(line, 5 * _LINE)  # a topic that is cut off can't be asked for
