@@ -8,6 +8,7 @@ from decimal import Decimal
 
 import pytest
 from fake_server import Raw, completion, serve
+from openpyxl import Workbook
 
 import bench
 from kestrel_bench import main
@@ -240,3 +241,19 @@ def test_every_report_counts_the_drafted_questions_from_the_log(suite, tmp_path,
     pages = [(folder / name).read_text() for name in ("README.md", "report.html")]
     for report in (*pages, capsys.readouterr().out):
         assert "A model wrote 2 of the 3 questions (scripted)." in report
+
+
+def test_an_imported_suite_gets_drafts_with_or_without_a_workbook(tmp_path):
+    (tmp_path / "rules.txt").write_text("\n".join(DOCS.values()))
+    suite, book = tmp_path / "suite", Workbook()
+    flags = [str(tmp_path / "rules.txt"), "--to", str(suite), "--split", "80"]
+    assert main(bench.EXPERIMENT, ["import", *flags]) == 0
+    book.active.append(["question", "answer"])
+    book.active.append(["Who keeps the keys?", "the porter"])
+    with serve(writer) as server:
+        assert run(suite, server, 1) == 0
+        book.save(suite / "questions.xlsx")
+        saved = (suite / "questions.xlsx").read_bytes()
+        assert run(suite, server, 2) == 0
+    assert [bool(q.drafted_by) for q in load_suite(suite).questions] == [False, True, True]
+    assert (suite / "questions.xlsx").read_bytes() == saved

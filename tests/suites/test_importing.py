@@ -95,6 +95,16 @@ def test_a_table_with_no_full_row_keeps_its_columns(run):
     assert "Check the columns of the unruled tables on page 1" in said
 
 
+def test_an_unruled_cell_runs_on_to_the_next_page(run):
+    first = at(50, 200, "Bicycle") + at(200, 200, "Day") + at(50, 180, "City") + at(200, 180, "9")
+    second = at(200, 700, "net") + at(50, 680, "Tour") + at(200, 680, "12")
+    assert run({"a.pdf": pdf(first, second)})[1] == {"a": f"{RATES}| City | 9 net |\n| Tour | 12 |"}
+
+
+def test_a_lists_number_does_not_join_a_figure(run):
+    assert run({"a.pdf": pdf(at(50, 600, "10.") + at(64.6, 600, "5 days"))})[1]["a"] == "10. 5 days"
+
+
 def test_a_row_that_is_ruled_only_around_keeps_its_cells(run):
     page = cell(50, 600, "Bicycle") + cell(150, 600, "Day") + cell(50, 580, "City", width=200)
     assert run({"a.pdf": pdf(page + at(154, 586, "9"))})[1] == {"a": f"{RATES}| City | 9 |"}

@@ -128,7 +128,7 @@ def _pieces(chars: Iterable[_Char]) -> Iterator[Piece]:
             if abs(rise) > 0.6 or not -1 < gap < widest:
                 yield _piece(text, run)
                 text, run = "", []
-            elif spaced or gap > 0.15:
+            elif spaced or gap > (0.04 if re.fullmatch(r"\d+\.", text) else 0.15):  # 10. 5 days
                 text += " "
             elif rise > 0.2 and char["size"] < 0.85 * size and char["text"].isdigit():
                 text += "^"  # or a footnote's mark would turn 50 into 501

@@ -39,6 +39,9 @@ def from_pdf(path: Path, notes: list[str]) -> str:
     blank = [str(number) for number, page in enumerate(pages, 1) if not page]
     pages = _without_running_lines(pages, heights, body, notes)
     rows = [_rows(page) for page in pages]
+    for above, below in itertools.pairwise(filter(None, rows)):
+        if above:
+            _take_overflow(above[-1], below)
     text = "".join(_markdown(rows, body))
     if not text.strip():
         raise fault(path, None, "this has no upright text, and may be a scan. Run OCR on it.")
@@ -159,6 +162,13 @@ def _rows(pieces: list[Piece]) -> list[_Row]:
         else:
             rows.append([piece])
     return [[_joined(row)] if _is_clause(row) else row for row in rows]
+
+
+def _take_overflow(row: _Row, page: list[_Row]) -> None:
+    """Give a page's last row the lines of its cell that ran on to the next page."""
+    for column, cell in enumerate(row[1:], 1):
+        while page and [(p.grid, round(p.left - cell.left)) for p in page[0]] == [((), 0)]:
+            row[column] = _joined([row[column], *page.pop(0)])
 
 
 def _is_clause(row: _Row) -> bool:
