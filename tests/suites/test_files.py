@@ -29,7 +29,7 @@ def test_utf_16_needs_no_mark(tmp_path, encoding):
 @pytest.mark.parametrize(
     "data",
     [
-        "q,a\nΠόσο κοστίζει;,1\n".encode("cp1253"),
+        "q,a\nΠόσο κοστίζει;,1\n".encode("cp1253"),  # noqa: RUF001
         "q,a\n送料はいくら?,1\n".encode("cp932"),
         "q,a\n运费是多少?,1\n".encode("gbk"),
         b"a stray\0 zero\nin text.",
