@@ -15,7 +15,7 @@ from kestrel_bench.grading.diagnosis.working import Working, compound, near, sim
 def false_sum(working: Working) -> Fault | None:
     """The first wrong sum, if it or the wrong sums together make the whole of the difference."""
     for slip in working.slips:
-        if working.mended({slip.stated: slip.true}):
+        if working.accounts_for(slip.stated, slip.true):
             return Fault("arithmetic", slip.call, slip.clause)
     for first, second in pairwise(working.slips):
         error = second.true - second.stated
@@ -85,9 +85,8 @@ def invented(
         # The answer itself may be a sum done in the head, and done wrongly.
         if stray.value == working.answer and right != working.expected:
             continue
-        if working.mended({stray.amount: right}) or (
-            stray.amount < 1 and working.mended({stray.amount: 1 - right})
-        ):
+        forms = (right, 1 - right) if stray.amount < 1 else (right,)
+        if any(working.accounts_for(stray.amount, form) for form in forms):
             return Fault("invented_figure", stray.call, f"{stray.text} stands in no document")
     return None
 

@@ -104,7 +104,8 @@ def _by_calculator(solver: Solver, working: Working) -> Iterator[Fault | None]:
     fault = fault or reworking.misread(solver, working)
     complete = reworking.has_every_figure(solver, working)
     others = [solver.without([rule.name]).value for rule in solver.truth.rules if not complete]
-    fault = fault or figures.invented(working, strays, [abs(working.expected - v) for v in others])
+    terms = [abs(working.expected - other) for other in others if other]
+    fault = fault or figures.invented(working, strays, terms)
     lost = reworking.lost_figure(solver, skipped)
     # A figure that its holder got wrong was not lost on the way.
     if lost and not (fault and episode.in_view[fault.call] == episode.in_view[lost.call]):

@@ -101,6 +101,12 @@ class Working:
     def mended(self, instead: Mapping[Decimal, Decimal]) -> bool:
         return near(self.expected, self.answers(instead))
 
+    def accounts_for(self, wrong: Decimal, right: Decimal) -> bool:
+        """For a figure known to be wrong, the gap is evidence even if the steps are not shown."""
+        gaps = (abs(wrong - right) * count for count in self.counts)
+        fits = near(abs(self.answer - self.expected), gaps) and not self.uses(wrong)
+        return fits or self.mended({wrong: right})
+
     def uses(self, amount: Decimal) -> bool:
         """Whether the answer hangs on this amount, or on what is left after this rate."""
         stands = {amount, 1 - amount} & {each.amount for each in (*self.asked, *self.figures)}
