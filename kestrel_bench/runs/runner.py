@@ -53,6 +53,11 @@ def run(experiment: Experiment, settings: Settings) -> int:
             raise UsageError("a budget in money needs --price IN OUT, in dollars a million tokens")
         if settings.estimate:
             logged = logged_costs(Log(folder), logs, plan, episodes, stage, can_grade, prices)
+            if experiment.steer:
+                priced = {**header, "prices": {role: vars(each) for role, each in prices.items()}}
+                left = [planned for planned in episodes if planned.key not in logged]
+                left = still_wanted(experiment.steer(priced), folder, logged, left)
+                episodes = [planned for planned in episodes if planned.key in logged] + left
             print(estimate(players, stage, episodes, logged, prices, budget))
             return 0
         # Tested first, so that a broken server leaves no empty run.

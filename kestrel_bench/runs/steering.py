@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from kestrel_bench.core.experiment import Steering
@@ -34,11 +34,12 @@ def outline(episodes: Sequence[Planned], stage: Stage) -> Json:
 
 
 def still_wanted(
-    steering: Steering, folder: Path, kept: set[Key], todo: Sequence[Planned]
+    steering: Steering, folder: Path, kept: Container[Key], todo: Sequence[Planned]
 ) -> list[Planned]:
     """Tell the steering of the episodes that need no call. Returns the most that it may play."""
-    for record in Log(folder).standing(kept):
-        steering.note(record)
+    for record in Log(folder):
+        if record.key in kept and not record.stale:
+            steering.note(record)
     planned = {each.key: each for each in todo}
     return [planned[key] for key in steering.wanted() if key in planned]
 

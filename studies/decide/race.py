@@ -44,7 +44,7 @@ class Race:
     @property
     def means(self) -> Numbers:
         """Scores and costs, each over the questions that a candidate stayed for."""
-        return self._sums / np.maximum(self._counts, 1)
+        return np.asarray(self._sums / np.maximum(self._counts, 1))
 
     def step(self, scores: Numbers, costs: Numbers, last: bool = False) -> None:
         """Take in one question. NaN stands for what is unknown."""

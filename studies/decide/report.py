@@ -96,7 +96,7 @@ def _standing(course: Course, other: int) -> str:
     rival = max(ahead, key=lambda each: stayed[-1][each][0], default=course.names[race.leader])
     (score, cost), (rival_score, rival_cost) = stayed[-1][name], stayed[-1][rival]
     figures = f"({score:.0%} right against {rival_score:.0%}"
-    figures += ")" if race.live[other] else f", when it left after {len(stayed):,} questions)"
+    figures += f", when it left at question {len(stayed):,})" if len(stayed) < race.rounds else ")"
     if ahead:
         return f"{name} is more than {points} behind {rival} {figures}."
     if cost < EQUAL * rival_cost:
@@ -141,7 +141,7 @@ def _saving(course: Course) -> str:
     saved = f", which saved {1 - len(used) / whole:.0%}" if done and len(used) < whole else ""
     text = (
         f"The race used {len(used):,} of the {whole:,} answers that asking every candidate every "
-        f"question would take{saved}. They took the model {time}."
+        f"question would take{saved}. Their calls add up to {time}."
     )
     if len(course.rounds) < course.questions:
         text += (

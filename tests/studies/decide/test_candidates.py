@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
@@ -16,7 +17,10 @@ ALONE = replace(decide.EXPERIMENT, steer=None, report=None)
 
 
 def one(tmp_path, pattern, *flags, **more):
-    return play(tmp_path, "--pattern", pattern, "--only", "q01", *flags, experiment=ALONE, **more)
+    with patch("kestrel_bench.runs.runner.publish"):  # the reports take longer than the episode
+        return play(
+            tmp_path, f"--pattern={pattern}", "--only=q01", *flags, experiment=ALONE, **more
+        )
 
 
 @pytest.mark.parametrize(

@@ -91,13 +91,14 @@ def test_sixteen_jobs_that_end_out_of_order_decide_as_one_does(plain, flags, tmp
     assert (many.code, many.decision, many.words[:3]) == (0, plain.decision, plain.words[:3])
 
 
-def test_a_killed_race_resumes_to_the_same_decision(plain, flags, tmp_path):
+def test_a_killed_race_resumes_to_the_same_decision(plain, flags, tmp_path, capsys):
     log = race(tmp_path, *flags).folder / "episodes.jsonl"
     lines = log.read_text().splitlines(keepends=True)
     log.write_text("".join(lines[:20]) + lines[20][:99])  # as a kill in mid-write leaves it
     resumed = race(tmp_path, *flags)
     assert (resumed.decision, len(resumed.requests)) == (plain.decision, len(lines) - 20)
-    assert race(tmp_path, *flags).requests == []
+    assert race(tmp_path, *flags).requests == race(tmp_path, *flags, "--estimate").requests == []
+    assert re.search(rf"Episodes +{len(lines)} +0 ", capsys.readouterr().out)
 
 
 def test_a_budget_stops_it_unsettled_and_the_next_command_goes_on(plain, flags, tmp_path):
