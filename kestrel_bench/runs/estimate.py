@@ -218,7 +218,9 @@ def _probe(players: Players, stage: Stage) -> Speed | None:
     if not all(c.usage.prompt_tokens and c.usage.completion_tokens for c in writing + reading):
         return None
     read = fmean(call.seconds / call.usage.prompt_tokens for call in reading)
-    return Speed(read, fmean(call.seconds / call.usage.completion_tokens for call in writing))
+    # The writing call has a prompt to read too, which on a CPU can take as long.
+    seconds = sum(max(c.seconds - read * c.usage.prompt_tokens, c.seconds / 2) for c in writing)
+    return Speed(read, seconds / sum(call.usage.completion_tokens for call in writing))
 
 
 def _write_and_read(episode: Episode) -> None:
