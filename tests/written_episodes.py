@@ -23,6 +23,8 @@ _MAIN = ("agent", "supervisor", "front_desk", "combiner")
 def suite_named(name):
     if name in shops.LEVELS:
         return shops.generate(7, 20, name)
+    if name == "marina":
+        return load_suite(ROOT / "tests" / "grading" / name)
     return load_suite(ROOT / "examples" / name if name else ROOT)
 
 

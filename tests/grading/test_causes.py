@@ -31,8 +31,9 @@ def test_a_model_labelled_episode_gets_its_cause(case):
     assert record_of(case).cause == case["cause"]
 
 
-def test_forty_episodes_labelled_by_a_model_that_never_saw_the_diagnosis():
-    pairs = [(case["cause"], record_of(case)) for case in read(HERE / "unseen_episodes.jsonl")]
+@pytest.mark.parametrize("name", ["unseen_episodes.jsonl", "unseen_episodes_2.jsonl"])
+def test_forty_episodes_labelled_by_a_model_that_never_saw_the_diagnosis(name):
+    pairs = [(case["cause"], record_of(case)) for case in read(HERE / name)]
     assert [record.score for _, record in pairs] == [0] * 40
     missed = [record.cause for cause, record in pairs if record.cause != cause]
     assert len(missed) <= 1 and set(missed) <= {"unexplained"}

@@ -26,6 +26,7 @@ _TAIL = 4_000  # characters; a conclusion comes at the end
 _LABEL = re.compile(r"answer(?: is)?[\s*:]{1,9}([^\n]+)", re.IGNORECASE)
 _POINTER = re.compile(r"\W*(?:(?:see|as) (?:\w+ )?above|short answer)\W*", re.IGNORECASE)
 _PARTS = re.compile(r"[\w *]{0,16}(?:: |\(|(?:, |(?<!and) )(?:after|includ))[^\n=]{0,120}\D*")
+ASKS_BACK = re.compile(r"(?i)(?:(?:could|can) you|please) (?:tell|provide|confirm|specify|give)")
 _ASIDE = re.compile(r"[.!,;] | \(| - |\u2014")
 
 

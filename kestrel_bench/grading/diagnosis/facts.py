@@ -28,7 +28,7 @@ _WORDINGS: Mapping[str, Mapping[str, object | Callable[[str], object]]] = {
     "zone": {r"\bzone\W{0,3}[0-9]\b": _whole},
     "weight_kg": {rf"{NUMBER}[ -]?(?:kg|kilo)": _amount},
     "longest_side_cm": {rf"{NUMBER}[ -]?(?:cm|centim)": _amount},
-    "price": {rf"\$ ?{NUMBER}|{NUMBER} dollars": _amount},
+    "price": {rf"\$ ?{NUMBER}|{NUMBER} dollars|price(?:.paid)?\W{{1,4}}{NUMBER}": _amount},
     "days_since_delivery": {rf"{NUMBER} days?": _whole},
     "postcode": {r"\b[0-9]{5}\b": str},
     "order_hour": {r"\b[0-9]{1,2}(?::[0-9]{2}(?: ?[ap]\.?m\b)?| ?[ap]\.?m\b)": _hour},

@@ -47,7 +47,7 @@ def diagnose_question(episode: Episode, grade: Grade, work: Callable[..., Worked
         return because(plain, seen)
 
     answer = grade.answer
-    if not answered and numeric:
+    if not answered and numeric and not conclusions.ASKS_BACK.search(text):
         answer = conclusions.concluded_number(text, question)
     if isinstance(answer, Decimal) and abs(answer) >= 10**15:
         answer = None  # too long to compute with

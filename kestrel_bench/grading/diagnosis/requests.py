@@ -171,7 +171,7 @@ def miscarried_words(
                 yield _changed(request, other, words)
         places = [doc.text] if any(_ASSUMES.search(each.report) for each in own) else []
         if mend and mend.right.doc == doc.name and not _made_up_for(request, mend, working):
-            yield _misled(request, said, sent, known, mend)
+            yield _misled(request, said, sent, known, mend, doc.text.casefold())
             places += [mend.right.label] if mend.wrong else []
         for true, unit, words in dropped:
             if working and unit in " ".join(places).casefold() and not working.uses(true):
@@ -184,15 +184,24 @@ def _made_up_for(request: Request, mend: Mend, working: Working | None) -> bool:
     return has_it and working is not None and working.answer not in numbers(request.report)
 
 
-def _misled(request: Request, said: str, sent: str, known: str, mend: Mend) -> Fault | None:
+def _misled(
+    request: Request, said: str, sent: str, known: str, mend: Mend, doc: str
+) -> Fault | None:
     """The request lacks the user's word that leads to the right entry."""
     right, wrong = _stems(mend.right.label), _stems(mend.wrong.label if mend.wrong else "")
     users, passed, heard = _stems(said), _stems(sent), _stems(known)
     cues = [stem for stem in users if stem in right and stem not in wrong]
-    lures = [stem for stem in passed if stem in wrong and stem not in right]
+    # A word that the document uses throughout, such as "boat", picks out no entry.
+    lures = [
+        s for s in passed if s in wrong and s not in right and (mend.right.row or doc.count(s) < 3)
+    ]
+    names, others = ([*_stems(" ".join(_NAME.findall(text)))] for text in (said, sent))
     # A name may lead there by its meaning: Saturday to Weekend.
     if mend.wrong and not cues and passed.keys().isdisjoint(right.keys() - wrong.keys()):
-        cues, lures = ([*_stems(" ".join(_NAME.findall(text)))] for text in (said, sent))
+        cues, lures = names, others
+    elif rivals := [stem for stem in others if stem in doc and stem not in heard]:
+        if gone := [stem for stem in names if stem in doc and stem not in passed]:
+            cues, lures = gone, rivals
     if not (lost := [users[stem] for stem in cues if stem not in passed]):
         return None
     new = [passed[stem] for stem in lures if stem not in heard]
