@@ -174,7 +174,8 @@ _BOTH_ROUNDS: dict[str, Callable[[Episode], Reply]] = {
     "verbatim": _verbatim,
 }
 # The coding round asks for no ANSWER line, so there `asked_last` would be the plain pattern again.
-_PATTERNS = _BOTH_ROUNDS | bench.PATTERNS | _ASKED_LAST
+_PLAIN = {n: play for n, play in bench.PATTERNS.items() if f"asked_last_{n}" in _ASKED_LAST}
+_PATTERNS = _BOTH_ROUNDS | _PLAIN | _ASKED_LAST
 
 
 def _tasks(options: Namespace) -> Iterator[Task]:

@@ -13,6 +13,7 @@ from kestrel_bench.cli.spending import add_spending, budget_in, prices_in
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.model import ModelChoice
+from kestrel_bench.models.catalogue import MODELS
 from kestrel_bench.runs.settings import Settings
 
 COMMANDS = {
@@ -176,7 +177,7 @@ def _add_setup(parser: Parser, experiment: Experiment) -> None:
     if experiment.suite:
         parser.add_argument("--suite", type=_path, metavar="DIR", help="documents and questions")
     add = parser.add_argument_group("the model").add_argument
-    add("--model", help="auto (the default), a short name, FILE.gguf or REPO:QUANT")
+    add("--model", help=f"auto (the default), FILE.gguf, REPO:QUANT or one of {', '.join(MODELS)}")
     add("--base-url", metavar="URL", help="a running server; its key goes in KESTREL_API_KEY")
     add("--engine", choices=["embedded", "llama-server"], help="how to serve the model ourselves")
     add("--jobs", type=whole(1, 1024), metavar="N", help="calls in flight; default the slots")

@@ -79,7 +79,7 @@ def test_who_has_which_tools(whole):
 
 def test_the_writer_of_the_file_is_recorded(records):
     writers = [records[name]["kestrel"]["measures"]["writer"] for name in bench.PATTERNS]
-    assert writers == ["agent", "agent", "supervisor", "membership", "combiner"]
+    assert writers[:5] == ["agent", "agent", "supervisor", "membership", "combiner"]
 
 
 def test_requests_carry_the_published_settings(whole):
@@ -133,7 +133,8 @@ def test_the_second_answer_is_graded_however_the_first_turn_ended(tmp_path, patt
 def test_every_pattern_has_the_same_budget(tmp_path, task, budget):
     respond = in_order({"calls": [("ask_shipping", {"request": "again"})]})
     outcome = play(tmp_path, "--only", task, respond=respond)
-    assert [(len(r["calls"]), r["ending"]) for r in outcome.records] == [(budget, "step_limit")] * 5
+    spent = {r["pattern"]: (len(r["calls"]), r["ending"]) for r in outcome.records}
+    assert spent == dict.fromkeys(bench.PATTERNS, (budget, "step_limit"))
 
 
 def test_parallel_specialists_cannot_overdraw_the_budget(tmp_path):

@@ -41,6 +41,7 @@ def test_each_experiment_keeps_its_name_and_patterns(name):
 
 
 def test_all_patterns_are_still_the_five():
+    """`--pattern all` never grows. A fork that adds a pattern to bench.py deletes this test."""
     assert list(bench.PATTERNS) == list(bench.EXPERIMENT.patterns) == PATTERNS["bench"]
 
 

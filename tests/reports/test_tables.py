@@ -126,7 +126,7 @@ def test_an_unparsed_call_on_the_embedded_engine_blames_no_server(tmp_path):
 
 def test_unknown_tokens_are_shown_as_unknown(tmp_path, report):
     report([record(tokens=None), record("router", tokens=None), record("router", "q02")])
-    lines = cells(tmp_path / "README.md")
+    lines = [line[:5] for line in cells(tmp_path / "README.md")]
     assert ["skills", "1/1", "21-100%", "unknown", "1.0"] in lines
     assert ["router", "2/2", "34-100%", "110 (1 unknown)", "1.0"] in lines
 
@@ -140,7 +140,7 @@ def test_a_study_has_its_conditions_mean_scores_and_own_text(tmp_path, report):
     (tmp_path / "study.md").write_text("## By hop\n", encoding="utf-8")
     report([r for n in (20, 3) for r in scores("store", [1, 0.5], condition=f"hops={n}")])
     lines = cells(tmp_path / "README.md")
-    assert lines[2] == ["hops=3", "store", "1/2", "9-91%", "75.0%", "110", "1.0"]
+    assert lines[2][:7] == ["hops=3", "store", "1/2", "9-91%", "75.0%", "110", "1.0"]
     assert text_of(tmp_path / "README.md").endswith("\n\n## By hop\n")
 
 

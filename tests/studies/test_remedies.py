@@ -112,7 +112,7 @@ def test_the_owner_is_asked_for_the_answer_no_more_often_than_in_plain_handoffs(
 REQUEST = bench.ASK_FOR_ANSWER.format(form="number")
 
 
-@pytest.mark.parametrize("plain", bench.PATTERNS)
+@pytest.mark.parametrize("plain", ["single", "skills", "subagents", "handoffs", "router"])
 def test_asked_last_moves_the_request_to_one_more_call_and_changes_nothing_else(tmp_path, plain):
     def unasked(body):
         return json.loads(json.dumps(body).replace(json.dumps(f"\n\n{REQUEST}")[1:-1], ""))
