@@ -183,6 +183,13 @@ def test_a_charge_that_a_specialist_kept_to_itself_is_lost_on_a_users_suite():
     assert (record.cause, record.failed_call) == ("fact_lost", 1)
 
 
+def test_odd_names_and_a_run_of_tiny_figures_are_still_graded():
+    question = Question("q", ("I pay by AirCard. What do 3 days cost?",), Decimal(66), ("hire",))
+    suite = replace(suite_named(BIKES), questions=(question,))
+    for report in ("3 x $14 = $42", " ".join(f"0.00{n}" for n in range(11, 70))):
+        assert supervised("q", "ANSWER: 42", suite, hire=("3 days?", report)).score == 0
+
+
 def test_a_request_that_was_corrected_is_not_the_cause():
     asks = [[["ask_shipping", {"request": f"Express, 6.5 kg, Zone {z}"}]] for z in (4, 3)]
     replies = {"main": [*asks, "12.60 x 1.6 = 21.16\nANSWER: 21.16"]}

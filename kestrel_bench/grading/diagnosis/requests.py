@@ -36,7 +36,7 @@ _COMMON = re.compile(
     r"|will|would|y?our|you|costs?|prices?|total|each|more|also|only|need|want|about|charges?|pays?"
     r"|paid|been|and|for|are|can|per|any|all|not|but|its|get|was"
 )
-_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+")
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+\b")
 
 
 @dataclass(frozen=True)
@@ -196,12 +196,13 @@ def _misled(
         s for s in passed if s in wrong and s not in right and (mend.right.row or doc.count(s) < 3)
     ]
     names, others = ([*_stems(" ".join(_NAME.findall(text)))] for text in (said, sent))
+    gone = [stem for stem in names if stem in doc and stem not in passed]
+    rivals = [stem for stem in others if stem in doc and stem not in heard]
     # A name may lead there by its meaning: Saturday to Weekend.
     if mend.wrong and not cues and passed.keys().isdisjoint(right.keys() - wrong.keys()):
         cues, lures = names, others
-    elif rivals := [stem for stem in others if stem in doc and stem not in heard]:
-        if gone := [stem for stem in names if stem in doc and stem not in passed]:
-            cues, lures = gone, rivals
+    elif gone and rivals:
+        cues, lures = gone, rivals
     if not (lost := [users[stem] for stem in cues if stem not in passed]):
         return None
     new = [passed[stem] for stem in lures if stem not in heard]

@@ -95,7 +95,7 @@ class Working:
                 # A step keeps its own rounding, and its own error.
                 moves = {other - way.amount for way in ways for other in way.outcomes(changed)}
                 if len(outcomes) < _OUTCOMES:
-                    outcomes.update(figure.amount + move for move in moves)
+                    outcomes.update(figure.amount + move for move in moves if abs(move) < 10**15)
         return changed[self.last.amount]
 
     def mended(self, instead: Mapping[Decimal, Decimal]) -> bool:
