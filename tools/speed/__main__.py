@@ -9,7 +9,7 @@ from pathlib import Path
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.text import table
 from kestrel_bench.models import hardware
-from tools.speed import engine, harness, races
+from tools.speed import engine, harness, page, races
 
 
 def _main() -> None:
@@ -18,6 +18,7 @@ def _main() -> None:
         "slots": harness.busy_slots,
         "startup": harness.startup_and_grading,
         "scale": harness.scale,
+        "page": lambda: page.page(args.run),
         "races": races.measure,
         "replay": lambda: engine.replay(engine.sample(args.run, args.model, args.tasks)),
         "tuning": lambda: engine.tuning(engine.sample(args.run, args.model, args.tasks)),

@@ -43,6 +43,7 @@ OUTCOMES = {
 }
 _WORDS = {
     "episode": "An episode is one pattern's try at one task, and a call one request to the model.",
+    "tokens": "A token is a word or part of one.",
     "points": "Points are percentage points.",
     "established": "Established means that luck is unlikely to explain the gap.",
     "p": "p is how often luck alone would give a gap this large; 0.05 or less counts.",

@@ -11,7 +11,7 @@ from scripted import View, play
 from kestrel_bench import main
 from kestrel_bench.reports import page as html
 from kestrel_bench.reports.page import data
-from studies import telephone
+from studies import decide, telephone
 
 ROOT = Path(__file__).parents[3]
 MARKUP = "</script><!--<script><img src=x onerror=alert(1)>\"'&amp;{{7*7}}</svg><marquee>"
@@ -242,6 +242,18 @@ def test_a_study_has_its_own_page_and_an_episode_shows_each_hop(page, use, study
     use("[title^='prose,']")
     assert texts(page, ".evidence th")[:2] == ["access", "payment"]
     assert texts(page, ".evidence tbody td")[:2] == ["research", "missing"]
+
+
+def test_a_race_opens_with_its_decision_and_its_picture_and_shows_no_test(page, tmp_path):
+    flags = ("--pattern", "single,skills", "--only", "q01,q02,q03,q04")
+    folder = play(tmp_path, *flags, experiment=decide.EXPERIMENT).folder
+    assert main(decide.EXPERIMENT, ["report", str(folder), "--no-transcripts"]) == 0
+    for name in ("report.html", "report-shared.html"):
+        visit(page, folder, name)
+        assert page.inner_text("main p >> nth=0").startswith("Not settled. So far")
+        assert page.locator("#study img").evaluate("node => node.naturalWidth") > 100
+        assert not page.locator(".tiles, .interval").count()
+        assert not re.search("95% (CI|interval)|Holm", page.locator("main").text_content())
 
 
 def test_a_coding_episode_shows_its_file_and_its_failed_cases_by_rule(page, use, coded):

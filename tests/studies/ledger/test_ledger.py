@@ -204,6 +204,9 @@ def test_one_loss_in_free_wording_is_caught_at_its_hop_in_every_arm(tmp_path, ar
     expected = (0, "stopped") if arm == "validated" else (0.8, "record_dropped")
     assert (record["score"], record["cause"]) == expected
     assert record["explanation"].startswith(f"At hop {hop} ")
+    assert record["measures"]["losses"] == [
+        {"hop": hop, "fate": "dropped", "accounts": [FIVE[1].id]}
+    ]
 
 
 def test_a_loss_that_is_not_surely_a_relays_is_not_laid_on_one(tmp_path):
