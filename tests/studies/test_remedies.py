@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from logs import scores, write_run
 from scripted import View, as_published, faithful, finish, notes, play
 
 import bench
@@ -157,3 +158,11 @@ def test_asked_last_gives_a_cut_off_reply_no_second_try(tmp_path):
 
     record = run(tmp_path, "asked_last_single", respond=rambling).record
     assert (record["ending"], len(record["calls"])) == ("cut_off", 1)
+
+
+def test_the_report_names_only_the_remedies_that_are_shown_to_matter(tmp_path):
+    right = {"handoffs": 0, "carried": 12, "warned": 1, "subagents": 12, "verbatim": 0}
+    lines = [line for name, n in right.items() for line in scores(name, [1] * n + [0] * (12 - n))]
+    write_run(tmp_path, lines, baselines=EXPERIMENT.baselines)
+    text = EXPERIMENT.report(tmp_path, [])
+    assert "explain, carried is better than handoffs and verbatim is worse than subagents." in text

@@ -217,6 +217,7 @@ def test_a_search_reads_the_transcripts_and_nothing_of_their_packaging(report):
     page = report(shop())
     for words, found in {
         "ze\u0300bra": ["single q02"],
+        '"zèbra fee"': ["single q02"],
         "<b> sofa": ["single q02"],
         '$18.00 "is 18"': ["subagents q01", "subagents q02"],
         "“server is gone”": ["single q03"],

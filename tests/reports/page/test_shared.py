@@ -44,7 +44,9 @@ def test_no_outside_text_reaches_the_shared_page(tmp_path):
     assert "own part is left out" in shared
 
 
-@pytest.mark.parametrize("name", ["chain", "contract", "doc_size", "ledger", "telephone"])
+@pytest.mark.parametrize(
+    "name", ["chain", "contract", "doc_size", "ledger", "remedies", "telephone"]
+)
 def test_a_study_that_says_it_quotes_nothing_does_not(name, tmp_path):
     stored = next(REFERENCE.glob(f"{name.replace('_', '-')}-*"))
     shutil.copy(stored / "run.json", tmp_path)

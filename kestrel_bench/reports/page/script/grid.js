@@ -60,7 +60,7 @@ function drawGrid() {
   byId("grid").replaceChildren(
     el("thead", {}, el("tr", {}, ["Task", ...columns].map((name) => el("th", { scope: "col" }, el("span", {}, name))))),
     el("tbody", {}, shown.flatMap((row) => gridRow(row, columns))));
-  styled(byId("grid"), { "--columns": columns.length }).classList.toggle("wide", columns.length > 8);
+  styled(byId("grid"), { "--columns": columns.length }).classList.toggle("wide", columns.length > 6);
   byId("grid").querySelector("button")?.setAttribute("tabindex", 0);
   byId("grid").closest(".card").hidden = !rows.length;
   byId("range").textContent = `${count(rows.flat().length, "episode")} of ${count(rows.length, "task")}`

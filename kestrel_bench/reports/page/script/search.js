@@ -1,6 +1,7 @@
 // Which episodes the search and the filters leave.
 
-const folded = (text) => text.toLowerCase().normalize();
+// A phrase may run over a line's end, and a phone types a curly apostrophe.
+const folded = (text) => text.toLowerCase().normalize().replaceAll("\n", " ").replaceAll("’", "'");
 const longTexts = new Map(); // by line; documents recur in thousands of episodes
 
 // Words and "quoted phrases", all of which must occur.
@@ -22,7 +23,7 @@ function textsOf(episode) {
     }
   }
   for (const line of long) if (!longTexts.has(line)) longTexts.set(line, folded(read(line)));
-  return (episode.texts = { own: folded(own.join("\n")), long: [...long] });
+  return (episode.texts = { own: folded(own.join("\t")), long: [...long] });
 }
 
 function holding(term) {
@@ -48,7 +49,7 @@ function found() {
 }
 
 function highlighted(text) {
-  const terms = searched().map((term) => term.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  const terms = searched().map((term) => term.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replaceAll(" ", "\\s").replaceAll("'", "['’]"));
   if (!terms.length) return text;
   return text.split(new RegExp(`(${terms.join("|")})`, "i")).map((piece, n) => (n % 2 ? el("mark", {}, piece) : piece));
 }
