@@ -45,7 +45,7 @@ def _without_text(entry: Entry) -> Entry:
     }
     if entry.passed is not None and (entry.expected or "").isdecimal():
         del withheld["expected"]  # the number of hidden cases
-    return Entry(**entry._asdict() | withheld)
+    return Entry._make((entry._asdict() | withheld).values())
 
 
 def _page(folder: Path, summary: Summary, study: str, script: str, **more: object) -> Iterator[str]:
