@@ -141,7 +141,7 @@ def test_a_study_has_its_conditions_mean_scores_and_own_text(tmp_path, report):
     report([r for n in (20, 3) for r in scores("store", [1, 0.5], condition=f"hops={n}")])
     lines = cells(tmp_path / "README.md")
     assert lines[2][:7] == ["hops=3", "store", "1/2", "9-91%", "75.0%", "110", "1.0"]
-    assert text_of(tmp_path / "README.md").endswith("\n\n## By hop\n")
+    assert "scripted\n\n## By hop\n\n## Verdict\n" in text_of(tmp_path / "README.md")
 
 
 def test_the_terminal_version_fits_100_columns_and_loses_no_column(report):
