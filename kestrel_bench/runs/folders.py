@@ -53,7 +53,8 @@ def _author(function: Any, named: bool = False) -> str:
 
 
 def stored_runs(results: Path) -> Stored:
-    runs, hosts = {}, {}
+    runs: dict[Path, Json] = {}
+    hosts: Json = {}
     for folder in runs_in(results):
         with suppress(UsageError, *UNREADABLE):  # another run's damage must not stop this one
             run = read_run(folder)

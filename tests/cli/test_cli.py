@@ -170,7 +170,9 @@ def test_every_pattern_works_on_a_suite_of_any_names_with_a_text_answer(tmp_path
 
 def test_the_manuals_own_pattern_gets_resume_diagnosis_and_reports(tmp_path):
     script = ROOT / "examples" / "second_look.py"
-    assert script.read_text("utf-8") in (ROOT / "docs" / "patterns.md").read_text("utf-8")
+    assert "kestrel-bench examples/second_look.py" in (ROOT / "docs" / "patterns.md").read_text(
+        "utf-8"
+    )
     experiment = runpy.run_path(str(script))["EXPERIMENT"]
     flags = ("--pattern", "second_look", "--only", "q05")
     wrong = in_order({"content": "ANSWER: 32"})

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 from builtin_suite import ROOT, read
@@ -47,12 +48,12 @@ def test_the_command_runs_both_rounds_and_a_users_script(installed, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "study", ["chain", "contract", "doc_size", "ledger", "remedies", "telephone"]
+    "study", ["chain", "contract", "decide", "doc_size", "ledger", "remedies", "telephone"]
 )
 def test_the_command_starts_each_study(installed, tmp_path, study):
     done = kestrel_bench(installed, study, "--pattern", "nothing", cwd=tmp_path)
     assert done.returncode == 2 and "has no pattern" in done.stderr, done.stderr
-    assert "single, skills" not in done.stderr or study == "doc_size"
+    assert ", ".join(import_module(f"studies.{study}").EXPERIMENT.patterns) in done.stderr
 
 
 def test_the_command_writes_a_shop(installed, tmp_path):

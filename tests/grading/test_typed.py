@@ -144,6 +144,25 @@ def test_not_stated_is_offered_on_every_question_and_is_a_kind_of_its_own(tmp_pa
     assert marked == [("not stated", 0, "answered"), *(("", s, "answered") for s in (0, 1, 1))]
 
 
+def test_any_kind_of_wrong_answer_to_any_type_is_diagnosed(tmp_path):
+    rows = [(kind, f"{n}. {text}", answer) for n, ((kind, text, answer), _, _) in enumerate(CASES)]
+    rows += [("number", "a", 5), ("number", "b", "NOT STATED")]
+    suite_of(tmp_path / "suite", *rows)
+    flags = ("--suite", tmp_path / "suite", "--pattern", "single")
+    for n, text in enumerate(("7", "NOT STATED", "no", "2025-01-02", "A", "x, y")):
+        run = play(tmp_path / str(n), *flags, respond=in_order({"content": f"ANSWER: {text}"}))
+        assert len(run.records) == len(rows) and None not in [r.score for r in run.records]
+        assert not any("diagnosis failed" in (r.explanation or "") for r in run.records)
+
+
+def test_a_fault_in_the_diagnosis_moves_no_score(tmp_path, monkeypatch):
+    monkeypatch.setattr("kestrel_bench.grading.diagnosis.diagnose_question", lambda *_: 1 / 0)
+    wrong = in_order({"content": "ANSWER: 1"})
+    record = play(tmp_path, "--pattern", "single", "--only", "q01", respond=wrong).record
+    assert (record.score, record.cause) == (0, "unexplained")
+    assert "ZeroDivisionError" in record.explanation
+
+
 def test_a_drafted_question_keeps_its_quote_and_its_writer(tmp_path):
     suite_of(tmp_path, ("", "a", 1))
     (tmp_path / "questions.jsonl").unlink()

@@ -117,6 +117,8 @@ def swapped(episode: Episode, working: Working) -> Mend | None:
 def misnamed(episode: Episode, answer: str) -> Mend | None:
     """The entry that has the right text, and the neighbour that has the one given."""
     entries, forms = _in_documents(episode), episode.task.data.answer
+    if isinstance(forms, Decimal):
+        return None  # the answer was NOT STATED
     if len(answer) > _MOST or any(has_words(answer, str(form)) for form in forms):
         return None  # "Harbour or Station"
     rights = [e for e in entries if any(has_words(e.text, str(form)) for form in forms)][:_MOST]
