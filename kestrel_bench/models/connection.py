@@ -2,6 +2,7 @@
 
 import json
 import re
+import ssl
 import time
 from concurrent import futures
 from urllib.parse import parse_qsl, urlsplit
@@ -28,8 +29,11 @@ class Connection:
             headers["Authorization"] = f"Bearer {key}"
             if "api-version=" in query:  # Azure's dated API takes a key under this name
                 headers["api-key"] = key
+        # Loading the system's certificates takes 50 ms. With no use for TLS, none is trusted.
+        no_tls = is_loopback(host) and urlsplit(url).scheme == "http"
         self._client = httpx2.Client(
             headers=headers,
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if no_tls else True,
             trust_env=not is_loopback(host),
             limits=httpx2.Limits(max_connections=None),
         )

@@ -3,7 +3,9 @@
 import base64
 import hashlib
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kestrel_bench.core.log import write_whole
 from kestrel_bench.core.text import count, plain
@@ -15,6 +17,9 @@ from kestrel_bench.reports.page.answer import answers_of
 from kestrel_bench.reports.page.data import lines_of
 from kestrel_bench.reports.page.study import is_shareable, read_study, study_html
 from kestrel_bench.reports.summary import Summary, summarise
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 _HERE = Path(__file__).parent
 _SCRIPT = ("dom", "data", "address", "search", "grid", "calls", "evidence", "episode", "main")
@@ -49,14 +54,8 @@ def _without_text(entry: Entry) -> Entry:
 
 
 def _page(folder: Path, summary: Summary, study: str, script: str, **more: object) -> Iterator[str]:
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-    jinja = Environment(
-        loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    jinja.filters.update(plain=plain, count=count, digest=_digest)
     panels, panels_left_out = chart.panels_of(summary)
-    return jinja.get_template("report.html.jinja").generate(
+    return _template().generate(
         summary=summary,
         model=str((summary.run.get("model") or {}).get("name", "")),
         set_up=set_up(summary),
@@ -71,6 +70,17 @@ def _page(folder: Path, summary: Summary, study: str, script: str, **more: objec
         script=script,
         **more,
     )
+
+
+@cache
+def _template() -> "Template":
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    jinja = Environment(
+        loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    jinja.filters.update(plain=plain, count=count, digest=_digest)
+    return jinja.get_template("report.html.jinja")
 
 
 def _digest(text: str) -> str:
