@@ -18,7 +18,7 @@ run: .venv/.base
 	$(BIN)/python bench.py --pattern skills --seed 42 $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -q -n auto -m "not more" $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "not more" $(ARGS)
 
 test-more: .venv/.more .venv/.frameworks
 	$(BIN)/python -m pytest -q -m more $(ARGS)

@@ -1,10 +1,14 @@
 import os
 import shutil
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
 
+from kestrel_bench.grading import sandbox
+
 TOOLS = Path(__file__).parents[1] / ".tools"
+SANDBOXED = {}
 
 # Tests run side by side, and threads that spin would slow each other down.
 os.environ.setdefault("KESTREL_THREADS", "1")
@@ -14,8 +18,26 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "browser" in item.fixturenames:
+        if {"browser", "llama_server"} & set(item.fixturenames):
             item.add_marker("more")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Two shortcuts, for a test and the fixtures it builds, unless it is marked as needing none."""
+    marks = {mark.name for mark in item.iter_markers()}
+    with pytest.MonkeyPatch.context() as patch:
+        if not marks & {"pixels", "more"}:
+            patch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **options: None)
+        if not marks & {"fresh_sandbox", "more"}:
+            patch.setattr(sandbox, "_run", _run_once)
+        return (yield)
+
+
+def _run_once(*request, run=sandbox._run):
+    if (key := repr(request)) not in SANDBOXED:
+        SANDBOXED[key] = run(*request)
+    return deepcopy(SANDBOXED[key])
 
 
 @pytest.hookimpl(wrapper=True)

@@ -83,6 +83,7 @@ def test_help_imports_no_heavy_library():
     }
 
 
+@pytest.mark.pixels
 def test_tables_go_to_standard_output_and_report_rebuilds_every_page(tmp_path, capsys):
     folder = play(tmp_path, "--quick").folder
     out, err = capsys.readouterr()
@@ -182,10 +183,10 @@ def test_the_manuals_own_pattern_gets_resume_diagnosis_and_reports(tmp_path):
     assert play(tmp_path, *flags, experiment=experiment).requests == []
 
 
-@pytest.mark.parametrize("engine", ["embedded", "llama-server"])
-def test_each_engine_runs_a_real_model_from_the_command_line(tmp_path, tiny_model, engine, request):
-    if engine == "llama-server":
-        request.getfixturevalue("llama_server")
+@pytest.mark.parametrize(
+    "engine", [pytest.param("embedded", marks=pytest.mark.more), "llama-server"]
+)
+def test_each_engine_runs_a_real_model_from_the_command_line(tmp_path, tiny_model, engine):
     flags = ["--model", tiny_model, "--engine", engine, "--results", tmp_path, "--no-preflight"]
     flags += ["--pattern", "skills", "--only", "q01", "--max-tokens", 8, "--ctx", 1024]
     assert command(*flags) == 0

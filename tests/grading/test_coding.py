@@ -11,9 +11,12 @@ from kestrel_bench.grading.coding import check
 from kestrel_bench.grading.sandbox import mechanism
 from kestrel_bench.suites.load import load_suite
 
-pytestmark = pytest.mark.skipif(
-    mechanism() is None and not os.environ.get("CI"), reason="this system has no sandbox"
-)
+pytestmark = [
+    pytest.mark.fresh_sandbox,
+    pytest.mark.skipif(
+        mechanism() is None and not os.environ.get("CI"), reason="this system has no sandbox"
+    ),
+]
 ROOT = Path(__file__).resolve().parents[2]
 CASES = (Case("light", "fee", {"kg": 1}, 4.25), Case("heavy", "fee", {"kg": 3}, 12.75))
 RIGHT = "def fee(kg):\n    return 4.25 * kg\n"

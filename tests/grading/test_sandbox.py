@@ -18,9 +18,12 @@ from kestrel_bench.core.errors import UsageError
 from kestrel_bench.grading import sandbox as _sandbox
 from kestrel_bench.grading.sandbox import Call, Result, SandboxError, mechanism, run_calls
 
-pytestmark = pytest.mark.skipif(
-    mechanism() is None and not os.environ.get("CI"), reason="this system has no sandbox"
-)
+pytestmark = [
+    pytest.mark.fresh_sandbox,
+    pytest.mark.skipif(
+        mechanism() is None and not os.environ.get("CI"), reason="this system has no sandbox"
+    ),
+]
 WORKING = [name for name in _sandbox._CANDIDATES.get(sys.platform, ()) if _sandbox._holds(name)]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="a promise of Linux alone")
 

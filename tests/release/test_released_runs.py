@@ -31,12 +31,6 @@ def stored(tmp_path_factory):
     return top
 
 
-@pytest.fixture(autouse=True)
-def no_pixels(monkeypatch):
-    """Rendering the plots would take most of the time, and no figure is read from them."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **options: None)
-
-
 def read(path):
     return json.loads(path.read_text("utf-8"))
 

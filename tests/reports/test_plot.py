@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from kestrel_bench.reports.chart import HEIGHT, WIDTH, panels_of
 from kestrel_bench.reports.plot import bar_panels, line_panels, write_plot
 
+pytestmark = pytest.mark.pixels
 MATHS = r"$\nosuch{$ 日本"  # mathtext raises on this, and the font lacks the last two
 
 

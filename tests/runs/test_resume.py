@@ -45,6 +45,7 @@ def edit(path, old, new):
     path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
 
 
+@pytest.mark.fresh_sandbox
 def test_a_second_run_calls_nothing_and_adds_nothing(tmp_path):
     first = play(tmp_path, "--only", "q09,q16,kestrel", slots=4)
     before = log_of(first).read_bytes()

@@ -21,6 +21,7 @@ def planned(**given):
     return list(tasks(Namespace(**usual | given, quick=False)))
 
 
+@pytest.mark.pixels
 def test_a_quick_run_is_two_small_sizes_with_plots_and_no_claim(tmp_path):
     outcome, page = sweep(tmp_path, "--quick")
     assert [record["score"] for record in outcome.records] == [1] * 20

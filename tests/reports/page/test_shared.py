@@ -17,11 +17,6 @@ REFERENCE = Path(__file__).parents[3] / "results/reference"
 PLACES = ("document", "question", "reply", "answer", "expected", "why", "error", "table", "file")
 
 
-@pytest.fixture(autouse=True)
-def no_pixels(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **options: None)
-
-
 def pages(experiment, folder):
     assert main(experiment, ["report", str(folder), "--no-transcripts"]) == 0
     return [(folder / f"report{end}.html").read_text("utf-8") for end in ("", "-shared")]

@@ -449,6 +449,7 @@ def test_a_part_with_a_setting_of_its_own_is_a_wrong_call(tmp_path, capsys):
     assert "--part sets" in capsys.readouterr().err
 
 
+@pytest.mark.pixels
 def test_quick_is_one_case_in_every_arm_with_no_verdict_and_resumes(tmp_path):
     first = play(tmp_path, "--quick", respond=FAITHFUL, experiment=EXPERIMENT)
     assert [(r["pattern"], r["score"]) for r in first.records] == [(arm, 1) for arm in ARMS]

@@ -163,6 +163,7 @@ def test_a_bad_change_is_placed_at_its_write_and_only_enforcement_stops_it(tmp_p
     ]
 
 
+@pytest.mark.pixels
 def test_a_second_violation_is_blocked_and_the_report_says_so(tmp_path):
     respond = careless(stubborn=True, targets=lambda live, legacy: [legacy])
     outcome = run(tmp_path, "enforced", respond, pages=True)

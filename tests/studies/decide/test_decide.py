@@ -61,6 +61,7 @@ def plain(flags, tmp_path_factory):
     return race(tmp_path_factory.mktemp("results"), *flags)
 
 
+@pytest.mark.pixels
 def test_it_names_the_cheapest_that_is_good_enough_and_plays_no_more(plain):
     assert (plain.code, plain.decision["pattern"], plain.decision["margin"]) == (0, "skills", 40)
     assert plain.decision["episodes"] == len(plain.requests) < 70

@@ -68,6 +68,7 @@ def run(folder, *flags, respond=faithful, pages=False):
     return play_study(ledger, folder, flags, respond, pages)
 
 
+@pytest.mark.pixels
 def test_a_faithful_model_gets_full_marks_in_every_arm_and_a_rerun_calls_nothing(tmp_path):
     outcome = run(tmp_path, "--ledgers", 1, pages=True)
     assert len(outcome.records) == 10

@@ -114,6 +114,7 @@ def test_a_lost_constraint_is_named_and_placed_at_its_hop(tmp_path, name, value,
     assert record["cause"] == f"constraint_{result}"
 
 
+@pytest.mark.pixels
 def test_the_anchor_and_the_validators_each_stop_a_genericised_constraint(tmp_path):
     outcome = run(tmp_path, "all", faulty("planning", access="open"), pages=True)
     assert [arm for arm, score in scores(outcome).items() if score == 1] == [
