@@ -23,7 +23,7 @@ _MAIN = ("agent", "supervisor", "front_desk", "combiner")
 def suite_named(name):
     if name in shops.LEVELS:
         return shops.generate(7, 20, name)
-    if name == "marina":
+    if name in ("marina", "harbour"):
         return load_suite(ROOT / "tests" / "grading" / name)
     return load_suite(ROOT / "examples" / name if name else ROOT)
 

@@ -31,7 +31,7 @@ def test_a_model_labelled_episode_gets_its_cause(case):
     assert record_of(case).cause == case["cause"]
 
 
-@pytest.mark.parametrize("name", ["unseen_episodes.jsonl", "unseen_episodes_2.jsonl"])
+@pytest.mark.parametrize("name", [f"unseen_episodes{n}.jsonl" for n in ("", "_2", "_3")])
 def test_forty_episodes_labelled_by_a_model_that_never_saw_the_diagnosis(name):
     pairs = [(case["cause"], record_of(case)) for case in read(HERE / name)]
     assert [record.score for _, record in pairs] == [0] * 40
