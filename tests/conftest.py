@@ -1,5 +1,7 @@
+import gc
 import os
 import shutil
+import threading
 from copy import deepcopy
 from pathlib import Path
 
@@ -8,11 +10,17 @@ import pytest
 from kestrel_bench.grading import sandbox
 
 TOOLS = Path(__file__).parents[1] / ".tools"
-SANDBOXED = {}
+SANDBOXED, _SANDBOX = {}, threading.Lock()
 
 # Tests run side by side, and threads that spin would slow each other down.
 os.environ.setdefault("KESTREL_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# With every library of the project loaded, the default collects far too often.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -35,9 +43,10 @@ def pytest_runtest_protocol(item):
 
 
 def _run_once(*request, run=sandbox._run):
-    if (key := repr(request)) not in SANDBOXED:
-        SANDBOXED[key] = run(*request)
-    return deepcopy(SANDBOXED[key])
+    with _SANDBOX:
+        if (key := repr(request)) not in SANDBOXED:
+            SANDBOXED[key] = run(*request)
+        return deepcopy(SANDBOXED[key])
 
 
 @pytest.hookimpl(wrapper=True)

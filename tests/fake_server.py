@@ -109,7 +109,7 @@ def serve(respond, *, slots=1, context=16384, kind="llama-server", root="/v1", h
 
     `slots` is only what the server says of itself: every request gets a thread.
     """
-    connections = set()
+    connections, over = set(), threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -158,14 +158,20 @@ def serve(respond, *, slots=1, context=16384, kind="llama-server", root="/v1", h
     class Listener(ThreadingHTTPServer):
         request_queue_size = 128
 
+    def accept():  # serve_forever would see a shutdown only at its next poll
+        while not over.is_set():
+            listener.handle_request()
+
     with Listener((host, 0), Handler) as listener:
         server = Server(f"http://{host}:{listener.server_port}{root}", _pages(kind, slots, context))
         server.pages[f"{root}/models"] = server.pages.pop("/v1/models")
-        threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
+        (accepting := threading.Thread(target=accept, daemon=True)).start()
         try:
             yield server
         finally:
-            listener.shutdown()
+            over.set()
+            socket.create_connection(listener.server_address).close()
+            accepting.join()
             # Otherwise a kept-alive connection would go on being answered.
             for connection in list(connections):
                 with suppress(OSError):

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import pytest
 from builtin_suite import ROOT
+from conftest import SANDBOXED
 from fake_server import serve
 from scripted import View, faithful, play
 
@@ -45,10 +46,10 @@ def edit(path, old, new):
     path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
 
 
-@pytest.mark.fresh_sandbox
 def test_a_second_run_calls_nothing_and_adds_nothing(tmp_path):
     first = play(tmp_path, "--only", "q09,q16,kestrel", slots=4)
     before = log_of(first).read_bytes()
+    SANDBOXED.clear()  # replay must get the same results from a new sandbox
     second = play(tmp_path, "--only", "q09,q16,kestrel", "--jobs", 2)
     assert (second.code, second.requests, log_of(second).read_bytes()) == (0, [], before)
 
