@@ -29,12 +29,16 @@ from kestrel_bench.runs.reuse import Resumed, readable, resume, reusable
 from kestrel_bench.runs.settings import Settings
 from kestrel_bench.runs.steering import outline, still_wanted
 from kestrel_bench.suites.load import fingerprint
+from kestrel_bench.suites.questions import TYPES_IGNORED
 
 _NO_SANDBOX = "this system has no sandbox for the model's code; --unsafe-no-sandbox runs it anyway"
 
 
 def run(experiment: Experiment, settings: Settings) -> int:
     plan = Plan(experiment, settings)
+    for note in plan.suite.notes if plan.suite else ():
+        if TYPES_IGNORED in note:  # it moves scores, so it can't wait for `check`
+            say(f"warning: {note}")
     with _open_players(settings) as players:
         stage = _stage(experiment, settings, players)
         header = _header(experiment, settings, plan.suite, players)

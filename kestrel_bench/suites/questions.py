@@ -23,6 +23,7 @@ MOST_QUESTIONS = 200_000
 MOST_TURNS = 50
 LONGEST_ANSWER = 200
 LONGEST_ID = 200
+TYPES_IGNORED = "so the WHOLE type column is ignored, in every row"
 
 _KNOWN = re.compile(r"id|question|turns|turn\d{1,2}|answer|docs|template|case|type|quote|draftedby")
 _NO_VALUE = re.compile(r"#([A-Z/0]+[!?]|#+)|=[A-Z]+[(\d].*|(?i:#?n/a|nan|null|-?inf(inity)?)|\\N")
@@ -48,10 +49,12 @@ def read_questions(
         raise fault(path, None, f"the limit is {MOST_QUESTIONS:,} questions. Split the suite.")
     if unused := {field for _, row in rows for field in row if not _KNOWN.fullmatch(field)}:
         notes.append(f"{path.name} has fields that are not used: {', '.join(sorted(unused))}.")
-    if foreign := sorted({_type(row) for _, row in rows} - {"", *TYPES}):
+    if foreign := [(line, _type(row)) for line, row in rows if _type(row) not in ("", *TYPES)]:
+        (line, value), more = foreign[0], f" (and {len(foreign) - 1:,} more)" * (len(foreign) > 1)
         notes.append(
-            f'{path.name}: the type field is ignored, since "{foreign[0][:60]}" is not a type of '
-            f"answer. Those are {', '.join(TYPES)}."
+            f'{path.name}, line {line}{more}: "{value[:60]}" is not a type of answer, '
+            f"{TYPES_IGNORED}. Change it to one of {', '.join(TYPES)}. If the column means "
+            "something else, rename it."
         )
         rows = [(line, row | {"type": ""}) for line, row in rows]
     amounts = (row.get("answer") for _, row in rows if _type(row) in ("", "number"))
@@ -71,7 +74,7 @@ def read_questions(
             cause = f"the {what} is also on line {lines[question.id]}. Remove one or change its id."
             raise fault(path, line, cause)
         answer = row["answer"]
-        if not question.type and (fitting := _fitting_type(question)):
+        if not (question.type or foreign) and (fitting := _fitting_type(question)):
             suggested.setdefault(fitting, []).append(line)
         elif question.form == "text" and not question.type and _WORDY_NUMBER.fullmatch(str(answer)):
             notes.append(f'{path.name}, line {line}: "{answer}" is matched as text, not by value.')
@@ -79,7 +82,7 @@ def read_questions(
         questions.append(question)
     for fitting, where in suggested.items():
         more = f" and {len(where) - 1:,} more" if where[1:] else ""
-        advice = f"only the exact words count. With {fitting}, ordinary wording would."
+        advice = f"only the exact words count as right. Give it {fitting} to accept other wordings."
         notes.append(f"{path.name}, line {where[0]}{more}: {advice}")
     return tuple(questions)
 
@@ -99,7 +102,7 @@ def _fitting_type(question: Question) -> str | None:
         return None
     first = question.answer[0]
     if same_text(first, [NOT_STATED]):
-        return "any type"
+        return "a type"
     if same_text(first, ["yes", "no", "true", "false"]):
         return "type yes_no"
     if DATE.fullmatch(first):
