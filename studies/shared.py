@@ -24,6 +24,7 @@ from kestrel_bench.core.records import Key
 from kestrel_bench.core.text import count, listed, markdown, p_value
 from kestrel_bench.grading.sandbox import Call, Result, run_calls
 from kestrel_bench.reports import plot, stats
+from kestrel_bench.reports.advice import advice_on
 from kestrel_bench.reports.entries import Entry, grouped, natural
 from kestrel_bench.reports.page.study import marked_shareable
 from kestrel_bench.reports.rows import Row, by_problem
@@ -35,7 +36,7 @@ from kestrel_bench.suites.files import shown as quoted
 __all__ = ["Call", "Entry", "Row", "Table", "UsageError", "by_problem", "grouped", "listed"]
 __all__ += ["natural", "p_value", "quoted", "smoke_conditions", "stats", "summarise", "whole"]
 __all__ += ["DECISION", "Key", "Log", "count", "dollars", "money", "prices_of", "read_run"]
-__all__ += ["write_whole"]
+__all__ += ["advice_on", "write_whole"]
 
 T = TypeVar("T")
 Records = Iterable[Record]

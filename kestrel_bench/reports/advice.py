@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from kestrel_bench.core.text import count, listed
 from kestrel_bench.reports.entries import Entry, grouped
@@ -44,7 +44,9 @@ def advice_of(entries: Sequence[Entry]) -> Iterator[str]:
     judged = (entry for entry in failed if entry.condition not in smoke)
     for round_, group in grouped(judged, lambda entry: entry.round).items():
         patterns = grouped(group, lambda entry: entry.pattern)
-        commonest = {name: _commonest(own) for name, own in patterns.items()}
+        commonest = {
+            name: _commonest(e.cause or e.ending for e in own) for name, own in patterns.items()
+        }
         sentences = []
         for cause, names in grouped(patterns, commonest.__getitem__).items():
             causes = [entry.cause for name in names for entry in patterns[name]]
@@ -58,7 +60,15 @@ def advice_of(entries: Sequence[Entry]) -> Iterator[str]:
             )
 
 
-def _commonest(failed: Sequence[Entry]) -> str:
+def advice_on(causes: Sequence[str]) -> str:
+    """The same advice, for a study that chooses the failures itself."""
+    if not causes or (cause := _commonest(causes)) not in _ADVICE:
+        return ""
+    share = f"{causes.count(cause):,} of {count(len(causes), 'failure')}"
+    return f"The commonest cause is {cause} ({share}). {_ADVICE[cause]}."
+
+
+def _commonest(failures: Iterable[str]) -> str:
     """In a tie, one that says what to change."""
-    causes = Counter(entry.cause or entry.ending for entry in failed)
+    causes = Counter(failures)
     return min(causes, key=lambda cause: (-causes[cause], cause == "unexplained", cause))

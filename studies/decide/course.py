@@ -27,6 +27,7 @@ class Result:
     money: float
     seconds: float
     overflowed: bool
+    cause: str | None  # of a wrong answer
 
 
 def in_order(tasks: Sequence[Json], seed: int) -> list[list[Json]]:
@@ -89,7 +90,8 @@ class Course:
         figures = np.array([record.score, tokens, money(record, self.prices)], float)
         score, tokens, paid = figures if record.score is not None else figures * np.nan
         overflowed = record.ending == "context_overflow"
-        self.results[record.key] = Result(score, tokens, paid, record.seconds, overflowed)
+        cause = (record.cause or record.ending) if score < 1 else None
+        self.results[record.key] = Result(score, tokens, paid, record.seconds, overflowed, cause)
         while (keys := next(self._ahead(), [])) and all(key in self.results for key in keys):
             self._take(keys)
 

@@ -80,6 +80,14 @@ class Race:
             pace = np.log(np.maximum(self._capital.max(0), 1)) / max(self.rounds, 1)
             return np.where(self.shown, 0, np.log(self._enough * len(_STAKES) / 2) / pace)
 
+    def could_end_within(self, rounds: int) -> bool:
+        """False if two candidates would stay in doubt even were every bet on the scores won."""
+        odds = (1 + self.margin) / (1 - self.margin)
+        growth = rounds * np.log1p(np.outer(_STAKES, [odds, 1 / odds]))[..., None, None]
+        best = (self._capital[:, [NEAR, FAR]] * np.exp(np.minimum(growth, 100))).mean(0)
+        near, far = (best >= self._enough) & _pairs(self.live)
+        return bool((self.live & ~near.any(0) & ~far.any(1)).sum() < 2)
+
     def _bet(self, scores: Numbers, costs: Numbers, playing: Flags) -> None:
         # An error has no score, so each bet takes whichever would be the worst for it.
         low, high = np.nan_to_num(scores, nan=0), np.nan_to_num(scores, nan=1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from studies.shared import Heading, Part, Plot, Records, count, dollars, listed
 
 _POINTS = 30  # on a line of the picture
 _FARTHEST = 50  # times the questions so far, beyond which a forecast says nothing
+_FEWEST = 3  # questions, before which a lead means nothing
 
 
 def describe(folder: Path, _: Records) -> Iterator[Part]:
@@ -23,10 +24,10 @@ def describe(folder: Path, _: Records) -> Iterator[Part]:
     for record in shared.Log(folder):  # errors too, since the race went past them
         if not record.stale:
             course.note(record)
-    race = course.race
+    race, leads = course.race, not _why_no_leader(course)
     decision = {
-        "pattern": course.names[race.winner] if race.winner >= 0 else None,
-        "leader": course.names[race.leader] if race.rounds else None,
+        "pattern": course.names[race.winner] if leads and race.winner >= 0 else None,
+        "leader": course.names[race.leader] if leads else None,
         "margin": course.margin,
         "episodes": sum(map(len, course.used.values())),
     }
@@ -53,12 +54,19 @@ def _sentences(course: Course) -> Iterator[str]:
         why = failing if course.failing else "no question has been finished by every candidate"
         yield " ".join([f"Not settled: {why}. Run the command again to go on.", *absent])
         return
+    if why := _why_no_leader(course):
+        advice, way_on = _advice(course, names), _questions_left(course) * bool(race.winner < 0)
+        yield " ".join(
+            filter(None, [f"Not settled. There is no leader yet: {why}.", advice, way_on])
+        )
+        yield from (" ".join(absent), _saving(course))
+        return
     name, score = names[race.leader], race.means[0][race.leader]
     goal = f"the cheapest candidate that is within {course.margin:g} points of the best"
     goal += " (a point is one right answer in 100)"
     result = f"It got {score:.0%} right on {count(race.rounds, 'question')}."
     if score < 0.5:
-        result += " That is poor, so try a stronger model before you build on it."
+        result += f" That is too poor to build on. {_advice(course, [name])}".rstrip()
     if race.winner >= 0:
         yield (
             f"Build {name}. It is {goal}. {result} "
@@ -71,6 +79,17 @@ def _sentences(course: Course) -> Iterator[str]:
     others = [_standing(course, other) for other in range(len(names)) if other != race.leader]
     yield " ".join([*others, *absent])
     yield _saving(course)
+
+
+def _why_no_leader(course: Course) -> str:
+    race, asked = course.race, count(course.race.rounds, "question")
+    if not race.means[0].any():
+        return f"no candidate has a right answer after {asked}"
+    return f"{asked} can't show one" if race.rounds < _FEWEST and race.winner < 0 else ""
+
+
+def _advice(course: Course, names: Iterable[str]) -> str:
+    return shared.advice_on([r.cause for name in names for r in course.used[name] if r.cause])
 
 
 def _price(course: Course) -> str:
@@ -120,15 +139,22 @@ def _way_on(course: Course) -> str:
     either = np.minimum(needed[FAR].min(-1), needed[[NEAR, FAIR], race.leader].max(0))
     total = np.delete(np.where(race.live, either, 0), race.leader).max()
     if total > _FARTHEST * race.rounds:
-        forecast = "It is too close to tell how many more questions would settle it."
+        forecast = "The candidates are so close that settling it may take very many more questions."
     else:
         more = _rounded(max(total - race.rounds, race.rounds / 10, 5))
         forecast = f"If it goes on like this, roughly {more:,} more questions would settle it."
     if np.delete(race.shown[NEAR, race.leader] | ~race.live, race.leader).all():
         forecast = f"Its score is surely close enough; only a saving is still in doubt. {forecast}"
-    if left := len(course.rounds) - race.rounds:
-        return f"{forecast} The suite has {left:,} more, so run the command again to go on."
-    return f"{forecast} The suite has no more, so add some (see `draft`), or widen --margin."
+    return f"{forecast} {_questions_left(course)}"
+
+
+def _questions_left(course: Course) -> str:
+    left = len(course.rounds) - course.race.rounds
+    if left and course.race.could_end_within(left):
+        return f"The suite has {count(left, 'question')} left, so run the command again to go on."
+    has = f"only {count(left, 'question')} left, too few to settle it whatever the answers"
+    has = has if left else "no questions left"
+    return f"The suite has {has}, so add some (see `draft`), or widen --margin."
 
 
 def _saving(course: Course) -> str:

@@ -105,7 +105,7 @@ def test_a_killed_race_resumes_to_the_same_decision(plain, flags, tmp_path, caps
 def test_a_budget_stops_it_unsettled_and_the_next_command_goes_on(plain, flags, tmp_path):
     short = race(tmp_path, *flags, "--budget", "30k")
     assert (short.code, short.decision["pattern"], len(short.requests)) == (0, None, 15)
-    assert "The suite has 23 more, so run the command again" in short.words[0]
+    assert "The suite has 23 questions left, so run the command again" in short.words[0]
     rest = race(tmp_path, *flags, "--budget", "500k")
     assert (rest.decision, short.requests + rest.requests) == (plain.decision, plain.requests)
 
@@ -146,6 +146,23 @@ def test_seeds_are_not_more_questions(tmp_path):
     assert re.match(r"Not settled.* on 4 questions.*roughly \d+ more questions", out.words[0])
 
 
+def test_with_no_right_answer_there_is_no_leader_and_the_advice_follows_the_cause(flags, tmp_path):
+    def rambling(body):
+        reply = model(body)
+        reply["choices"][0]["finish_reason"] = "length"
+        return reply
+
+    out = race(tmp_path, *flags, "--budget", "20k", respond=rambling)
+    assert out.decision["leader"] is None and "thousand" not in " ".join(out.words)
+    assert re.search(r"no leader yet: no candidate.* cut_off .*Raise --max-tokens", out.words[0])
+
+
+def test_one_question_shows_no_leader_and_a_small_suite_is_called_too_small(tmp_path):
+    out = race(tmp_path / "results", *suite(tmp_path, 4), *THREE[:2], "--budget", "6k")
+    assert out.decision["leader"] is None and "again" not in out.words[0]
+    assert re.search("1 question can't show one.* only 3 questions left, too few", out.words[0])
+
+
 def test_what_cannot_run_is_named_and_sends_nothing(tmp_path):
     long = suite(tmp_path, 2, "word " * 2000)
     out = race(tmp_path / "results", *long, context=4096)
@@ -154,8 +171,8 @@ def test_what_cannot_run_is_named_and_sends_nothing(tmp_path):
         "vote",
         "cheap_specialists",
     }
-    assert re.search("single was not run: its prompt .* can't fit a context of 4,096", out.words[2])
-    assert "cheap_specialists was not run: it needs a --second-model" in out.words[2]
+    assert re.search("single was not run: its prompt .* can't fit a context of 4,096", out.words[1])
+    assert "cheap_specialists was not run: it needs a --second-model" in out.words[1]
 
 
 @pytest.mark.parametrize("bad", ["--pattern=single", "--margin=0.1", "--margin=nan", "--margin=x"])

@@ -1,6 +1,7 @@
 """The race's rule and its order of questions. tools/speed/races.py has the full simulations."""
 
 from collections import Counter
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -75,3 +76,14 @@ def test_a_problem_is_asked_once_and_a_template_is_one_round():
     one_template = [task(words, cluster="t") for words in "xyz"]
     rounds = in_order([*same_words, *same_problem, *one_template], 1)
     assert sorted(map(len, rounds)) == [1, 1, 1, 3]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_race_is_never_called_hopeless_within_the_rounds_that_then_end_it(seed):
+    luck = np.random.default_rng(seed)
+    race, rates, before = Race(3, luck.uniform(0.1, 0.6)), [1, luck.random(), 0], []
+    while race.winner < 0:
+        before.append(deepcopy(race))
+        race.step((luck.random(3) < rates) * 1.0, np.array([1.0, 9, 5]))
+    assert all(then.could_end_within(race.rounds - then.rounds) for then in before)
+    assert not before[0].could_end_within(2)
