@@ -101,6 +101,44 @@ def test_an_unruled_cell_runs_on_to_the_next_page(run):
     assert run({"a.pdf": pdf(first, second)})[1] == {"a": f"{RATES}| City | 9 net |\n| Tour | 12 |"}
 
 
+LONG = "Every time in the booking system is local, so that 02:30 means 2:30 AM"
+
+
+@pytest.mark.parametrize(
+    ("above", "below", "within", "across"),
+    [
+        (LONG, "EST.", " ", " "),
+        (f"- {LONG}", "EST.", " ", " "),
+        (f"{LONG}, e.g.", "in May.", " ", " "),
+        (f"{LONG} non-", "stop.", "", ""),
+        ("If the user", "pays, go on.", "\n", " "),
+        (f"{LONG}.", "Pay first.", "\n", "\n\n"),
+        (LONG, "2. Pay first.", "\n", "\n\n"),
+        ("Touring bicycle with panniers, a day 22.50", "City bicycle 9.50", "\n", "\n\n"),
+        ("Larkspur Cycles", "Harbour Road", "\n", "\n\n"),
+    ],
+)
+def test_a_sentence_is_whole_over_a_lines_or_a_pages_end(run, above, below, within, across):
+    first = at(50, 200, above)
+    files = {"a.pdf": pdf(first + at(50, 188, below)), "b.pdf": pdf(first, at(50, 650, below))}
+    assert run(files)[1] == {"a": above + within + below, "b": above + across + below}
+
+
+@pytest.mark.parametrize(
+    ("typed", "program", "decide"),
+    [
+        (["python3", "bench.py"], "python3 bench.py", "python3 -m studies.decide"),
+        (["python3", "env/kestrel-bench"], "env/kestrel-bench", "env/kestrel-bench decide"),
+    ],
+)
+def test_the_next_steps_can_be_pasted(run, monkeypatch, tmp_path, typed, program, decide):
+    monkeypatch.setattr("sys.orig_argv", [*typed, "import"])
+    monkeypatch.setattr("sys.argv", ["bench.py", "import"])
+    said = run({"a.md": "One"})[2]
+    assert f" {program} check --suite {tmp_path / 's'}\n" in said and "answer and type" in said
+    assert f" {decide} --suite {tmp_path / 's'} " in said.splitlines()[-1]
+
+
 def test_a_lists_number_does_not_join_a_figure(run):
     assert run({"a.pdf": pdf(at(50, 600, "10.") + at(64.6, 600, "5 days"))})[1]["a"] == "10. 5 days"
 

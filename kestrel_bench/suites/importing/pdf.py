@@ -27,6 +27,7 @@ _Row = list[Piece]  # pieces that stand side by side
 _MARGIN = 0.12  # of a page's height
 _TALLEST_CELL = 8  # lines; anything taller is a column of the page
 _CLAUSE = re.compile(r"\d{1,3}(\.\d+)*\.?")
+_ITEM = re.compile(r"\(?(\d{1,3}|[a-z]|[ivx]+)[.)] |\d+(\.\d+)+\.? [A-Z]")
 _PAGE_NUMBER = re.compile(r"(?i)page \d+( ?(of|/) ?\d+)?")
 
 
@@ -252,12 +253,31 @@ def _aligned(rows: list[_Row]) -> tuple[tuple[str, ...], ...]:
     return (grid[0], *(row for row in grid[1:] if row != grid[0]))
 
 
+def _runs_on(above: Piece, below: Piece, near: list[Piece], new_page: bool) -> bool:
+    """Whether only the edge of a column or a page parts two lines of one sentence."""
+    if not above.text or above.grid:
+        return False
+    turned = new_page or (below.top < above.top and below.left > above.right)
+    if above.size != below.size or _ITEM.match(below.text) or not (turned or _wraps(above, below)):
+        return False
+    edge = max(piece.right for piece in (above, *near) if piece.left <= above.right)
+    word = (below.right - below.left) * (len(below.text.split()[0]) + 3) / len(below.text)
+    # The longest line of a price list also reaches the edge, but has no prose around it.
+    prose = re.search(r"[.!?]( |$)", below.text) or any(p.text[:1].islower() for p in near)
+    full = bool(prose) and len(above.text) > 30 and above.right + word > edge
+    unfinished = not re.search(r"[.:!?。][\"'\u2019”)]*$", above.text)
+    lower = below.text[0].islower()
+    return (full and (unfinished or lower)) or (turned and unfinished and lower)
+
+
 def _markdown(pages: list[list[_Row]], body: float) -> Iterator[str]:
     blocks = _blocks(pages)
     larger = sorted({b.size for b in blocks if b.size > body * 1.1 and not b.grid}, reverse=True)
     indents: list[float] = []
     above, above_level = Piece("", 0, 0, 0, 0), 0
-    for block in blocks:
+    starts = {_joined(page[0]) for page in pages if page}
+    for number, block in enumerate(blocks):
+        near = blocks[max(number - 40, 0) : number + 40]
         wraps, level = _wraps(above, block) and not above.grid, 0
         bullet = re.match(rf"(?:{BULLET}|o) ", block.text)
         if block.size in larger:
@@ -273,6 +293,8 @@ def _markdown(pages: list[list[_Row]], body: float) -> Iterator[str]:
             start = "\n" if indents or wraps else "\n\n"
             indents = [*(left for left in indents if left < block.left - 4), block.left]
             yield f"{start}{'  ' * (len(indents) - 1)}- {block.text[bullet.end() :]}"
+        elif not above_level and _runs_on(above, block, near, block in starts):
+            yield block.text if re.search(r"\w-$", above.text) else f" {block.text}"
         else:
             indents = indents if wraps and indents and block.left > indents[0] else []
             yield "\n" if wraps and not above_level else "\n\n"

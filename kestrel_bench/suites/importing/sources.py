@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import itertools
 import json
+import shlex
+import shutil
+import sys
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.progress import say
-from kestrel_bench.core.suite import Document
-from kestrel_bench.core.text import count
+from kestrel_bench.core.suite import TYPES, Document
+from kestrel_bench.core.text import count, listed
 from kestrel_bench.suites import documents
+from kestrel_bench.suites.built_in import CHECKOUT
 from kestrel_bench.suites.files import BROKEN, MEGABYTE, SOURCE_MEGABYTES, fault, shown
 from kestrel_bench.suites.importing.split import specialists
 
@@ -56,15 +60,28 @@ def import_sources(sources: Sequence[Path], suite: Path, tokens: int | None) -> 
     if len(written) + len(before) == 1:
         third = max(documents.tokens_in(next(iter(written.values())).text) // 3, 50)
         print(f"One specialist is no team. Import to a new folder with, say, --split {third}.")
-    print(
-        "Next:\n  1. Read them against the originals, and correct any text or description.\n"
-        f"  2. Put questions.csv or questions.xlsx in {shown(suite)}, with the columns question "
-        "and answer,\n"
-        f"     or have a model write some: draft --suite {shown(suite)} --questions 50\n"
-        '  3. Put suite.yaml there, with a line like "business: a law firm".\n'
-        f"  4. Run check --suite {shown(suite)}"
-    )
+    print(_next_steps(shown(shlex.quote(str(suite)), 5000)))
     return 1 if failed else 0
+
+
+def _next_steps(suite: str) -> str:
+    python, *typed = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1] or ["python"]
+    program, decide = shlex.join([python, *typed]), f"{shlex.quote(python)} -m studies.decide"
+    if typed and (script := Path(typed[0])).stem == "kestrel-bench":
+        program = script.stem if shutil.which(script.stem) == typed[0] else shlex.quote(typed[0])
+        decide = f"{program} decide"
+    elif Path.cwd() != CHECKOUT:
+        decide = f"PYTHONPATH={shlex.quote(str(CHECKOUT))} {decide}"
+    return f"""Next:
+  1. Read them against the originals, and correct any text or description.
+  2. Put suite.yaml in {suite}, with a line like "business: a law firm".
+  3. Put questions.csv or questions.xlsx there, with the columns question, answer and type
+     ({listed(TYPES, "or")}). Or have a model of your choice write some:
+       {program} draft --suite {suite} --questions 50 --model smollm3-3b
+  4. See how the suite is read:
+       {program} check --suite {suite}
+  5. Find which pattern to build (add --estimate to see the cost first):
+       {decide} --suite {suite} --model smollm3-3b --budget 2h"""
 
 
 def _is_document(entry: Path) -> bool:
