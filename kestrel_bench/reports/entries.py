@@ -43,6 +43,7 @@ class Entry(NamedTuple):
     cached_tokens: int | None
     seconds: float
     money: float | None  # dollars; None without prices
+    question: str | None  # its last turn, perhaps shortened; None where the log has no words
 
     @property
     def correct(self) -> bool:
@@ -58,8 +59,9 @@ class Entry(NamedTuple):
 def entry_of(record: Record, prices: Prices | None = None) -> Entry:
     """A field that is not named here is the record's own."""
     values = vars(record) | {
-        "answer": shown(record.answer, 80),
-        "expected": shown(record.expected, 80),
+        "answer": shown_answer(record.answer, 80),
+        "expected": shown_answer(record.expected, 80),
+        "question": shown(" ".join(record.turns[-1].split()), 200) if record.turns else None,
         "writer": shown(record.measures.get("writer"), 80),
         "cause": shown(record.cause, 80),
         "explanation": shown(record.explanation, 600),
@@ -87,3 +89,10 @@ def shown(value: object, limit: int = maxsize) -> str | None:
         return None
     text = as_text(value).removesuffix(".0" if isinstance(value, float) else "")
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def shown_answer(value: object, limit: int = maxsize) -> str | None:
+    """Accepted forms, or a set's members, without the brackets and quotes of JSON."""
+    if isinstance(value, list) and value and all(isinstance(each, str) for each in value):
+        value = "; ".join(value)
+    return shown(value, limit)

@@ -169,6 +169,8 @@ def task_table(entries: Sequence[Entry]) -> Table:
     if len({entry.seed for entry in entries}) > 1:
         columns["Seed"] = [entry.seed for entry in entries]
     keys = len(columns)
+    if entries[0].round == "questions" and any(entry.question for entry in entries):
+        columns["Question"] = [entry.question for entry in entries]
     if entries[0].round == CODING:
         columns["Passed"] = [entry.passed for entry in entries]
         columns["Expected"] = [entry.expected for entry in entries]

@@ -10,7 +10,7 @@ from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import LoggedCall, Record
 from kestrel_bench.core.replies import Usage, as_object, without_reasoning
 from kestrel_bench.core.text import as_text
-from kestrel_bench.reports.entries import shown
+from kestrel_bench.reports.entries import shown_answer
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ def facts_of(record: Record, measures: Json) -> list[tuple[str, str]]:
     if record.passed is not None:
         facts["Hidden tests"] = f"{record.passed} of {record.expected}"
     elif record.expected is not None:
-        facts["Answer"] = "none" if record.answer is None else shown(record.answer)
-        facts["Expected"] = shown(record.expected)
+        facts["Answer"] = "none" if record.answer is None else shown_answer(record.answer)
+        facts["Expected"] = shown_answer(record.expected)
     if record.score and record.score < 1:
         facts["Score"] = str(round(record.score, 4))
     facts["Calls"] = str(len(record.calls))

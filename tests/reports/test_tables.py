@@ -67,6 +67,12 @@ def test_summary_json_has_the_promised_fields(tmp_path, report):
     assert summary["comparisons"][0].keys() >= {"round", "a", "b", "p", "p_holm"}
 
 
+def test_a_patterns_page_shows_the_question_and_its_answers_plainly(tmp_path, report):
+    report([record(turns=["Hello.", "Which\n| papers?"], answer=["visa"], expected=["ID", "visa"])])
+    row = cells(tmp_path / "skills.md")[-1]
+    assert row[:5] == ["q01", r"Which \| papers?", "1", "visa", "ID; visa"]
+
+
 def test_a_patterns_page_has_a_row_for_each_task(tmp_path, report):
     wrong = {"answer": 32.0, "expected": 28.4, "cause": "doc_not_seen"}
     report([record(), record(task="q02", score=0, explanation="$32.00 is no fee.", **wrong)])
