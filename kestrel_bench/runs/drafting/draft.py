@@ -26,7 +26,8 @@ from kestrel_bench.runs.drafting.facts import Fact, facts_in, subjects
 from kestrel_bench.suites.drafted import add_row, drafted_files, row_of
 from kestrel_bench.suites.load import load_suite
 
-# What changes least comes first, so that a server reads it once.
+# What changes least comes first, so that a server reads it once. The user's turn asks for both
+# lines again, or a small model writes the question alone.
 SYSTEM = """You write quiz questions on a company's rules, as a customer or colleague would ask \
 them. The asker can't see the rules, so the question names its subject and every condition. It \
 never contains the answer, and is never a yes/no question. The answer is one number, or a few \
@@ -36,11 +37,11 @@ A: 14"""
 ONE = """{passage}
 
 Fact: {fact}
-Write one question that this fact answers."""
+Write one question that this fact answers after "Q:", and then its short answer after "A:"."""
 TWO = """Fact 1 ({topics[0]}): {facts[0]}
 Fact 2 ({topics[1]}): {facts[1]}
-Write one question that names both things and asks for their total, without stating either \
-amount. The answer is the sum."""
+After "Q:", write one question that names both things and asks for their total, without stating \
+either amount. Then, after "A:", write the sum."""
 
 LOG = "drafting.jsonl"
 _REPLY_TOKENS, _THINKING_TOKENS = 80, 2048
