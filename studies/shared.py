@@ -3,8 +3,6 @@
 This is also their one door to plumbing that is not public, so that a change there stops here.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from argparse import ArgumentParser

@@ -3,8 +3,6 @@
 It never fails the set-up, since the CPU wheel still runs. It says what it did, or the fix.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess

@@ -5,8 +5,6 @@
 llama-cpp-python's source distribution has real ones, in vendor/llama.cpp/models/templates.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 from collections import Counter

@@ -1,7 +1,5 @@
 """The command line: pick the command, and turn every expected failure into one line."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys

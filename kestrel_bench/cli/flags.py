@@ -1,7 +1,5 @@
 """The flags of a run, and of each command."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from collections.abc import Callable

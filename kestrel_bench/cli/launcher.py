@@ -1,7 +1,5 @@
 """The `kestrel-bench` command: runs bench.py, a study, or a user's script."""
 
-from __future__ import annotations
-
 import pkgutil
 import runpy
 import sys

@@ -1,7 +1,5 @@
 """The flags about cost, and the ways in which people write an amount."""
 
-from __future__ import annotations
-
 import re
 from argparse import ArgumentError, ArgumentParser, Namespace
 from contextlib import suppress

@@ -4,8 +4,6 @@ A framework may catch, wrap or retry any HTTP error. So a failure that is not th
 here, and raised when the episode closes, whatever the pattern made of it.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import secrets

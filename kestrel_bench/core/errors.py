@@ -1,7 +1,5 @@
 """Whose fault it was: the user's input, the server, or the model."""
 
-from __future__ import annotations
-
 LONGEST_WAIT = 300  # seconds in all that a call waits at its server's request
 
 

@@ -1,7 +1,5 @@
 """What an experiment hands to the plumbing: tasks, patterns and a grader."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field

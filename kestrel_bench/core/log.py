@@ -1,7 +1,5 @@
 """A run's folder: run.json, and the append-only episodes.jsonl. Reading streams."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """What the rest of the plumbing knows about a model, whichever engine serves it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """How an episode ended, when its pattern says so only with a text or a framework's exception."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """What calls cost in money. Prices change no reply, so they are no part of a run's identity."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

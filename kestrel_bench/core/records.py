@@ -1,7 +1,5 @@
 """One line of episodes.jsonl. docs/records.md describes the format."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar

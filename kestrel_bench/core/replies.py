@@ -1,7 +1,5 @@
 """Reading a server's raw response: what was said, what was called, and how it ended."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import dataclass, field

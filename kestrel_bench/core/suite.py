@@ -1,7 +1,5 @@
 """A suite as the patterns and the grader see it."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping

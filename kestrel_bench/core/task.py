@@ -1,7 +1,5 @@
 """A piece of work, and its grade."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any

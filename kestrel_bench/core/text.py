@@ -1,7 +1,5 @@
 """Text from a user or a model, made to stay text wherever it is shown."""
 
-from __future__ import annotations
-
 import json
 import re
 import textwrap

@@ -1,7 +1,5 @@
 """An executor that Ctrl-C doesn't have to wait for."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future

@@ -1,7 +1,5 @@
 """Which documents stood whole in a request, in time that grows only with the texts."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache

@@ -1,7 +1,5 @@
 """A framework's chat request in the form that we log, and a logged call as its response."""
 
-from __future__ import annotations
-
 import json
 import re
 import time

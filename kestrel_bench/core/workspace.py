@@ -1,7 +1,5 @@
 """The coding round's file, as a pattern reads, saves and tests it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar

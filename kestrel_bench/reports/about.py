@@ -1,7 +1,5 @@
 """What a run was, in words: its model, engine and settings."""
 
-from __future__ import annotations
-
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.prices import prices_of
 from kestrel_bench.core.text import count

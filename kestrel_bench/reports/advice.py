@@ -1,7 +1,5 @@
 """What to change, from the commonest cause of failure."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Runs side by side, tested in pairs where they were asked the same."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """What a pattern costs: as the server counted it, and under a perfect prefix cache."""
 
-from __future__ import annotations
-
 import json
 from array import array
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """What a report keeps of a `Record`: no transcript, so that 100,000 of them fit in memory."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from sys import intern, maxsize

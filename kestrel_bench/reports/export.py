@@ -1,7 +1,5 @@
 """episodes.csv: a line for each episode, for a spreadsheet or a data frame."""
 
-from __future__ import annotations
-
 import csv
 import io
 from pathlib import Path

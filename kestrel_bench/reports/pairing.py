@@ -1,7 +1,5 @@
 """Each episode of one run beside the episode of another that was asked the same."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path

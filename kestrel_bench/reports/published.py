@@ -1,7 +1,5 @@
 """The figures of the article that this benchmark reconstructs. None of them is our measurement."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 LABEL = "SOTAAZ Lab, published"

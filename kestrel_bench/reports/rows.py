@@ -1,7 +1,5 @@
 """One pattern's figures in one round, and the paired comparisons between patterns."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

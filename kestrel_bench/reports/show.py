@@ -1,7 +1,5 @@
 """The show command: an episode for a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

@@ -3,8 +3,6 @@
 A sample is a list of clusters, each a list with one value a task. docs/results.md has the method.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Everything that the reports say about a run, from one pass over its log."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The tables of a run, as cells that are not yet escaped or laid out."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

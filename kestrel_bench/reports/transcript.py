@@ -1,7 +1,5 @@
 """A logged episode as a reader wants it: call by call, without what an agent had already read."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 from typing import Any

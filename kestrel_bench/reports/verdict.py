@@ -1,7 +1,5 @@
 """The verdict in plain words: who did best here, and apart from that, what is established."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 
 from kestrel_bench.core.text import count, listed, p_value

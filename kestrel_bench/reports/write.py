@@ -1,7 +1,5 @@
 """A run's README.md, pattern pages and summary.json, and the short version for a terminal."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

@@ -1,7 +1,5 @@
 """--budget: play task by task, and start no task that would probably go over."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence

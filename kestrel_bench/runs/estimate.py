@@ -4,8 +4,6 @@ Each episode's cost is guessed from its first request. The guess is then scaled 
 guesses were off for the most similar episodes in the log.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import uuid

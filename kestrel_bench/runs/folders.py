@@ -1,7 +1,5 @@
 """Which folder a run writes to, and which others hold replies that it may reuse."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial

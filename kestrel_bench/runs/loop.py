@@ -1,7 +1,5 @@
 """The loop that keeps the players busy, and logs each episode as it ends."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait

@@ -1,7 +1,5 @@
 """Which episodes a command asks for, and what today's code makes of a logged one."""
 
-from __future__ import annotations
-
 import json
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence

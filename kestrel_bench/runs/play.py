@@ -1,7 +1,5 @@
 """From a pattern and a task to a record, with a live model or from logged replies."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Where episodes are played: on this machine, or on a Dask cluster's workers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager

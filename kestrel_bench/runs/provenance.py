@@ -1,7 +1,5 @@
 """One run, one source of replies: the model that answers, and the fields it refused."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path

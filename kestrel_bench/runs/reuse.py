@@ -1,7 +1,5 @@
 """Resume: every paid episode that today's code would play the same way is used, with no call."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """A run from start to finish: plan, resume, preflight, play, report."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

@@ -1,7 +1,5 @@
 """What a run is asked to do. cli/flags.py makes this from the command line."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path

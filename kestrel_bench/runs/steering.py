@@ -1,7 +1,5 @@
 """A run that may stop early: what it was asked for, and what its experiment still wants."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Container, Sequence
 from pathlib import Path

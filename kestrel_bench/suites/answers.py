@@ -1,7 +1,5 @@
 """Expected answers as people type them, and the comparison of short texts."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Where the built-in suite, its calculator and the shops are."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What `check --suite` prints: how a suite was read, and what would spoil a comparison."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from decimal import Decimal

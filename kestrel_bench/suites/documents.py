@@ -1,7 +1,5 @@
 """A folder of files as specialists: one for each file, and one for each subfolder."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import os

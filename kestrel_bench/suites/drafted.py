@@ -1,7 +1,5 @@
 """Drafted questions have files of their own, so that the user's file is never written to."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

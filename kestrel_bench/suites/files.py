@@ -1,7 +1,5 @@
 """Text, JSON and YAML from files as people really save them."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Read a suite from its folder. A suite is data: nothing in it is run. See docs/suites.md."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

@@ -1,7 +1,5 @@
 """Rows as questions. What could mean two things is settled by the file's evidence, or refused."""
 
-from __future__ import annotations
-
 import ast
 import hashlib
 import itertools

@@ -1,7 +1,5 @@
 """The rows of a JSONL or CSV file of questions, each with its line number."""
 
-from __future__ import annotations
-
 import csv
 import io
 import itertools

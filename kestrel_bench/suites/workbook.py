@@ -1,7 +1,5 @@
 """The rows of questions.xlsx, with each cell as the spreadsheet shows it."""
 
-from __future__ import annotations
-
 import datetime
 import re
 import unicodedata

@@ -7,8 +7,6 @@ cheap_specialists   subagents, with the specialists on --second-model
 python -m studies.decide --suite DIR
 """
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from contextlib import suppress

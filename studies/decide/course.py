@@ -1,7 +1,5 @@
 """The questions in their seeded order, and a race that is fed from the log in that order alone."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -7,8 +7,6 @@ Ramdas, "Estimating means of bounded random variables by betting" (arXiv:2010.09
 at the values that the decision turns on.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 Numbers = np.typing.NDArray[np.float64]

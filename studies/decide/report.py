@@ -1,7 +1,5 @@
 """The decision in plain sentences, and a picture of the race. The log is raced again for them."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """A suite's documents as passages, ranked by BM25."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 import unicodedata

@@ -1,7 +1,5 @@
 """Measure the figures of docs/speed.md, and print them as one table."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable, Iterator
 from pathlib import Path

@@ -3,8 +3,6 @@
 Reads a job as JSON from standard input, and prints the seconds and the tokens written.
 """
 
-from __future__ import annotations
-
 import json
 import sys
 import time

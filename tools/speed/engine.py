@@ -1,7 +1,5 @@
 """The default engine's speed, on the logged requests of the three team patterns."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -4,8 +4,6 @@ A pattern is a chance for each template. Questions that are the same problem go 
 they would at temperature 0, which is the case in which counting them twice would mislead.
 """
 
-from __future__ import annotations
-
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

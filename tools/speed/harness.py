@@ -1,7 +1,5 @@
 """What the harness itself costs, against a server that takes no thought."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

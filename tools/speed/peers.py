@@ -3,8 +3,6 @@
 Reads the episode as JSON from standard input, and prints each client's CPU seconds a call.
 """
 
-from __future__ import annotations
-
 import asyncio
 import json
 import sys

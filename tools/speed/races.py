@@ -1,7 +1,5 @@
 """How often `studies.decide` ends wrongly, and how soon it ends, in seeded simulated races."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

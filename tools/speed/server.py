@@ -4,8 +4,6 @@ It prints its address, and serves until its input closes. GET /busy gives the sh
 in use between the first call and the last.
 """
 
-from __future__ import annotations
-
 import json
 import sys
 import threading

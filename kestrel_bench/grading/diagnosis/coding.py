@@ -1,7 +1,5 @@
 """Why a coding episode fell short, and who wrote its file."""
 
-from __future__ import annotations
-
 import ast
 import re
 import warnings

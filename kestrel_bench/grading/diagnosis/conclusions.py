@@ -1,7 +1,5 @@
 """What a reply concludes, whatever its form. Nothing here moves a score."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from decimal import Decimal

@@ -1,7 +1,5 @@
 """What an ending alone says about a failure. It holds for every experiment."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import takewhile

@@ -1,7 +1,5 @@
 """With no calculator: the entry of a document that would have given the right answer."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

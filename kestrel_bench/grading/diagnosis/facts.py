@@ -1,7 +1,5 @@
 """How a question or a request words each of the calculator's arguments."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal

@@ -1,7 +1,5 @@
 """Faults in the figures of a working that show without a calculator, and so on any suite."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from decimal import Decimal
 from itertools import pairwise, product

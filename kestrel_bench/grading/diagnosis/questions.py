@@ -1,7 +1,5 @@
 """Why a question was answered wrongly: the earliest fault in the calls that wasn't put right."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal

@@ -1,7 +1,5 @@
 """What a supervisor's requests left out of the user's facts, or changed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

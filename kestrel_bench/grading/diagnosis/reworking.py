@@ -1,7 +1,5 @@
 """The calculator's working with one thing changed, to see what gives the answer."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The figures that a text states, and the sums that it writes out."""
 
-from __future__ import annotations
-
 import ast
 import math
 import operator

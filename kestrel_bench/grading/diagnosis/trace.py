@@ -1,7 +1,5 @@
 """What an episode's calls show: the numbers in a text, the replies heard, the documents seen."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

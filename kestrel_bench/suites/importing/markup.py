@@ -1,7 +1,5 @@
 """HTML as Markdown, and Word by way of HTML."""
 
-from __future__ import annotations
-
 import io
 import re
 import warnings

@@ -3,8 +3,6 @@
 Office programs draw in reading order: column after column, and cell after cell.
 """
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from bisect import bisect

@@ -1,7 +1,5 @@
 """A PDF as Markdown: its headings, lists and tables, without what runs along every page."""
 
-from __future__ import annotations
-
 import itertools
 import logging
 import re

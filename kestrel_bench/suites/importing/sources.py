@@ -1,7 +1,5 @@
 """The import command: find the sources, convert each, and write a suite's documents."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import shlex

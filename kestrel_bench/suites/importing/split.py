@@ -1,7 +1,5 @@
 """A long document as specialists, cut only at its headings."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A grid of cells as a Markdown table."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 
