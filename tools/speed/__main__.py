@@ -7,7 +7,7 @@ from pathlib import Path
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.text import table
 from kestrel_bench.models import hardware
-from tools.speed import engine, harness, page, races
+from tools.speed import engine, findings, harness, page, races
 
 
 def _main() -> None:
@@ -17,6 +17,7 @@ def _main() -> None:
         "startup": harness.startup_and_grading,
         "scale": harness.scale,
         "page": lambda: page.page(args.run),
+        "findings": findings.measure,
         "races": races.measure,
         "replay": lambda: engine.replay(engine.sample(args.run, args.model, args.tasks)),
         "tuning": lambda: engine.tuning(engine.sample(args.run, args.model, args.tasks)),
@@ -26,8 +27,8 @@ def _main() -> None:
     parser.add_argument("--part", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--peers", help="the Python of an environment with examples/frameworks.txt")
     parser.add_argument("--run", type=Path, default=reference, help="the log to replay")
-    parser.add_argument("--model", default="smollm2-1.7b", help="the model to replay it on")
-    parser.add_argument("--tasks", nargs="+", default=["q05", "q11"], help="the sample to replay")
+    parser.add_argument("--model", default="smollm2-360m", help="the model to replay it on")
+    parser.add_argument("--tasks", nargs="+", default=["q11"], help="the sample to replay")
     args = parser.parse_args()
     rows = []
     for part in args.part:
