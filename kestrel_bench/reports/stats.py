@@ -33,12 +33,12 @@ def interval(shares: Clusters) -> Interval:
     fewest = tasks**2 / sum(len(cluster) ** 2 for cluster in shares)  # if each moved as one
     if len(shares) in (1, tasks) or mean in (0, 1):
         return wilson(mean, fewest)
-    from scipy.stats import t
+    from scipy.special import stdtrit  # Student's t; scipy.stats takes a second longer to import
 
     # Korn and Graubard: a variance that was estimated from few clusters counts for less.
     freedom = len(shares) - 1
     worth = mean * (1 - mean) / variance * freedom / len(shares) if variance else tasks
-    worth = min(worth, tasks) * (_Z / float(t.ppf(1 - ALPHA / 2, freedom))) ** 2
+    worth = min(worth, tasks) * (_Z / float(stdtrit(freedom, 1 - ALPHA / 2))) ** 2
     return wilson(mean, max(worth, fewest))
 
 
@@ -55,9 +55,10 @@ def difference_interval(differences: Clusters) -> Interval:
 
 def mcnemar(only_a: int, only_b: int) -> float:
     """Exact and two-sided, from the tasks that one side alone got right."""
-    from scipy.stats import binom
+    from scipy.special import betainc
 
-    return min(1.0, 2 * float(binom.cdf(min(only_a, only_b), only_a + only_b, 0.5)))
+    fewer, more = sorted((only_a, only_b))
+    return 1.0 if fewer == more else min(1.0, 2 * float(betainc(more, fewer + 1, 0.5)))
 
 
 def paired(differences: Clusters) -> float:
