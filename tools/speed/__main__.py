@@ -22,7 +22,7 @@ def _main() -> None:
         "replay": lambda: engine.replay(engine.sample(args.run, args.model, args.tasks)),
         "tuning": lambda: engine.tuning(engine.sample(args.run, args.model, args.tasks)),
     }
-    reference = next(Path("results/reference").glob("bench-*-easy-shop-*"), None)
+    reference = next(Path("results/reference").glob("bench-smollm2-*-easy-shop-*"), None)
     parser = argparse.ArgumentParser(prog="python -m tools.speed", description=__doc__)
     parser.add_argument("--part", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--peers", help="the Python of an environment with examples/frameworks.txt")
