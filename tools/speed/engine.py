@@ -39,6 +39,7 @@ class _Timed:
     seconds: float
     written: int
     read: int = 0
+    reading: float = 0  # seconds
     prompts: Sequence[str] = ()
 
 
@@ -63,9 +64,7 @@ def replay(sample: Sample) -> _Rows:
             others = (_baseline(sample, engine, release) for engine in ("embedded", "plain"))
             rounds.append((_wheel(sample), *others))
             say(", ".join(f"{timed.seconds:.0f} s" for timed in rounds[-1]))
-    ours, *baselines = (
-        sorted(each, key=lambda t: t.seconds)[1] for each in zip(*rounds, strict=True)
-    )
+    ours, *baselines = _medians(rounds)
     yield f"Replay of {len(ours.prompts)} requests, the wheel's server", _work(ours)
     for name, timed in zip(
         (f"{_RELEASE}'s embedded engine", "a plain loop"), baselines, strict=True
@@ -90,9 +89,19 @@ def tuning(sample: Sample) -> _Rows:
         "Flash attention": {"flash_attn_type": 1},
         "Weights not repacked": {"no_extra_bufts": True},
     }
-    for name, changes in variants.items():
+
+    def changed(changes: Json) -> _Timed:
         with patch.dict(llama_server.SPECULATION, changes):  # it has the last word
-            yield name, _work(_wheel(sample))
+            return _wheel(sample)
+
+    rounds = [list(map(changed, variants.values())) for _ in range(_ROUNDS)]
+    yield from zip(variants, map(_work, _medians(rounds)), strict=True)
+
+
+def _medians(rounds: Sequence[Sequence[_Timed]]) -> list[_Timed]:
+    return [
+        sorted(each, key=lambda t: t.seconds)[_ROUNDS // 2] for each in zip(*rounds, strict=True)
+    ]
 
 
 def _wheel(sample: Sample) -> _Timed:
@@ -105,8 +114,9 @@ def _wheel(sample: Sample) -> _Timed:
         timings = [model.complete(request)["timings"] for request in requests]
         seconds = time.perf_counter() - start
         assert model.prompt
-        written, read = (sum(t[key] for t in timings) for key in ("predicted_n", "prompt_n"))
-        return _Timed(seconds, written, read, list(map(model.prompt, requests)))
+        keys = ("predicted_n", "prompt_n", "prompt_ms")
+        written, read, reading = (sum(t[key] for t in timings) for key in keys)
+        return _Timed(seconds, written, read, reading / 1000, list(map(model.prompt, requests)))
 
 
 def _baseline(sample: Sample, engine: str, release: str) -> _Timed:
@@ -126,4 +136,5 @@ def _floor(model: str, texts: Sequence[str]) -> int:
 
 
 def _work(timed: _Timed) -> str:
-    return f"{timed.seconds:.0f} s, {timed.written:,} tokens written"
+    reading = f" ({timed.reading:.1f} s reading)" if timed.reading else ""
+    return f"{timed.seconds:.1f} s{reading}, {timed.written:,} tokens written"
