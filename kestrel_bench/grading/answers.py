@@ -66,6 +66,12 @@ _BEFORE = re.compile(
     rf" ?(?P<sign>[-+]?) ?(?:{_CURRENCY} ?){{0,2}}(?P<late>-?)"
 )
 _MONEY = re.compile(r"[$£¥\u20a0-\u20c0]|\b(?:usd|eur|gbp|inr|rs|dollar|euro|rupee)s?\b")
+# A sum left unfinished: "510 - $X", "510 / n", "510 - postage". Other dashes open a remark.
+_FURTHER_TERM = re.compile(
+    r"(?<!\w)- ?(?:[$£¥\u20a0-\u20c0(\[]|[b-hj-z]\b|[ai]\W*$)|/ ?[nxz]\b"
+    r"|(?<!\w)- ?(?!no |(?:the )?(?:total|final) )(?:(?!is |are )[a-z]+[ _]){0,3}"
+    r"(?:fee|cost|charge|postage|shipping|discount|deduction|tax|amount)(?:e?s)?(?:\W*$| for )"
+)
 _MEASURES = "second|minute|hour|day|night|week|month|year|cent|dollar|percent|gram|kilogram|mile"
 
 
@@ -177,11 +183,11 @@ def _is_unit(after: str, is_money: bool, asked: str) -> bool:
     signs = {char for char in after if unicodedata.category(char)[0] not in "LM"}
     if any(unicodedata.category(sign) != "Sc" for sign in signs - set(" .,;:!()[]/%٪°'\"&-、।")):
         return False
-    if re.search(r"\.\.|[-/]\W*$", after):
+    if re.search(r"\.\.|[-/]\W*$", after) or _FURTHER_TERM.search(folded(after)):
         return False
     # A letter is a multiple or a coin in $2m, 2k and 50p, but a unit in 2 m and 2 l.
     letters = r"(?i:[kmbtlgpc]|mm|min?)" if is_money else r"(?:[kKMBTpcbx]|MM|(?<![ $])m)"
-    lettered = re.match(rf"[ $-]*{letters}(?:[A-Z]{{3}})?(?![^\W_]|/|\.[a-z]\b)", after)
+    lettered = re.match(rf"[ $-]*{letters}(?:[A-Z]{{3}})?(?![^\W_]|/|\.[a-z]\b|-sh)", after)
     if lettered and not re.search(r"\bmet(er|re)", asked):
         return False
     words = re.sub(r"\bp(?:er|our|or) ci?ento?\b", "percent", folded(after))

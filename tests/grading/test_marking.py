@@ -32,6 +32,11 @@ FORMS += [
     ("ANSWER: 28, halved", None),
     ("ANSWER: 28 (scratch that)", None),
     ("ANSWER: 2 quintillion", None),
+    ("ANSWER: 28 — that is the fee", "28"),
+    ("ANSWER: 28 - no discount", "28"),
+    ("ANSWER: $28 — the total cost", "28"),
+    ("ANSWER: $28 / h", "28"),
+    ("ANSWER: 28 T-shirts", "28"),
     ("ANSWER: --6", None),
     ("ANSWER: 0,284", None),
     ("ANSWER: 1,2345", None),
@@ -132,6 +137,8 @@ SCALES += ["{} millones", "{} Mio. €", "{} млн", "{} тысячи", "{} क
 SCALES += ["{} cents", "{}¢", "{}p", "{}²", "{}^2", "{}<sup>2</sup>", "{}½", "{} and a half", "{}+"]
 SCALES += ["{}-7", "{} to 7", "up to {}", "at least {}", "≥ {}", "x >= {}", "x != {}", "minus {}"]
 SCALES += ["\\frac{{{}}}{{7}}", "\\sqrt{{{}}}", "{}e3", "{} plus tax", "half of {}", "{} = 7 + 1"]
+SCALES += ["${} - $X", "{} − y", "{} / N", "{} - [postage]", "{} dollars - the return shipping fee"]
+SCALES += ["{} (- postage)", "${} - shipping_cost", "${} - Shipping cost for the zone"]
 
 
 def wrapped(rng, value):
