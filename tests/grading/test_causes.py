@@ -9,6 +9,7 @@ from written_episodes import played, read, record_of, suite_named
 
 import bench
 import calculator
+import shops
 from kestrel_bench.core.suite import Question
 
 HERE = Path(__file__).parent
@@ -210,6 +211,18 @@ def test_every_level_of_shop_gets_causes_from_its_own_figures(level):
                 assert record.cause == cause, (question.id, record.explanation)
                 found.add(cause)
     assert len(found) == 2
+
+
+@pytest.mark.parametrize("close", ["ANSWER: 12 + 7 + 1 = 20", "$12 + $7 + 1 = $20\nANSWER: 20"])
+def test_a_true_sum_of_the_wrong_terms_is_not_arithmetic(close):
+    # SmolLM3-3B added a day to a fee of $19.
+    working = (
+        "The postcode 78503 starts with 78, so it costs $7 more. It is in Zone 4, so it takes 9 "
+        "days. The parcel is not over 120 cm long, so no extra cost. The order is placed after "
+        "15:00, so it takes 1 more day."
+    )
+    record = alone("q21", f"{working}\n\n{close}", shops.generate(42, 48, "easy"))
+    assert (record.expected, record.cause) == (19, "unexplained"), record.explanation
 
 
 def test_the_first_tool_call_that_was_never_made_good_is_marked():

@@ -26,13 +26,15 @@ def false_sum(working: Working) -> Fault | None:
 def unwritten_sum(episode: Episode, working: Working) -> Fault | None:
     """A result that is a little off what the figures before it make, with nothing else wrong."""
     written = {each for doc in episode.suite.documents for each in figures_in(doc.text)}
+    sound = working.results - {slip.stated for slip in working.slips}
     for figure, before, ways, new in working.steps:
-        if not (new or figure is working.last) or figure.kind == "%":
+        if not (new or figure is working.last) or figure.kind == "%" or figure.value in sound:
             continue
+        quoted = (figure.value, figure.kind) in written
         made = [way.amount for way in simple(before)]
-        if near(figure.value, made):
+        if near(figure.value, made) or (quoted and figure.value != working.answer):
             continue
-        if not ways and (figure.value, figure.kind) not in written:
+        if not (ways or quoted):
             made += [way.amount for way in compound(before)]
         for true in dict.fromkeys(made):
             unsaid = _mistaken_for(true, figure.value) and not working.first(true, "$")
