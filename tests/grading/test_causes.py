@@ -225,6 +225,27 @@ def test_a_true_sum_of_the_wrong_terms_is_not_arithmetic(close):
     assert (record.expected, record.cause) == (19, "unexplained"), record.explanation
 
 
+def test_a_total_that_equals_another_entry_is_not_a_wrong_cell():
+    # SmolLM3-3B added two surcharges to Zone 3's fee, and so reached Zone 5's.
+    working = "Zone 3 costs $10. With the size, $10 + $3 = $13. If remote, $13 + $7 = $20."
+    record = alone("q04", f"{working}\nANSWER: 20", shops.generate(42, 48, "easy"))
+    assert (record.expected, record.cause) == (10, "unexplained"), record.explanation
+
+
+def test_a_figure_that_the_combiner_left_aside_is_not_the_cause():
+    # Every agent adds two surcharges that don't apply, and one also invents the base fee.
+    def working(base):
+        return (
+            f"The base is ${base}. Over 120 cm costs $3 more, and postcodes 78 or 82 cost $7 and 3 "
+            f"days. ${base} + $3 + $7 = ${base + 10}. Without the postcode, ${base} + $3 = "
+            f"${base + 3}. With it, ${base + 3} + $7 = ${base + 10}."
+        )
+
+    replies = {"router": ["ROUTE: shipping", "ROUTE: returns, shipping"], "returns": [working(15)]}
+    replies |= dict.fromkeys(["shipping", "main"], (working(20), working(10)))
+    assert played("router", "q04", replies, shops.generate(42, 48, "easy")).cause == "no_answer"
+
+
 def test_the_first_tool_call_that_was_never_made_good_is_marked():
     bad, good = [["shipping", {}]], [["load_skill", {"name": "shipping"}]]
     worse = [["load_skill", {"name": "club"}]]

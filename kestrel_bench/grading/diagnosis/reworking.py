@@ -152,6 +152,8 @@ def _changes(solver: Solver, working: Working, strays: Sequence[Stated]) -> Iter
         unused = not working.first(figure.value, kind)
         instead_of = f"in place of {_named(figure)}"
         for other in figure.others:
+            if other in working.results and not unused:
+                continue  # the right entry was read, and a sum came to this one by chance
             shown = working.first(other, kind)
             if shown or (bare and other):
                 label = f"with {shown.text if shown else other}, another entry, {instead_of}"

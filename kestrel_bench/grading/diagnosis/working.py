@@ -17,6 +17,7 @@ from kestrel_bench.grading.diagnosis.trace import heard
 
 CENT = Decimal("0.011")  # a cent, and what rounding on the way adds to it
 _STEPS, _RECENT, _OUTCOMES = 60, 8, 24  # the figures followed; what each may draw on, and become
+_TELLING = 8  # among more outcomes than this, the right one turns up by chance
 
 Operation = Callable[[Decimal, Decimal], Decimal]
 _SUMS: tuple[Operation, ...] = (operator.add, lambda a, b: abs(a - b))
@@ -99,7 +100,8 @@ class Working:
         return changed[self.last.amount]
 
     def mended(self, instead: Mapping[Decimal, Decimal]) -> bool:
-        return near(self.expected, self.answers(instead))
+        outcomes = self.answers(instead)
+        return len(outcomes) <= _TELLING and near(self.expected, outcomes)
 
     def accounts_for(self, wrong: Decimal, right: Decimal) -> bool:
         """For a figure known to be wrong, the gap is evidence even if the steps are not shown."""
