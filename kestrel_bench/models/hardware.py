@@ -105,6 +105,13 @@ def describe() -> Json:
     }
 
 
+def name(described: Json) -> str:
+    """The parts of `describe()` that set a model's speed."""
+    cores = described.get("cores") and f"{described['cores']} cores"
+    gpus = (gpu["name"] for gpu in described.get("gpus", ()))
+    return ", ".join(filter(None, (described.get("cpu"), cores, *gpus)))
+
+
 def _cpu_info(field: str) -> str | None:
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text("utf-8", "replace").splitlines():

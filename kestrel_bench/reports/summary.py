@@ -169,6 +169,11 @@ def _warnings(run: Json, entries: list[Entry], thinking: int, unparsed: int) -> 
             f"In {count(unparsed, 'episode')} a tool call could not be parsed (bad_output). If the "
             f"calls look well formed in the transcript, {advice}."
         )
+    if len(machines := run.get("machines") or ()) > 1:
+        yield (
+            f"Episodes were played on {len(machines)} machines ({'; '.join(machines)}), so their "
+            "seconds may not compare."
+        )
     if unknown := [entry.pattern for entry in scored if entry.tokens is None]:
         yield (
             f"Token counts are unknown for {len(unknown):,} of {count(len(scored), 'episode')} "

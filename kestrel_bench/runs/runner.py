@@ -85,7 +85,7 @@ def run(experiment: Experiment, settings: Settings) -> int:
                 passed = saved.get("preflight")
                 header["preflight"] = _preflight(players, stage, todo, settings.thinking, passed)
             if todo:  # replay alone leaves the hardware as it was when the replies were made
-                _save_header(folder, header, header)
+                _save_header(folder, header, {**header, "machines": _machines(saved, header)})
             meter = Meter(budget, prices, todo if steering else episodes, todo) if budget else None
             unscored = play_all(
                 players, stage, todo, source, writer.append, settings.thinking, steering, meter
@@ -180,9 +180,17 @@ def _same_work(run: Json, header: Json) -> bool:
 def _inherited(saved: Json, others: Stored, resumed: Resumed, is_new: bool) -> Json:
     """What run.json takes from the runs whose episodes were reused."""
     names = {*saved.get("reused_from", ()), *(folder.name for folder in resumed.lenders)}
-    runs = [others[folder] for folder in sorted(resumed.lenders)] if is_new else []
+    runs = [others[folder] for folder in sorted(resumed.lenders)]
+    if not is_new:
+        return {"machines": _machines(saved, *runs), "reused_from": sorted(names)}
     facts = {key: run[key] for run in runs for key in ("hardware", "preflight") if run.get(key)}
-    return {**facts, "reused_from": sorted(names)}
+    return {**facts, "machines": _machines(*runs), "reused_from": sorted(names)}
+
+
+def _machines(*runs: Json) -> list[str]:
+    """Every machine that timed an episode of these runs; `hardware` is only the latest."""
+    names = (run.get("machines") or [hardware.name(run.get("hardware") or {})] for run in runs)
+    return list(dict.fromkeys(filter(None, chain(*names))))
 
 
 def _announce(folder: Path, todo: str, reused: int, resumed: Resumed) -> None:

@@ -14,6 +14,7 @@ from scripted import faithful, play
 import bench
 from kestrel_bench import Grade
 from kestrel_bench.core.log import Log
+from kestrel_bench.models import hardware
 from kestrel_bench.runs.folders import run_folder
 from kestrel_bench.runs.play import Stage
 
@@ -51,7 +52,7 @@ def scores(folder):
 
 def as_released(folder):
     run = json.loads((folder / "run.json").read_bytes())
-    del run["hosts"], run["authors"]
+    del run["hosts"], run["authors"], run["machines"]
     (folder / "run.json").write_text(json.dumps(run))
 
 
@@ -152,6 +153,24 @@ def test_a_run_stored_without_its_host_lends_to_one_host_only(run):
     as_released(run(FOUR[:1], *SINGLE, kind="unknown").folder)
     assert len(run(FOUR[:2], *SINGLE, kind="unknown").requests) == 1
     assert len(run(FOUR[:1], *SINGLE, kind="unknown", root="/there/v1").requests) == 1
+
+
+@pytest.mark.parametrize("released", [False, True])
+@pytest.mark.parametrize("grown", [False, True])
+@pytest.mark.parametrize("change", [{"cpu": "new"}, {"cores": 64}, {"gpus": [{"name": "new"}]}])
+def test_seconds_from_two_machines_are_noted(run, monkeypatch, change, grown, released):
+    def note(machine, questions, patterns):
+        monkeypatch.setattr(hardware, "describe", lambda: machine)
+        folders = run(questions, "--pattern", patterns).folders
+        return any("2 machines (old, 2 cores; " in (f / "README.md").read_text() for f in folders)
+
+    old = {"cpu": "old", "cores": 2, "python": "3.10"}
+    assert not note(old, FOUR[:1], "single")
+    assert not note({**old, "python": "3.13"}, FOUR[:1], "skills")
+    if released:
+        as_released(run(FOUR[:1], *SINGLE).folder)
+    assert not note(old | change, FOUR[:1], "single")  # replay times nothing
+    assert note(old | change, FOUR[: 1 + grown], "single,router")
 
 
 def test_a_damaged_neighbour_stops_nothing(run):
