@@ -156,7 +156,9 @@ def _convert(model: Known, quant: str, say: Say) -> Path:
             # Conversion holds a 16-bit copy and the result beside the download.
             _download(repo, wanted, size, source, say, spare=size * 3 // 2)
             say(f"Converting it to {target.name}, once.")
-            convert(source, target, quant)
+            made = source / target.name  # so what a killed attempt left goes with the download
+            convert(source, made, quant)
+            made.replace(target)
             shutil.rmtree(source, ignore_errors=True)
     return target
 

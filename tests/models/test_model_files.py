@@ -113,6 +113,19 @@ def test_without_the_embedded_engine_smollm2_is_converted_to_eight_bits(hub, mon
     assert files.resolve("smollm2-1.7b", print).name.endswith("Q8_0")
 
 
+def test_what_a_killed_conversion_left_goes_with_the_download(hub, monkeypatch):
+    def killed(source, target, quant):
+        write_gguf(target.parent / ".converting-1" / "weights.part")
+        raise KeyboardInterrupt
+
+    hub.repos = {SMOL: None}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(convert, "convert", killed)
+        files.resolve("smollm3-3b", print)
+    assert files.resolve("smollm3-3b", print).name == "SmolLM3-3B-Q4_0"
+    assert not list(files.cache_folder().rglob("*.part"))
+
+
 def test_a_quantisation_is_matched_whole(hub):
     hub.repos = {"a/b": ["mmproj-F16.gguf", "m-BF16.gguf", "m-Q4_K_M.gguf", "model-F16.gguf"]}
     assert files.resolve("a/b:f16", print).name == "model-F16"
