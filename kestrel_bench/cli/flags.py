@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +30,8 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, description: str, command: str = "", epilog: str | None = None) -> None:
         super().__init__(description=description, epilog=epilog, allow_abbrev=False)
+        if self.prog == "__main__.py":  # argparse names the package only from Python 3.14
+            self.prog = f"python -m {sys.modules['__main__'].__package__}"
         self.prog = f"{self.prog} {command}".strip()
 
     def error(self, message: str) -> NoReturn:

@@ -63,6 +63,12 @@ def test_results_that_cannot_be_written_get_one_line(tmp_path, capsys):
     assert "--results" in capsys.readouterr().err.splitlines()[-1]
 
 
+@pytest.mark.parametrize("words", [["studies.decide"], ["studies.chain", "gaps"]])
+def test_a_studys_help_names_its_command(words):
+    shown = subprocess.check_output([sys.executable, "-m", *words, "--help"], cwd=ROOT, text=True)
+    assert f" -m {' '.join(words)} [-h]" in shown
+
+
 def test_help_imports_no_heavy_library():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", ROOT / "bench.py", "--help"],
