@@ -130,7 +130,7 @@ def generate(seed: str, number: int) -> Repository:
 def failure(episode: Episode, files: Mapping[str, str], path: str, cases: Cases) -> str | None:
     """The first case that the module at `path` gets wrong, run in the sandbox."""
     module, function = path.removesuffix(".py").replace("/", "."), episode.task.data.function
-    results = sandboxed(episode, files, [Call(module, function, {"n": n}) for n, _ in cases])
+    results = sandboxed(episode, files, [Call(module, function, {}, (n,)) for n, _ in cases])
     for (n, right), result in zip(cases, results, strict=True):
         if result.error or result.value != right:
             return f"{function}({n}) should be {right}, but gave {result.error or 'another value'}"

@@ -39,6 +39,7 @@ class Call:
     module: str  # dotted, as in an import
     function: str
     arguments: Mapping[str, Any]
+    positional: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def _run(name: str | None, files: Mapping[str, str], calls: Sequence[Call]) -> l
     request = {
         "mechanism": name,
         "files": dict(files),
-        "calls": [[call.module, call.function, dict(call.arguments)] for call in calls],
+        "calls": [[c.module, c.function, c.positional, dict(c.arguments)] for c in calls],
     }
     try:
         with tempfile.TemporaryDirectory(prefix="kestrel-sandbox-") as temporary:

@@ -202,11 +202,13 @@ def check_memory(*_: object) -> None:
         raise MemoryError
 
 
-def perform(folder: Path, module: str, function: str, arguments: Any) -> tuple[Any, str | None]:
+def perform(
+    folder: Path, module: str, function: str, positional: Any, arguments: Any
+) -> tuple[Any, str | None]:
     try:
         imported = importlib.import_module(module)
         os.write(PIPE, LOADED)
-        return plain(getattr(imported, function)(**arguments), folder), None
+        return plain(getattr(imported, function)(*positional, **arguments), folder), None
     except MemoryError:
         return None, "MemoryError"  # where it strikes varies, so no line is given
     except BaseException as error:

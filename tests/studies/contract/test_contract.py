@@ -206,6 +206,13 @@ def test_an_open_question_goes_back_to_the_planner(tmp_path):
     assert outcome.record["score"] == 1
 
 
+def test_a_right_fix_passes_whatever_it_calls_its_parameter(tmp_path):
+    respond = careless(fix=lambda source: re.sub(r"\bn\b", "order", fixed(source)))
+    outcome = run(tmp_path, "prose", respond)
+    assert View(outcome.requests[-1]).texts("tool")[-1] == "pass"
+    assert outcome.record["score"] == 1
+
+
 def test_a_failing_check_reads_the_same_on_every_run(tmp_path):
     respond = careless(fix=lambda source: "from app.labels import absent\n")
     assert "ImportError" in View(run(tmp_path, "prose", respond).requests[-1]).everything
