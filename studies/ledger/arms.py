@@ -36,7 +36,7 @@ SYSTEM = "You are one agent in a chain that carries a ledger of accounts."
 # An extractor's or relay's turn is what it received, then PASS_ON with the arm's discipline.
 PASS_ON = "Pass these accounts on. The next agent sees only your reply. {discipline}"
 VERBATIM = "Reproduce everything above word for word, and leave nothing out."
-STRUCTURED = 'Reply with a JSON array: one object an account, with "id", "balance" and "status".'
+STRUCTURED = 'Reply with a JSON array of all the accounts, each with "id", "balance" and "status".'
 SUMMARY = "Write a short note in plain language."
 REVIEW = "These accounts are your part of the ledger. Say in one line which need attention."
 REJECTED = "Rejected: {fault}. Try once more."
