@@ -87,7 +87,8 @@ def assert_reports_the_same(run, results):
     assert (copy / "report.html").stat().st_size and (copy / "README.md").stat().st_size
     if (run / "study.md").exists():
         old, new = ((folder / "study.md").read_text("utf-8") for folder in (run, copy))
-        assert cells(old) and not cells(old) - cells(new)
+        assert cells(old) or "decision" in read(run / "summary.json")  # a race has no table
+        assert not cells(old) - cells(new)
         assert not figures_in_prose(old) - figures_in_prose(new)
 
 
