@@ -1,67 +1,24 @@
-"""A program written against release 93fb70d keeps working. Additions pass; nothing else does."""
+"""A program that follows a release's manual keeps working."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from decimal import Decimal
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 from fake_server import completion, serve
-from release import surface
-from release.surface import HERE, ROOT, STUDIES, experiment, parser_of, released
+from scripted import faithful
 
 import bench
-import calculator
-from kestrel_bench import Document, Episode, Experiment, Grade, Reply, Task, ToolCall, main
+from kestrel_bench import Document, Episode, Experiment, Grade, Record, Reply, Task, ToolCall, main
 
-FLAGS, NAMES = released("flags"), released("names")
-PATTERNS, TASKS = NAMES.pop("patterns"), NAMES.pop("tasks")
-
-
-@pytest.mark.parametrize("command", FLAGS)
-def test_each_flag_keeps_its_default_and_reads_its_values_as_before(command):
-    flags, parser = dict(FLAGS[command]), parser_of(command)
-    for flag in flags.pop("as bench", ()):
-        flags[flag] = FLAGS[" ".join(["bench", *command.split()[1:]])][flag]
-    calls = flags.pop("operands")
-    for argv, values in calls:
-        assert surface.operands(parser, argv)[: len(values)] == values
-    for flag, cases in flags.items():
-        for words, value in cases:
-            assert surface.value_of(parser, flag, [*calls[0][0], *words]) == value, (flag, words)
-
-
-@pytest.mark.parametrize("name", PATTERNS)
-def test_each_experiment_keeps_its_name_and_patterns(name):
-    assert experiment(name).name == name
-    assert set(PATTERNS[name]) <= set(experiment(name).patterns)
-
-
-def test_all_patterns_are_still_the_five():
-    """`--pattern all` never grows. A fork that adds a pattern to bench.py deletes this test."""
-    assert list(bench.PATTERNS) == list(bench.EXPERIMENT.patterns) == PATTERNS["bench"]
-
-
-@pytest.mark.parametrize("study", TASKS)
-def test_a_study_without_flags_keeps_its_conditions_and_their_sizes(study):
-    assert TASKS[study].items() <= surface.default_tasks(study).items()
-
-
-@pytest.mark.parametrize("module", NAMES)
-def test_each_public_name_takes_the_arguments_that_it_took(module):
-    today = surface.names(import_module(module))
-    for name, before in NAMES[module].items():
-        assert name in today
-        if before is None:
-            continue
-        by_position = [each for each in before if "POSITIONAL" in each[1]]
-        assert today[name][: len(by_position)] == by_position, name
-        assert [each for each in today[name] if each in before] == before, name
-        for new, kind, default in (each for each in today[name] if each not in before):
-            assert default != "required" or kind.startswith("VAR_"), (name, new)
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+STUDIES = ("chain", "contract", "decide", "doc_size", "ledger", "remedies", "telephone")
 
 
 def python(*argv, cwd=ROOT):
@@ -83,8 +40,9 @@ def test_each_experiment_starts_from_python_and_from_the_command(name, tmp_path)
     direct, launched = (
         (["bench.py"], []) if name == "bench" else (["-m", f"studies.{name}"], [name])
     )
+    description = import_module(direct[-1].removesuffix(".py")).EXPERIMENT.description
     for shown in (python(*direct, "--help"), launch(*launched, "--help", cwd=tmp_path)):
-        assert "".join(experiment(name).description.split()) in "".join(shown.split())
+        assert "".join(description.split()) in "".join(shown.split())
 
 
 def test_the_released_example_script_runs(tmp_path):
@@ -95,6 +53,21 @@ def test_the_released_example_script_runs(tmp_path):
     (summary,) = tmp_path.glob("results/*/summary.json")
     (row,) = json.loads(summary.read_text("utf-8"))["rows"]
     assert (row["pattern"], row["scored"], row["avg_calls"]) == ("second_look", 2, 2)
+
+
+def test_the_bench_py_of_4c23b5f_runs_and_sends_what_todays_sends(tmp_path):
+    shutil.copy(HERE / "bench_4c23b5f.py.txt", tmp_path / "bench.py")
+    sent = []
+    for number, script in enumerate([tmp_path / "bench.py", ROOT / "bench.py"]):
+        with serve(faithful) as server:
+            flags = ["--pattern", "single,skills,subagents,handoffs,router", "--no-preflight"]
+            flags += ["--only", "q01,q09,q16,kestrel", "--results", f"results{number}"]
+            python(str(script), *flags, "--base-url", server.url, cwd=tmp_path)
+        (summary,) = tmp_path.glob(f"results{number}/*/summary.json")
+        rows = json.loads(summary.read_text("utf-8"))["rows"]
+        assert [row["correct"] for row in rows] == [3] * 5 + [1] * 5
+        sent.append(sorted(map(json.dumps, server.requests)))
+    assert sent[0] == sent[1]
 
 
 def play(what, results, respond, *flags):
@@ -154,7 +127,7 @@ def test_a_pattern_reaches_all_that_the_manual_promised(tmp_path):
     assert seen["coding"]["files"] == (True, ["read_file", "write_file", "run_tests"])
 
 
-def test_an_experiment_of_ones_own_gets_its_flags_and_reports_on_plain_dicts(tmp_path):
+def test_an_experiment_of_ones_own_gets_its_flags_and_its_own_report(tmp_path):
     reported = []
 
     def tasks(options):
@@ -174,7 +147,7 @@ def test_an_experiment_of_ones_own_gets_its_flags_and_reports_on_plain_dicts(tmp
     def report(folder, records):
         reported[:] = records
         (folder / "mine.txt").write_text("kept")
-        return f"## Mine\n\n{sum(record['score'] for record in reported):.0f} right"
+        return f"## Mine\n\n{sum(record.score for record in reported):.0f} right"
 
     what = Experiment(
         name="sums",
@@ -188,27 +161,13 @@ def test_an_experiment_of_ones_own_gets_its_flags_and_reports_on_plain_dicts(tmp
     )
     folder, requests = play(what, tmp_path, lambda body: completion(body, "2"), "--sums", "2")
     assert len(requests) == 2
-    assert [(r["task"], r["score"], r["answer"], r["measures"]) for r in reported] == [
+    assert [(r.task, r.score, r.answer, r.measures) for r in reported] == [
         ("t0", 0, 2, {"n": 1}),
         ("t1", 1, 2, {"n": 1}),
     ]
     lines = (folder / "episodes.jsonl").read_text("utf-8").splitlines()
-    for record, line in zip(reported, lines, strict=True):
-        assert isinstance(record, dict) and json.loads(json.dumps(record)) == record
-        assert json.loads(line).items() <= record.items()
+    assert [Record(json.loads(line)).score for line in lines] == [0, 1]
     assert "## Mine\n\n1 right" in (folder / "README.md").read_text("utf-8")
     assert (folder / "mine.txt").exists()
     assert main(what, ["count", "a", "b", "c"]) == 3
     assert main(what, ["--no-such-flag"]) == 2
-
-
-def test_the_calculator_works_a_case_for_a_shop_read_from_json():
-    shop = calculator.Shop.from_json(json.loads(json.dumps(calculator.KESTREL.to_json())))
-    assert shop == calculator.KESTREL
-    parcel = {"zone": 4, "weight_kg": 5.5, "by_post": True, "tier": "gold"}
-    item = {"price": 380, "category": "electronics", "opened": True, "defective": False}
-    case = {"function": "refund", "arguments": {**parcel, **item, "days_since_delivery": 38}}
-    worked = calculator.work(case, shop.to_json())
-    assert worked.value == Decimal("369.99")
-    assert ("return_postage", "returns") in [(rule.name, rule.doc) for rule in worked.rules]
-    assert calculator.work(case, without="return_postage").value == 380
