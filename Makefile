@@ -7,12 +7,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup gpu run test test-more lint speed
+.PHONY: setup gpu fast run test test-more lint speed
 
 setup: .venv/.base
 
 gpu: .venv/.base
 	$(BIN)/python -m tools.gpu
+
+fast: .venv/.base
+	$(BIN)/python -m tools.fast
 
 run: .venv/.base
 	$(BIN)/python bench.py --pattern skills --seed 42 $(ARGS)

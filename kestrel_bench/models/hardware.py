@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -47,6 +48,13 @@ def lacks_avx2() -> bool:
     """Whether this is an x86 CPU from before 2013 or so. Only Linux says."""
     flags = _cpu_info("flags")
     return flags is not None and not {"avx2", "fma", "f16c", "bmi2"} <= set(flags.split())
+
+
+def instructions() -> str:
+    """The CPU's instruction sets. Only Linux lists them; elsewhere this is the kind of CPU."""
+    listed = _cpu_info("flags") or _cpu_info("Features") or ""
+    vector = (name for name in listed.split() if re.match("avx|amx|fma|asimd|sve|sme|i8mm", name))
+    return " ".join([platform.machine(), *sorted(vector)])
 
 
 def gpus() -> list[Gpu]:
