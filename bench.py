@@ -10,6 +10,7 @@ The work is policy questions, marked against calculator.py, and a coding task, m
 tests. Every word that the model is sent stands in this file or in the suite.
 
     python bench.py --pattern skills --seed 42
+    python bench.py decide --suite DIR
 """
 
 from __future__ import annotations
@@ -20,7 +21,6 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from importlib import import_module
 from typing import Any
 
 from kestrel_bench import (
@@ -48,7 +48,8 @@ Put = Callable[..., tuple["Agent", Reply]]
 
 # A copy of this file runs anywhere: what doesn't stand beside it comes from the installed package.
 SUITE = built_in_suite(__file__)
-calculator = import_module("calculator")
+import calculator  # noqa: E402
+import shops  # noqa: E402
 
 # ---- The prompts -------------------------------------------------------------------------------
 
@@ -432,7 +433,7 @@ def grade(episode: Episode, reply: Reply | str) -> Grade:
 
 def tasks(options: Namespace) -> Iterator[Task]:
     suite = options.suite
-    generated = import_module("shops").problems(suite) if suite.figures else {}
+    generated = shops.problems(suite) if suite.figures else {}
     for question in suite.questions[:2] if options.quick else suite.questions:
         turns, docs = len(question.turns), len(question.docs)
         kind = f"{turns} turns" if turns > 1 else {0: "", 1: "1 doc"}.get(docs, f"{docs} docs")
@@ -461,15 +462,18 @@ def tasks(options: Namespace) -> Iterator[Task]:
         )
 
 
-EXPERIMENT = Experiment(
+EXPERIMENT: Experiment = Experiment(
     name="bench",
     description="Run five agent patterns on the same work, on your own model.",
     patterns=PATTERNS,
     tasks=tasks,
     grade=grade,
     suite=SUITE,
-    commands={"shop": lambda argv: import_module("shops").command(argv)},
+    commands={"shop": shops.command},
 )
 
 if __name__ == "__main__":
-    sys.exit(main(EXPERIMENT))
+    sys.modules["bench"] = sys.modules[__name__]  # so that decide races this very file's patterns
+    import decide
+
+    sys.exit(main(EXPERIMENT, others=[decide.EXPERIMENT]))

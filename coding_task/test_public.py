@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from kestrel_bench.core.suite import Case
-from kestrel_bench.core.workspace import report
-from kestrel_bench.grading.coding import check
+from kestrel_bench.sandbox.workspace import check, report
 
 HERE = Path(__file__).resolve().parent
 FILE = Path(os.environ.get("KESTREL_FILE") or HERE / "kestrel.py")

@@ -10,9 +10,7 @@ from kestrel_bench.core.records import Record
 from kestrel_bench.core.replies import Reply, ToolCall
 from kestrel_bench.core.suite import Document
 from kestrel_bench.core.task import Grade, Task
-from kestrel_bench.core.workspace import Workspace
 from kestrel_bench.grading.answers import unwrap
-from kestrel_bench.grading.coding import check
 from kestrel_bench.grading.diagnosis import diagnose
 from kestrel_bench.grading.typed import read_value
 from kestrel_bench.suites.answers import same_text
@@ -34,5 +32,3 @@ __all__ = [
     "same_text",
     "unwrap",
 ]
-
-Workspace.check = check

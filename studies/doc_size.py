@@ -20,9 +20,16 @@ from typing import Any
 import bench
 import shops
 from kestrel_bench import Task, main
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.text import listed, p_value
+from kestrel_bench.reports import stats
+from kestrel_bench.reports.entries import Entry, grouped, natural
+from kestrel_bench.reports.parts import Heading, Part, Plot, Records, render, shown, table
+from kestrel_bench.reports.rows import Row, by_problem
+from kestrel_bench.reports.summary import summarise
+from kestrel_bench.reports.verdict import smoke_conditions
 from shops.padding import tokens
-from studies import shared
-from studies.shared import Heading, Part, Plot, Row, grouped, listed, natural, shown, stats, table
+from studies.shared import add_task_seed
 
 __all__ = ["EXPERIMENT"]
 
@@ -40,14 +47,14 @@ def flags(parser: ArgumentParser) -> None:
     add("--distractors", type=shops.DISTRACTORS, default=[0, 3], help=departments, **many)
     add("--level", choices=list(shops.LEVELS), default="standard", help="default standard")
     add("--questions", type=shops.QUESTIONS, default=24, metavar="N", help="default 24")
-    shared.add_task_seed(parser)
+    add_task_seed(parser)
 
 
 def tasks(options: Namespace) -> Iterator[Task]:
     sweep, seed = QUICK if options.quick else options, options.task_seed
     if min(sweep.sizes) < (least := shops.LEVELS[sweep.level].doc_tokens):
         way_out = "" if sweep.level == "easy" else ", or use --level easy"
-        raise shared.UsageError(
+        raise UsageError(
             f"at level {sweep.level} the rules alone take about {least} tokens a document; "
             f"give --sizes of {least} or more{way_out}"
         )
@@ -84,10 +91,10 @@ class Gap:
         return "skills" if self.skills < self.subagents else "subagents"
 
 
-def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
-    summary = shared.summarise(folder)
+def describe(folder: Path, records: Records) -> Iterator[Part]:
+    summary = summarise(folder)
     entries = grouped(summary.entries, lambda entry: entry.condition)
-    smoke = shared.smoke_conditions(summary.entries)
+    smoke = smoke_conditions(summary.entries)
     skipped = {item["condition"] for item in summary.run.get("not_run") or []} - entries.keys()
     for sweep, conditions in grouped(sorted({*entries, *skipped}, key=natural), _sweep).items():
         rows = [row for row in summary.rows if row.condition in conditions]
@@ -131,7 +138,7 @@ def order(gaps: Sequence[Gap]) -> str:
     return f"{text} Read it beside accuracy: a pattern that skips its documents is cheap."
 
 
-def _gap(entries: Sequence[shared.Entry]) -> Gap | None:
+def _gap(entries: Sequence[Entry]) -> Gap | None:
     # An episode that overflowed the context was stopped short, and would pass for a cheap one.
     whole = [e for e in entries if e.score is not None and e.ending != "context_overflow"]
     theirs = {(e.task, e.seed): e.tokens for e in whole if e.pattern == "subagents"}
@@ -139,16 +146,16 @@ def _gap(entries: Sequence[shared.Entry]) -> Gap | None:
     if not (pairs := [(e, a, b) for e, a, b in both if a is not None and b is not None]):
         return None
     paired, skills, subagents = zip(*pairs, strict=True)
-    p = stats.paired(shared.by_problem([(entry, a - b) for entry, a, b in pairs]))
+    p = stats.paired(by_problem([(entry, a - b) for entry, a, b in pairs]))
     if all(entry.problem for entry in paired):  # the means must weigh what the test weighs
-        skills = tuple(mean for [mean] in shared.by_problem([(e, a) for e, a, _ in pairs]))
-        subagents = tuple(mean for [mean] in shared.by_problem([(e, b) for e, _, b in pairs]))
+        skills = tuple(mean for [mean] in by_problem([(e, a) for e, a, _ in pairs]))
+        subagents = tuple(mean for [mean] in by_problem([(e, b) for e, _, b in pairs]))
     return Gap(_size(paired[0].condition), fmean(skills), fmean(subagents), p)
 
 
 def _gap_cells(gap: Gap, p: float) -> dict[str, object]:
     means = {"Tokens, skills": f"{gap.skills:,.0f}", "Tokens, subagents": f"{gap.subagents:,.0f}"}
-    return {"Size": f"{gap.size:,}", **means, "Fewer": gap.cheaper, "p (Holm)": shared.p_value(p)}
+    return {"Size": f"{gap.size:,}", **means, "Fewer": gap.cheaper, "p (Holm)": p_value(p)}
 
 
 def _row_cells(row: Row) -> dict[str, object]:
@@ -197,7 +204,7 @@ EXPERIMENT = replace(
     tasks=tasks,
     suite=None,
     flags=flags,
-    report=partial(shared.render, describe, quotes_nothing=True),
+    report=partial(render, describe, quotes_nothing=True),
     commands={},
 )
 

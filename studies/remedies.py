@@ -24,7 +24,9 @@ from pathlib import Path
 import bench
 from bench import Agent, Tool
 from kestrel_bench import Document, Episode, Reply, Task, main
-from studies import shared
+from kestrel_bench.core.text import listed
+from kestrel_bench.reports.parts import Heading, Part, Plot, Records, render, shown, table
+from kestrel_bench.reports.summary import summarise
 
 __all__ = ["EXPERIMENT"]
 
@@ -192,8 +194,8 @@ def _tasks(options: Namespace) -> Iterator[Task]:
         yield replace(task, patterns=tuple(n for n in names if has_sentence or n != "no_ownership"))
 
 
-def _describe(folder: Path, _: shared.Records) -> Iterator[shared.Part]:
-    summary, plain = shared.summarise(folder), EXPERIMENT.baselines
+def _describe(folder: Path, _: Records) -> Iterator[Part]:
+    summary, plain = summarise(folder), EXPERIMENT.baselines
     rows = {row.pattern: row for row in summary.rows if row.round == "questions" and row.scored}
     pairs = {name: (rows[name], rows[plain[name]]) for name in rows if plain.get(name) in rows}
     if not pairs:
@@ -201,20 +203,20 @@ def _describe(folder: Path, _: shared.Records) -> Iterator[shared.Part]:
     gaps = {pair.a: pair.difference for pair in summary.comparisons if pair.established}
     effects = {name: "better" if gap > 0 else "worse" for name, gap in gaps.items()}
     found = [f"{name} is {effect} than {plain[name]}" for name, effect in effects.items()]
-    yield shared.Heading("Did a remedy help?")
+    yield Heading("Did a remedy help?")
     yield (
-        f"On the questions, by more than luck would explain, {shared.listed(found)}."
+        f"On the questions, by more than luck would explain, {listed(found)}."
         if found
         else "No variant is shown to do better or worse on the questions than its plain pattern."
     )
-    yield shared.table(
+    yield table(
         {
             "Variant": name,
             "Correct": f"{own.correct}/{own.scored}",
             "Plain pattern": f"{base.pattern}, {base.correct}/{base.scored}",
             "Shown to be": effects.get(name),
-            "Tokens": shared.shown(own.avg_tokens, ",.0f"),
-            "Plain tokens": shared.shown(base.avg_tokens, ",.0f"),
+            "Tokens": shown(own.avg_tokens, ",.0f"),
+            "Plain tokens": shown(base.avg_tokens, ",.0f"),
         }
         for name, (own, base) in pairs.items()
     )
@@ -222,7 +224,7 @@ def _describe(folder: Path, _: shared.Records) -> Iterator[shared.Part]:
         side: {name: pair[place].accuracy for name, pair in pairs.items()}
         for place, side in enumerate(("variant", "plain pattern"))
     }
-    yield shared.Plot("remedies.png", "Each variant beside its plain pattern", {"Correct": bars})
+    yield Plot("remedies.png", "Each variant beside its plain pattern", {"Correct": bars})
 
 
 EXPERIMENT = replace(
@@ -236,7 +238,7 @@ EXPERIMENT = replace(
         "verbatim": "subagents",
         **{name: name.removeprefix("asked_last_") for name in _ASKED_LAST},
     },
-    report=partial(shared.render, _describe, quotes_nothing=True),
+    report=partial(render, _describe, quotes_nothing=True),
 )
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kestrel_bench.grading import sandbox
+from kestrel_bench import sandbox
 
 TOOLS = Path(__file__).parents[1] / ".tools"
 SANDBOXED, _SANDBOX = {}, threading.Lock()

@@ -5,20 +5,29 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from kestrel_bench.cli.flags import COMMANDS, command_parser, run_parser, settings_of
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.experiment import Experiment
-from kestrel_bench.core.log import find_run, runs_in
+from kestrel_bench.core.log import find_run, read_run, runs_in
 from kestrel_bench.core.progress import say
 
 
-def main(experiment: Experiment, argv: Sequence[str] | None = None) -> int:
-    """Returns 0 if every planned episode was scored, 1 if some were not, 2 for bad input."""
+def main(
+    experiment: Experiment, argv: Sequence[str] | None = None, others: Sequence[Experiment] = ()
+) -> int:
+    """Returns 0 if every planned episode was scored, 1 if some were not, 2 for bad input.
+
+    Each of the `others` is a further command, under its name.
+    """
+    named = {other.name: partial(_dispatch, other, (), program=other.name) for other in others}
+    experiment = replace(experiment, commands={**experiment.commands, **named})
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _dispatch(experiment, list(sys.argv[1:] if argv is None else argv))
+        return _dispatch(experiment, others, list(sys.argv[1:] if argv is None else argv))
     except UsageError as error:
         say(f"error: {error}")
         return 2
@@ -33,7 +42,9 @@ def main(experiment: Experiment, argv: Sequence[str] | None = None) -> int:
     return 1
 
 
-def _dispatch(experiment: Experiment, argv: list[str]) -> int:
+def _dispatch(
+    experiment: Experiment, others: Sequence[Experiment], argv: list[str], program: str = ""
+) -> int:
     command = argv[0] if argv else ""
     if command in experiment.commands:
         return experiment.commands[command](argv[1:])
@@ -46,8 +57,10 @@ def _dispatch(experiment: Experiment, argv: list[str]) -> int:
             "import": _import,
             "draft": _draft,
         }[command]
-        return handler(experiment, command_parser(experiment, command).parse_args(argv[1:]))
-    settings = settings_of(experiment, run_parser(experiment).parse_args(argv))
+        args = command_parser(experiment, command).parse_args(argv[1:])
+        args.experiments = {each.name: each for each in (*others, experiment)}
+        return handler(experiment, args)
+    settings = settings_of(experiment, run_parser(experiment, program).parse_args(argv))
     from kestrel_bench.runs.runner import run
 
     return run(experiment, settings)
@@ -62,7 +75,7 @@ def _report(experiment: Experiment, args: Namespace) -> int:
     if not folders:
         raise UsageError(f"{args.results} holds no run; start one, or name a run's folder")
     for folder in folders:
-        publish(experiment, folder)
+        publish(args.experiments.get(read_run(folder)["experiment"], experiment), folder)
         if args.csv:
             say(f"Wrote {write_csv(folder)}")
         if args.no_transcripts:
@@ -93,7 +106,7 @@ def _compare(experiment: Experiment, args: Namespace) -> int:
 
 
 def _draft(experiment: Experiment, args: Namespace) -> int:
-    from kestrel_bench.runs.drafting.draft import Order, draft
+    from kestrel_bench.authoring.drafting.draft import Order, draft
 
     if not args.suite:
         raise UsageError("draft needs --suite DIR, the folder that holds your docs/")
@@ -102,7 +115,7 @@ def _draft(experiment: Experiment, args: Namespace) -> int:
 
 
 def _import(experiment: Experiment, args: Namespace) -> int:
-    from kestrel_bench.suites.importing.sources import import_sources
+    from kestrel_bench.authoring.importing.sources import import_sources
 
     return import_sources(args.sources, args.to, args.split)
 

@@ -71,9 +71,9 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def run_parser(experiment: Experiment) -> Parser:
+def run_parser(experiment: Experiment, command: str = "") -> Parser:
     commands = ", ".join([*COMMANDS, *experiment.commands])
-    parser = Parser(experiment.description, epilog=f"Commands, each with its --help: {commands}.")
+    parser = Parser(experiment.description, command, f"Commands, each with its --help: {commands}.")
     add = parser.add_argument_group("what to run").add_argument
     patterns = f"{', '.join(experiment.patterns)}, or all (the default)"
     add("--pattern", type=_names, action="extend", metavar="P[,P...]", help=patterns)

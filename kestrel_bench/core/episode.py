@@ -6,55 +6,76 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from kestrel_bench.core.client import Call, Client
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.outcome import ending_from_error, reply_from_text
 from kestrel_bench.core.replies import Reply
-from kestrel_bench.core.suite import CodingTask
+from kestrel_bench.core.suite import Checked
 from kestrel_bench.core.task import Task
 from kestrel_bench.core.threads import DaemonThreads
 from kestrel_bench.core.views import documents_in_view
-from kestrel_bench.core.workspace import Workspace
-
-if TYPE_CHECKING:
-    from kestrel_bench.core.endpoint import Endpoint
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class CodingFile(Protocol):
+    """The coding round's file, which sandbox/workspace.py keeps."""
+
+    source: str | None  # as last saved
+
+    def read(self) -> str: ...
+    def write(self, content: str) -> None: ...
+    def run_public(self) -> list[Checked]: ...
+    def public_report(self) -> str: ...
+    def run_hidden(self) -> list[Checked]: ...
+
+
+class Proxy(Protocol):
+    """The server behind `Episode.base_url`, which proxy/endpoint.py starts."""
+
+    url: str
+    refused: set[str]  # the endings for which it turned a request away
+
+    def close(self, finished: bool) -> None: ...
 
 
 class Episode:
     """The runner makes these. A pattern reads `task` and `suite`, and calls `client`."""
 
     def __init__(
-        self, task: Task, client: Client, sampling: dict[str, Any], unsafe: bool, serial: bool
+        self,
+        task: Task,
+        client: Client,
+        sampling: dict[str, Any],
+        unsafe: bool = False,
+        serial: bool = True,
+        workspace: CodingFile | None = None,
+        start_proxy: Callable[[Episode], Proxy] | None = None,
     ) -> None:
         self.task = task
         self.suite = task.suite
         self.client = client
         self.sampling = sampling  # max_tokens, temperature and seed
-        coding = task.data if isinstance(task.data, CodingTask) else None
-        self.workspace = Workspace(coding, unsafe) if coding else None
+        self.workspace = workspace
+        self.unsafe = unsafe  # the user lets a model's code run where there is no sandbox
         self._in_view: list[list[str]] = []
-        self._unsafe = unsafe
         self._serial = serial
         self._call_limit = task.max_calls
-        self._endpoint: Endpoint | None = None
+        self._start_proxy = start_proxy
+        self._endpoint: Proxy | None = None
         self._starting = threading.Lock()
         self._foreign = False  # it or a branch has given out a `base_url`
 
     @property
     def base_url(self) -> str:
         """An OpenAI endpoint for an agent in any framework. It lasts until the pattern returns."""
-        from kestrel_bench.core.endpoint import Endpoint
-
+        assert self._start_proxy, "only the runner's episodes have an endpoint"
         with self._starting:
             self._foreign = True
-            self._endpoint = self._endpoint or Endpoint(
-                self.client, self.task, self.sampling, lambda: self.calls_left
-            )
+            self._endpoint = self._endpoint or self._start_proxy(self)
         return self._endpoint.url
 
     def as_reply(self, result: Reply | str | None) -> Reply:
@@ -140,8 +161,9 @@ class Episode:
 
     def _branch(self, budget: int) -> Episode:
         client = replace(self.client, calls=[])
-        branch = Episode(self.task, client, self.sampling, self._unsafe, self._serial)
-        branch.suite, branch.workspace, branch._call_limit = self.suite, self.workspace, budget
+        branch = Episode(self.task, client, self.sampling, self.unsafe, self._serial)
+        branch.suite, branch.workspace = self.suite, self.workspace
+        branch._start_proxy, branch._call_limit = self._start_proxy, budget
         return branch
 
 

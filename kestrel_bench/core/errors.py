@@ -1,5 +1,7 @@
 """Whose fault it was: the user's input, the server, or the model."""
 
+from typing import Any
+
 LONGEST_WAIT = 300  # seconds in all that a call waits at its server's request
 
 
@@ -7,7 +9,18 @@ class UsageError(Exception):
     """A wrong call or input. The message is one line with the cause and the fix; exit code 2."""
 
 
-class ServerError(Exception):
+class CallFailed(Exception):
+    """A call gave no usable reply. It may have cost tokens all the same.
+
+    `usage` is the server's own count, if it sent one. Without it, `may_be_billed` says that the
+    model may have been at work, as after a time-out, and a budget then assumes the worst.
+    """
+
+    usage: dict[str, Any] | None = None
+    may_be_billed = False
+
+
+class ServerError(CallFailed):
     """A call failed and the model is not to blame, so the episode is not scored.
 
     `retry` says that the same request may succeed later. `gone` says that no request can succeed
@@ -24,7 +37,7 @@ class ServerError(Exception):
         self.wait = wait
 
 
-class ModelFault(Exception):
+class ModelFault(CallFailed):
     """The server gave no reply because of what the model wrote or was sent. This is scored.
 
     `ending` is `context_overflow`, `cut_off`, `bad_output` or `refused`.

@@ -12,7 +12,7 @@ from kestrel_bench.core.records import Key, Record
 from kestrel_bench.core.task import Grade, Task
 
 
-class Steering(Protocol):
+class Scheduler(Protocol):
     """Chooses a run's next episodes from those so far."""
 
     def note(self, record: Record) -> None:
@@ -43,4 +43,4 @@ class Experiment:
     commands: Mapping[str, Callable[[list[str]], int]] = field(default_factory=dict)
     baselines: Mapping[str, str] = field(default_factory=dict)  # compare only variant: baseline
     second_model: bool = False  # offer --second-model, which a call gets with model="second"
-    steer: Callable[[Json], Steering] | None = None
+    steer: Callable[[Json], Scheduler] | None = None

@@ -62,6 +62,16 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Checked:
+    """How a saved file did on one case."""
+
+    case: Case
+    passed: bool
+    loaded: bool  # whether the file could be imported
+    detail: str  # what went wrong; empty for a pass
+
+
+@dataclass(frozen=True)
 class CodingTask:
     starter: str
     public: tuple[Case, ...]

@@ -126,7 +126,7 @@ def _send_by_value() -> None:
     import cloudpickle
 
     for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in ("bench", "calculator", "studies", "shops") and (
+        if name.partition(".")[0] in ("bench", "calculator", "studies", "shops", "decide") and (
             Path(getattr(module, "__file__", None) or "").suffix == ".py"
         ):
             cloudpickle.register_pickle_by_value(module)

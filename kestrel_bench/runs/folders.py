@@ -45,7 +45,7 @@ def _author(function: Any, named: bool = False) -> str:
         Path(function.__code__.co_filename).name,
         function.__globals__.get("__package__"),
     )
-    if file == "bench.py" or str(package).partition(".")[0] == "studies":
+    if file == "bench.py" or str(package).partition(".")[0] in ("studies", "decide"):
         return _OURS
     return f"{file}:{function.__code__.co_name}" if named else file
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import islice
 
-from kestrel_bench.core.experiment import Steering
+from kestrel_bench.core.experiment import Scheduler
 from kestrel_bench.core.progress import progress, say
 from kestrel_bench.core.records import Key, Record, missing_models
 from kestrel_bench.runs.budget import Meter
@@ -23,7 +23,7 @@ def play_all(
     source: Provenance,
     append: Callable[[Record], None],
     thinking: bool,
-    steering: Steering | None = None,
+    steering: Scheduler | None = None,
     meter: Meter | None = None,
 ) -> int:
     """Play and log until all is done, the budget is spent, the server is gone, or Ctrl-C.

@@ -15,9 +15,11 @@ from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Key, Record, encode_calls, regraded
-from kestrel_bench.core.suite import Question
+from kestrel_bench.core.suite import CodingTask, Question
 from kestrel_bench.core.task import Task
 from kestrel_bench.grading.diagnosis.endings import explained
+from kestrel_bench.proxy.endpoint import Endpoint
+from kestrel_bench.sandbox.workspace import Workspace
 
 _RAISED = re.compile(r", line \d+\)\Z")  # how `_describe` ends, in every release
 
@@ -110,7 +112,9 @@ class Stage:
             "seed": planned.seed,
         }
         client = Client(send, self.contexts)
-        return Episode(planned.task, client, sampling, self.unsafe, self.serial)
+        task = planned.task
+        file = Workspace(task.data, self.unsafe) if isinstance(task.data, CodingTask) else None
+        return Episode(task, client, sampling, self.unsafe, self.serial, file, Endpoint)
 
 
 def is_paid(record: Record) -> bool:

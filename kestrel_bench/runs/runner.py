@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from itertools import chain
 from pathlib import Path
 
+from kestrel_bench import sandbox
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.log import FORMAT, Log, read_run, write_whole, writing
@@ -13,7 +14,6 @@ from kestrel_bench.core.model import Json
 from kestrel_bench.core.prices import prices_of
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.suite import Suite
-from kestrel_bench.grading import sandbox
 from kestrel_bench.models import hardware
 from kestrel_bench.runs.budget import Meter
 from kestrel_bench.runs.estimate import estimate, logged_costs

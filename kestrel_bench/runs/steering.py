@@ -4,7 +4,7 @@ import json
 from collections.abc import Container, Sequence
 from pathlib import Path
 
-from kestrel_bench.core.experiment import Steering
+from kestrel_bench.core.experiment import Scheduler
 from kestrel_bench.core.log import Log
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Key
@@ -32,7 +32,7 @@ def outline(episodes: Sequence[Planned], stage: Stage) -> Json:
 
 
 def still_wanted(
-    steering: Steering, folder: Path, kept: Container[Key], todo: Sequence[Planned]
+    steering: Scheduler, folder: Path, kept: Container[Key], todo: Sequence[Planned]
 ) -> list[Planned]:
     """Tell the steering of the episodes that need no call. Returns the most that it may play."""
     for record in Log(folder):

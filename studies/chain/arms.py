@@ -17,13 +17,16 @@ from functools import partial
 
 from bench import UNFINISHED, Agent, Tool, run, user
 from kestrel_bench import Episode, Experiment, Reply, Task
+from kestrel_bench.cli.flags import whole
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.reports.parts import render
 from studies.chain import gaps, labels, records, world
 from studies.chain.marking import grade
 from studies.chain.records import PHONE_FIELD, PLANTS, Field, Values
 from studies.chain.report import describe
 from studies.chain.trace import Hop
 from studies.chain.world import STAGES, Bank, Case
-from studies.shared import UsageError, add_task_seed, guarded, read_json, render, whole
+from studies.shared import add_task_seed, guarded, read_json
 
 # ---- The prompts -------------------------------------------------------------------------------
 

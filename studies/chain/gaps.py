@@ -5,8 +5,12 @@ from pathlib import Path
 from statistics import fmean
 
 from kestrel_bench.cli.flags import Parser
+from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.log import find_run
-from studies.shared import Entry, UsageError, grouped, stats, summarise, table
+from kestrel_bench.reports import stats
+from kestrel_bench.reports.entries import Entry, grouped
+from kestrel_bench.reports.parts import table
+from kestrel_bench.reports.summary import summarise
 
 _Pairs = Sequence[tuple[str, str]]
 

@@ -7,9 +7,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from kestrel_bench import Record
-from studies.chain.labels import handoffs, read_labels
-from studies.chain.world import STAGES
-from studies.shared import (
+from kestrel_bench.reports import stats
+from kestrel_bench.reports.parts import (
     Heading,
     Part,
     Plot,
@@ -18,9 +17,10 @@ from studies.shared import (
     finding,
     mean,
     per_arm,
-    stats,
     table,
 )
+from studies.chain.labels import handoffs, read_labels
+from studies.chain.world import STAGES
 
 _SMOKE_CASES = 2
 _FAULT = itemgetter("cause", "stage", "field")

@@ -25,6 +25,8 @@ from itertools import pairwise
 
 from bench import Agent, Message, Tool, run, unknown, user
 from kestrel_bench import Episode, Experiment, Reply, Task
+from kestrel_bench.cli.flags import whole
+from kestrel_bench.reports.parts import render
 from studies.contract import contracts
 from studies.contract.contracts import Contract, read_contract, tidied
 from studies.contract.echo import Echo, read_echo
@@ -32,7 +34,7 @@ from studies.contract.marking import Work, changed, grade
 from studies.contract.report import describe
 from studies.contract.verify import verify
 from studies.contract.world import Repository, failure, generate
-from studies.shared import add_task_seed, guarded, render, renew_budget, whole
+from studies.shared import add_task_seed, guarded, renew_budget
 
 # ---- The prompts -------------------------------------------------------------------------------
 

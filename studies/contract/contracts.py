@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from itertools import accumulate, count
 from typing import Any
 
-from studies.shared import quoted
+from kestrel_bench.suites.files import shown as quoted
 
 _PATH_LISTS = ("allowed_paths", "forbidden_paths")
 _MOST_NODES = 20_000  # aliases can make a few lines stand for billions

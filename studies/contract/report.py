@@ -4,8 +4,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from studies import shared
-from studies.shared import Heading, Part, Plot, average, by_arm, mean, per_arm, shown, table
+from kestrel_bench.reports.parts import (
+    Heading,
+    Part,
+    Plot,
+    Records,
+    average,
+    by_arm,
+    finding,
+    mean,
+    per_arm,
+    shown,
+    table,
+)
 
 _STAGES = {"first_pass": "On the first pass", "outcome": "In the end"}
 _OUTCOMES = {
@@ -19,13 +30,13 @@ _OUTCOMES = {
 _GUARDS = ("contract", "echo", "diff")
 
 
-def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
+def describe(folder: Path, records: Records) -> Iterator[Part]:
     arms = by_arm(records).get("", {})
     panels = {title: _shares(arms, stage) for stage, title in _STAGES.items()}
     hard = {arm: own for arm, runs in arms.items() if (own := [r for r in runs if r.get("hard")])}
     if arms:
         yield Heading("What became of each change")
-        yield shared.finding("Changes approved", panels["In the end"]["Approved"], arms)
+        yield finding("Changes approved", panels["In the end"]["Approved"], arms)
         yield from (_table(title, shares) for title, shares in panels.items())
         if hard:
             yield _table("Hard changes, first pass", _shares(hard, "first_pass"))

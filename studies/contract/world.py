@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from kestrel_bench import Episode
-from studies.shared import Call, sandboxed
+from kestrel_bench.sandbox import Call
+from studies.shared import sandboxed
 
 Cases = tuple[tuple[int, int], ...]  # n, and the right result
 

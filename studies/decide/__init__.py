@@ -1,5 +1,5 @@
-"""Which pattern should you build? The candidates race, and the race stops as soon as it knows."""
+"""Another name for `python bench.py decide`."""
 
-from studies.decide.arms import EXPERIMENT
+from decide import EXPERIMENT
 
 __all__ = ["EXPERIMENT"]

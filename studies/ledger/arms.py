@@ -23,11 +23,20 @@ from itertools import product
 
 from bench import Agent, Message, Tool, run, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
-from studies import shared
+from kestrel_bench.cli.flags import whole
+from kestrel_bench.reports.entries import grouped
+from kestrel_bench.reports.parts import render
 from studies.ledger.reading import fates, given_back, read_row, rows_of
 from studies.ledger.report import MAIN_CARRIER, describe
 from studies.ledger.world import Account, generate, statement
-from studies.shared import guarded, read_json, read_number, renew_budget, tokens_written, whole
+from studies.shared import (
+    add_task_seed,
+    guarded,
+    read_json,
+    read_number,
+    renew_budget,
+    tokens_written,
+)
 
 # ---- The prompts -------------------------------------------------------------------------------
 
@@ -265,7 +274,7 @@ def losses(seen: list[dict[str, str]]) -> Iterator[dict[str, object]]:
     """The accounts that each hop left in another state than it was given, if not intact."""
     for hop, now in enumerate(seen):
         new = (n for n in now if now[n] != "intact" and (not hop or now[n] != seen[hop - 1][n]))
-        for fate, names in shared.grouped(new, now.__getitem__).items():
+        for fate, names in grouped(new, now.__getitem__).items():
             yield {"hop": hop, "fate": fate, "accounts": names}
 
 
@@ -293,7 +302,7 @@ def flags(parser: ArgumentParser) -> None:
     add("--ledgers", type=whole(1, 10_000), default=10, metavar="N", help="a condition; default 10")
     add("--no-fallback", action="store_true", help="don't take a refusal to the other model")
     add("--both-carriers", action="store_true", help="also run the relays on the main model")
-    shared.add_task_seed(parser)
+    add_task_seed(parser)
 
 
 def tasks(options: Namespace) -> Iterator[Task]:
@@ -324,7 +333,7 @@ EXPERIMENT = Experiment(
     tasks=tasks,
     grade=grade,
     flags=flags,
-    report=partial(shared.render, describe, quotes_nothing=True),
+    report=partial(render, describe, quotes_nothing=True),
     baselines={"structured": "verbatim"}
     | dict.fromkeys(("summary", "validated", "store"), "structured"),
     second_model=True,

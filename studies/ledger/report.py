@@ -5,13 +5,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from studies import shared
-from studies.shared import Heading, Part, Plot, average, by_arm, mean, per_arm, shown, table
+from kestrel_bench.reports.parts import (
+    Heading,
+    Part,
+    Plot,
+    Records,
+    average,
+    by_arm,
+    finding,
+    mean,
+    per_arm,
+    shown,
+    table,
+)
 
 MAIN_CARRIER = " carrier=main"  # ends a condition that differs from another in nothing else
 
 
-def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
+def describe(folder: Path, records: Records) -> Iterator[Part]:
     if not (conditions := by_arm(records)):
         return
     lines = {}
@@ -19,7 +30,7 @@ def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
         lines[condition] = {arm: _by_hop(runs, "intact") for arm, runs in arms.items()}
         shares = {arm: mean(r["arrived"] / r["records"] for r in own) for arm, own in arms.items()}
         yield Heading(f"What arrived: {condition}")
-        yield from (shared.finding("Accounts delivered", shares, arms), per_arm(arms, _state))
+        yield from (finding("Accounts delivered", shares, arms), per_arm(arms, _state))
         for fate in ("intact", "unclear"):
             yield table(
                 {f"{fate.title()} after": arm}

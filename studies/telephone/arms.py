@@ -27,7 +27,9 @@ from typing import Any
 
 from bench import Agent, Message, run, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
-from studies.shared import add_task_seed, guarded, render, whole
+from kestrel_bench.cli.flags import whole
+from kestrel_bench.reports.parts import render
+from studies.shared import add_task_seed, guarded
 from studies.telephone.figures import any_of, by_hop, evidence_fault
 from studies.telephone.guards import apply_rules, conflict, remember, type_fault
 from studies.telephone.reading import LOST, backlog_of, claims_in, fate, form_of

@@ -5,8 +5,17 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from studies import shared
-from studies.shared import Heading, Part, Plot, average, by_arm, per_arm, shown
+from kestrel_bench.reports.parts import (
+    Heading,
+    Part,
+    Plot,
+    Records,
+    average,
+    by_arm,
+    finding,
+    per_arm,
+    shown,
+)
 from studies.telephone.figures import any_of
 from studies.telephone.world import FEATURES
 
@@ -16,12 +25,12 @@ _FIGURES = ("planted", "invented", "built_on")
 _KINDS = ("access", "payment", "cap", "weeks", "non-goals")
 
 
-def describe(folder: Path, records: shared.Records) -> Iterator[Part]:
+def describe(folder: Path, records: Records) -> Iterator[Part]:
     panels = {}
     for condition, arms in by_arm(records).items():
         yield Heading(f"What survived: {condition}")
         last = {arm: _kept(runs, _STAGES[-1]) for arm, runs in arms.items()}
-        yield shared.finding("Constraints kept to the end", last, arms)
+        yield finding("Constraints kept to the end", last, arms)
         yield per_arm(arms, _at_the_end)
         yield f"Constraints after each hop, as {' / '.join(_FATES)}, in the runs that got that far:"
         yield per_arm(arms, _by_hop)

@@ -5,7 +5,7 @@ from decimal import ROUND_HALF_EVEN, Decimal
 
 from builtin_suite import HIDDEN, ROOT, read
 
-from kestrel_bench.grading.coding import check
+from kestrel_bench.sandbox.workspace import check
 from kestrel_bench.suites.load import load_suite
 
 SOURCE = read("tests/blind_kestrel.py")

@@ -18,9 +18,9 @@ from scripted import View, faithful, play
 
 import bench
 from kestrel_bench import Task
+from kestrel_bench import sandbox as _sandbox
 from kestrel_bench.core import log as _log
 from kestrel_bench.core.log import Log, writing
-from kestrel_bench.grading import sandbox as _sandbox
 
 FEW = ("--only", "q01,q05")
 

@@ -18,7 +18,7 @@ from urllib.request import ProxyHandler, build_opener
 import bench
 from kestrel_bench import main
 from kestrel_bench.core.log import Log, runs_in
-from kestrel_bench.grading.coding import check
+from kestrel_bench.sandbox.workspace import check
 from kestrel_bench.suites.load import load_suite
 
 _Rows = Iterator[tuple[str, str]]

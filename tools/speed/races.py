@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from decide.race import EQUAL, Race
+from decide.scheduler import in_order
 from kestrel_bench.reports.published import EPISODES, FIGURES
-from studies.decide.course import in_order
-from studies.decide.race import EQUAL, Race
 
 RACES, QUESTIONS, MARGIN = 1_000, 400, 0.1
 _KINDS = 4

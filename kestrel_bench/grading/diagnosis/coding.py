@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 
-from kestrel_bench.core.episode import Episode
+from kestrel_bench.core.episode import CodingFile, Episode
 from kestrel_bench.core.model import Json
+from kestrel_bench.core.suite import Checked
 from kestrel_bench.core.task import Grade
 from kestrel_bench.core.text import listed
-from kestrel_bench.core.workspace import Checked, Workspace
 from kestrel_bench.grading.diagnosis.endings import explained
 from kestrel_bench.grading.diagnosis.trace import numbers, sentence, unseen, unseen_clause
 
@@ -20,7 +20,7 @@ from kestrel_bench.grading.diagnosis.trace import numbers, sentence, unseen, uns
 _NEUTRAL = {Decimal(text) for text in ("0", "1", "2", "0.5", "0.01", "0.005", "100", "1000")}
 
 
-def diagnose_coding(episode: Episode, grade: Grade, file: Workspace) -> Grade:
+def diagnose_coding(episode: Episode, grade: Grade, file: CodingFile) -> Grade:
     source, checked = file.source, file.run_hidden()
     saved = _saving_call(episode, source)
     writer = None if saved is None else episode.calls[saved].agent

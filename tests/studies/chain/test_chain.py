@@ -12,13 +12,13 @@ from study_fixtures import play_study
 from kestrel_bench import Record, main
 from kestrel_bench.cli.flags import run_parser
 from kestrel_bench.core.client import Exchange
+from kestrel_bench.reports.parts import render
 from kestrel_bench.runs.play import Planned, Stage
 from studies import chain
 from studies.chain import report, world
 from studies.chain.arms import EXPERIMENT, HANDOFFS, STEPS
 from studies.chain.prose import mentions
 from studies.chain.records import FIELDS, PLANTS
-from studies.shared import render
 
 ARMS = list(EXPERIMENT.patterns)
 CASE = world.make_case(1, 1, True, False)

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from kestrel_bench.authoring.drafting.checks import REASONS, Rejected, judged
+from kestrel_bench.authoring.drafting.facts import Fact, facts_in, subjects
 from kestrel_bench.core.client import Exchange, Live
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Json, Model, ModelChoice
@@ -21,8 +23,6 @@ from kestrel_bench.core.text import count, plain
 from kestrel_bench.core.threads import DaemonThreads
 from kestrel_bench.models.engines import open_model
 from kestrel_bench.reports.entries import grouped
-from kestrel_bench.runs.drafting.checks import REASONS, Rejected, judged
-from kestrel_bench.runs.drafting.facts import Fact, facts_in, subjects
 from kestrel_bench.suites.drafted import add_row, drafted_files, row_of
 from kestrel_bench.suites.load import load_suite
 

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pytest
 
+from kestrel_bench import sandbox as _sandbox
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.grading import sandbox as _sandbox
-from kestrel_bench.grading.sandbox import Call, Result, SandboxError, mechanism, run_calls
+from kestrel_bench.sandbox import Call, Result, SandboxError, mechanism, run_calls
 
 pytestmark = [
     pytest.mark.fresh_sandbox,

@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.grading.sandbox import macos
+from kestrel_bench.sandbox import macos
 
 _WORKER = Path(__file__).resolve().with_name("worker.py")
 _CANDIDATES = {"linux": ("landlock+seccomp", "namespaces+seccomp"), "darwin": ("sandbox-exec",)}

@@ -12,9 +12,9 @@ from bs4 import BeautifulSoup, Tag
 from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
+from kestrel_bench.authoring.importing.tables import pipe_table
 from kestrel_bench.core.text import count
 from kestrel_bench.suites.files import SOURCE_MEGABYTES, fault, office_parts, read_text
-from kestrel_bench.suites.importing.tables import pipe_table
 
 MOST_CELLS = 1_000_000
 

@@ -12,11 +12,11 @@ from openpyxl import Workbook
 
 import bench
 from kestrel_bench import main
+from kestrel_bench.authoring.drafting import draft
+from kestrel_bench.authoring.drafting.checks import Rejected, judged, read_draft
+from kestrel_bench.authoring.drafting.facts import facts_in, figures_in
 from kestrel_bench.core.log import runs_in
 from kestrel_bench.core.suite import Document, Question
-from kestrel_bench.runs.drafting import draft
-from kestrel_bench.runs.drafting.checks import Rejected, judged, read_draft
-from kestrel_bench.runs.drafting.facts import facts_in, figures_in
 from kestrel_bench.suites.drafted import add_row, row_of
 from kestrel_bench.suites.load import load_suite
 

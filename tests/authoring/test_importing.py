@@ -6,9 +6,9 @@ import zlib
 import pytest
 
 import bench
+from kestrel_bench.authoring.importing.split import specialists
 from kestrel_bench.cli.commands import main
 from kestrel_bench.suites.documents import read_documents, tokens_in
-from kestrel_bench.suites.importing.split import specialists
 
 RATES = "| Bicycle | Day |\n| --- | --- |\n"
 
@@ -233,7 +233,7 @@ def test_a_specialist_of_several_sections_says_so_and_names_them_all():
 
 def test_each_unreadable_file_is_named_with_its_cause_and_the_rest_go_on(run, monkeypatch):
     monkeypatch.setattr("kestrel_bench.suites.files.UNPACKED_MEGABYTES", 0.001)
-    monkeypatch.setattr("kestrel_bench.suites.importing.pdf.UNPACKED_MEGABYTES", 0)
+    monkeypatch.setattr("kestrel_bench.authoring.importing.pdf.UNPACKED_MEGABYTES", 0)
     locked = f"/ID[(a)(a)]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O({'o' * 32})/U({'u' * 32})>>"
     bad = {
         "scan.pdf": (pdf(""), "may be a scan"),

@@ -10,8 +10,8 @@ import pytest
 from fake_server import Raw
 from scripted import View, play
 
+from decide import EXPERIMENT
 from kestrel_bench.reports import plot
-from studies.decide import EXPERIMENT
 
 THREE = ("--pattern", "single,skills,handoffs", "--margin", 40)
 FIELD = {"single": (1.0, 4000), "skills": (1.0, 1000), "handoffs": (0.0, 500)}

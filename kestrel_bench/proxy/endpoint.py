@@ -21,14 +21,14 @@ from socketserver import ThreadingTCPServer
 from urllib.request import getproxies
 
 from kestrel_bench.core.client import Client, Mismatch, request_text
+from kestrel_bench.core.episode import Episode
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.outcome import REFUSALS
 from kestrel_bench.core.records import UNREADABLE
 from kestrel_bench.core.replies import as_object
-from kestrel_bench.core.task import Task
 from kestrel_bench.core.threads import DaemonThreads
-from kestrel_bench.core.wire import as_stream, completion, read_request
+from kestrel_bench.proxy.wire import as_stream, completion, read_request
 
 _FIXES = {
     "/responses": "use OpenAIChatCompletionsModel in the Agents SDK, or use_responses_api=False "
@@ -58,14 +58,12 @@ class Endpoint(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(
-        self, client: Client, task: Task, sampling: Json, calls_left: Callable[[], int]
-    ) -> None:
+    def __init__(self, episode: Episode) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root = f"/{secrets.token_hex(16)}/v1"
         self.url = f"http://127.0.0.1:{self.server_address[1]}{self.root}"
-        self.client, self._task, self._sampling = client, task, sampling
-        self._calls_left = calls_left
+        self.client, self._task, self._sampling = episode.client, episode.task, episode.sampling
+        self._calls_left: Callable[[], int] = lambda: episode.calls_left
         self.refused: set[str] = set()  # endings
         self._fault: Exception | None = None
         self._missed = self._closed = False

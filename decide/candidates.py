@@ -4,7 +4,7 @@ retrieval           one agent with a search tool over the documents' passages
 vote                the single agent is sampled, and the majority's answer counts
 cheap_specialists   subagents, with the specialists on --second-model
 
-python -m studies.decide --suite DIR
+python bench.py decide --suite DIR
 """
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -17,11 +17,11 @@ from typing import Any
 
 import bench
 from bench import Agent, Tool
-from kestrel_bench import Document, Episode, Reply, Task, same_text
-from studies.decide.course import Course
-from studies.decide.report import describe
-from studies.decide.search import searcher
-from studies.shared import render
+from decide.report import describe
+from decide.scheduler import RaceScheduler
+from decide.search import searcher
+from kestrel_bench import Document, Episode, Experiment, Reply, Task, same_text
+from kestrel_bench.reports.parts import render
 
 RETRIEVAL = (
     "You can search the policies. Before you answer, call search for every rule and figure that "
@@ -97,14 +97,14 @@ def _flags(parser: ArgumentParser) -> None:
     parser.add_argument("--margin", type=_points, default=10.0, metavar="POINTS", help=meaning)
 
 
-EXPERIMENT = replace(
+EXPERIMENT: Experiment = replace(
     bench.EXPERIMENT,
     name="decide",
     description="Name the cheapest pattern that is about as good as the best, and stop once sure.",
     patterns=bench.PATTERNS | {f.__name__: f for f in (retrieval, vote, cheap_specialists)},
     tasks=_tasks,
     flags=_flags,
-    steer=Course,
+    steer=RaceScheduler,
     report=partial(render, describe, quotes_nothing=True),
     second_model=True,
 )

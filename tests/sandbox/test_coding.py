@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 
 from kestrel_bench.core.suite import Case, CodingTask
-from kestrel_bench.core.workspace import Workspace, report
-from kestrel_bench.grading.coding import check
-from kestrel_bench.grading.sandbox import mechanism
+from kestrel_bench.sandbox import mechanism
+from kestrel_bench.sandbox.workspace import Workspace, check, report
 from kestrel_bench.suites.load import load_suite
 
 pytestmark = [
@@ -120,7 +119,9 @@ def test_with_no_file_saved_the_starter_earns_nothing():
 
 def test_the_last_saved_file_is_graded_and_each_only_once(monkeypatch):
     ran = []
-    monkeypatch.setattr(Workspace, "check", lambda *a, **k: ran.append(a[0]) or check(*a, **k))
+    monkeypatch.setattr(
+        "kestrel_bench.sandbox.workspace.check", lambda *a, **k: ran.append(a[0]) or check(*a, **k)
+    )
     workspace = Workspace(TASK)
     for source, passed in ((RIGHT, True), ("", False), (RIGHT, True)):
         workspace.write(source)

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted import View, in_order, play
 
+from decide.search import passages, searcher
 from kestrel_bench import Document
 from studies import decide
-from studies.decide.search import passages, searcher
 
 ALONE = replace(decide.EXPERIMENT, steer=None, report=None)
 

@@ -7,10 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from studies import shared
-from studies.decide.course import Course
-from studies.decide.race import EQUAL, FAIR, FAR, NEAR, RISK
-from studies.shared import Heading, Part, Plot, Records, count, dollars, listed
+from decide.race import EQUAL, FAIR, FAR, NEAR, RISK
+from decide.scheduler import RaceScheduler
+from kestrel_bench.core.log import Log, read_run, write_whole
+from kestrel_bench.core.prices import dollars
+from kestrel_bench.core.text import count, listed
+from kestrel_bench.reports.advice import advice_on
+from kestrel_bench.reports.parts import Heading, Part, Plot, Records
+from kestrel_bench.reports.summary import DECISION
 
 _POINTS = 30  # on a line of the picture
 _FARTHEST = 50  # times the questions so far, beyond which a forecast says nothing
@@ -18,8 +22,8 @@ _FEWEST = 3  # questions, before which a lead means nothing
 
 
 def describe(folder: Path, _: Records) -> Iterator[Part]:
-    course = Course(shared.read_run(folder))
-    for record in shared.Log(folder):  # errors too, since the race went past them
+    course = RaceScheduler(read_run(folder))
+    for record in Log(folder):  # errors too, since the race went past them
         if not record.stale:
             course.note(record)
     race, leads = course.race, not _why_no_leader(course)
@@ -30,7 +34,7 @@ def describe(folder: Path, _: Records) -> Iterator[Part]:
         "episodes": sum(map(len, course.used.values())),
     }
     decided = {"decision": decision, "verdicts": list(filter(None, _sentences(course)))}
-    shared.write_whole(folder / shared.DECISION, json.dumps(decided, indent=1) + "\n")
+    write_whole(folder / DECISION, json.dumps(decided, indent=1) + "\n")
 
     ends = {sum(name in means for means in course.history) for name in course.names}
     marks = sorted({*range(0, race.rounds, race.rounds // _POINTS + 1), *ends} - {0})
@@ -44,7 +48,7 @@ def describe(folder: Path, _: Records) -> Iterator[Part]:
     yield caption
 
 
-def _sentences(course: Course) -> Iterator[str]:
+def _sentences(course: RaceScheduler) -> Iterator[str]:
     race, names = course.race, course.names
     absent = [f"{name} was not run: {why}." for name, why in course.not_run.items()]
     if course.failing or not race.rounds:
@@ -79,18 +83,18 @@ def _sentences(course: Course) -> Iterator[str]:
     yield _saving(course)
 
 
-def _why_no_leader(course: Course) -> str:
+def _why_no_leader(course: RaceScheduler) -> str:
     race, asked = course.race, count(course.race.rounds, "question")
     if not race.means[0].any():
         return f"no candidate has a right answer after {asked}"
     return f"{asked} can't show one" if race.rounds < _FEWEST and race.winner < 0 else ""
 
 
-def _advice(course: Course, names: Iterable[str]) -> str:
-    return shared.advice_on([r.cause for name in names for r in course.used[name] if r.cause])
+def _advice(course: RaceScheduler, names: Iterable[str]) -> str:
+    return advice_on([r.cause for name in names for r in course.used[name] if r.cause])
 
 
-def _price(course: Course) -> str:
+def _price(course: RaceScheduler) -> str:
     name = course.names[course.race.leader]
     tokens = [each.tokens for each in course.used[name] if not math.isnan(each.tokens)]
     if not tokens:
@@ -103,7 +107,7 @@ def _price(course: Course) -> str:
     return f"A thousand questions would cost {name} about {cost}.{advice * alike}"
 
 
-def _standing(course: Course, other: int) -> str:
+def _standing(course: RaceScheduler, other: int) -> str:
     """Why a candidate lost, or has not yet. Figures are on the questions that both answered."""
     race, name, points = course.race, course.names[other], f"{course.margin:g} points"
     if all(each.overflowed for each in course.used[name]):
@@ -131,7 +135,7 @@ def _standing(course: Course, other: int) -> str:
     return f"{price} so far, and is not yet ruled out {figures}."
 
 
-def _way_on(course: Course) -> str:
+def _way_on(course: RaceScheduler) -> str:
     race, needed = course.race, course.race.rounds_needed()
     # A rival stops mattering once it is far behind any other, or is neither better nor cheaper.
     either = np.minimum(needed[FAR].min(-1), needed[[NEAR, FAIR], race.leader].max(0))
@@ -146,7 +150,7 @@ def _way_on(course: Course) -> str:
     return f"{forecast} {_questions_left(course)}"
 
 
-def _questions_left(course: Course) -> str:
+def _questions_left(course: RaceScheduler) -> str:
     left = len(course.rounds) - course.race.rounds
     if left and course.race.could_end_within(left):
         return f"The suite has {count(left, 'question')} left, so run the command again to go on."
@@ -155,7 +159,7 @@ def _questions_left(course: Course) -> str:
     return f"The suite has {has}, so add some (see `draft`), or widen --margin."
 
 
-def _saving(course: Course) -> str:
+def _saving(course: RaceScheduler) -> str:
     used = [each for own in course.used.values() for each in own]
     whole = sum(map(len, course.rounds)) * len(course.names) * len(course.seeds)
     seconds = sum(each.seconds for each in used)

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from decide.race import Numbers, Race
 from kestrel_bench import Record
-from studies.decide.race import Numbers, Race
-from studies.shared import Key, UsageError, grouped, money, prices_of
+from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.prices import money, prices_of
+from kestrel_bench.core.records import Key
+from kestrel_bench.reports.entries import grouped
 
 Json = dict[str, Any]
 
@@ -48,7 +51,7 @@ def in_order(tasks: Sequence[Json], seed: int) -> list[list[Json]]:
     return [rounds[name] for name in sorted(rounds, key=places.__getitem__)]
 
 
-class Course:
+class RaceScheduler:
     """Steers the run. An episode that ends before its turn waits, so `--jobs` changes nothing."""
 
     def __init__(self, run: Json) -> None:

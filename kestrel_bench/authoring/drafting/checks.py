@@ -6,9 +6,9 @@ from decimal import Decimal
 from functools import lru_cache
 from itertools import combinations
 
+from kestrel_bench.authoring.drafting.facts import RANGE, Fact, Figure, figures_in
 from kestrel_bench.core.suite import Question
 from kestrel_bench.grading.words import NEGATION, folded
-from kestrel_bench.runs.drafting.facts import RANGE, Fact, Figure, figures_in
 from kestrel_bench.suites.answers import DATE, NO, TYPOGRAPHY, YES, dates, same_text
 
 REASONS = {

@@ -14,10 +14,10 @@ import pdfplumber
 from pdfminer.pdfdocument import PDFEncryptionError
 from pdfplumber.utils.exceptions import PdfminerException
 
+from kestrel_bench.authoring.importing.pages import BULLET, Piece, read_page
+from kestrel_bench.authoring.importing.tables import pipe_table
 from kestrel_bench.core.text import listed
 from kestrel_bench.suites.files import MEGABYTE, TOO_BIG, UNPACKED_MEGABYTES, fault
-from kestrel_bench.suites.importing.pages import BULLET, Piece, read_page
-from kestrel_bench.suites.importing.tables import pipe_table
 
 MOST_PAGES = 2_000
 

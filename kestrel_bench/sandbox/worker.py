@@ -29,7 +29,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from kestrel_bench.grading.sandbox import linux
+    from kestrel_bench.sandbox import linux
 else:
     import linux  # run by path, with no package in reach
 

@@ -6,8 +6,8 @@ from copy import deepcopy
 import numpy as np
 import pytest
 
-from studies.decide.course import in_order
-from studies.decide.race import FAR, NEAR, Race
+from decide.race import FAR, NEAR, Race
+from decide.scheduler import in_order
 from tools.speed.races import FIELDS, simulate
 
 

@@ -1,25 +1,16 @@
-"""The coding round's file, as a pattern reads, saves and tests it."""
+"""The coding round's file, and its tests. Values are compared here, outside the sandbox."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Sequence
 
-from kestrel_bench.core.suite import Case, CodingTask
+from kestrel_bench.core.suite import Case, Checked, CodingTask
+from kestrel_bench.sandbox import Call, Result, run_calls, tidy
 
-
-@dataclass(frozen=True)
-class Checked:
-    case: Case
-    passed: bool
-    loaded: bool  # whether the file could be imported
-    detail: str  # what went wrong; empty for a pass
+TOLERANCE = 0.005  # half a cent
+NOISE = 1e-6  # what float arithmetic may add to a rounded amount
 
 
 class Workspace:
     """One episode's kestrel.py. It lives in memory and reaches the disk only in the sandbox."""
-
-    # grading.coding.check, which the package's __init__ hands down: core can't import the sandbox.
-    check: ClassVar[Callable[..., list[Checked]]]
 
     def __init__(self, task: CodingTask, unsafe: bool = False) -> None:
         self.task = task
@@ -48,7 +39,7 @@ class Workspace:
     def _run(self, kind: str, cases: Sequence[Case]) -> list[Checked]:
         source = self.read()
         if (kind, source) not in self._checked:
-            self._checked[kind, source] = Workspace.check(source, cases, unsafe=self.unsafe)
+            self._checked[kind, source] = check(source, cases, unsafe=self.unsafe)
         return list(self._checked[kind, source])
 
 
@@ -61,3 +52,25 @@ def report(checked: Sequence[Checked]) -> str:
         lines = [f"FAILED {item.case.name} - {item.case.call}: {item.detail}" for item in failed]
     count = f"{len(checked) - len(failed)} passed"
     return "\n".join([*lines, f"{len(failed)} failed, {count}" if failed else count])
+
+
+def check(source: str, cases: Sequence[Case], *, unsafe: bool = False) -> list[Checked]:
+    """Run the source on each case, in the sandbox."""
+    calls = [Call("kestrel", case.function, case.arguments) for case in cases]
+    results = run_calls({"kestrel.py": source}, calls, unsafe=unsafe)
+    return [_mark(case, result) for case, result in zip(cases, results, strict=True)]
+
+
+def _mark(case: Case, result: Result) -> Checked:
+    if result.error is not None:
+        return Checked(case, False, result.loaded, result.error)
+    if type(result.value) in (int, float) and _close(result.value, case.expected):
+        return Checked(case, True, True, "")
+    detail = f"expected {case.expected}, got {tidy(repr(result.value), 80)}"
+    return Checked(case, False, True, detail)
+
+
+def _close(value: float, expected: float) -> bool:
+    # Every unrounded amount is within half a cent of its rounding, so nearness alone can't test it.
+    rounded = abs(expected - round(expected, 2)) < NOISE
+    return abs(value - expected) < (NOISE if rounded else TOLERANCE)

@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from kestrel_bench.authoring.importing.split import specialists
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.suite import TYPES, Document
@@ -16,7 +17,6 @@ from kestrel_bench.core.text import count, listed
 from kestrel_bench.suites import documents
 from kestrel_bench.suites.built_in import CHECKOUT
 from kestrel_bench.suites.files import BROKEN, MEGABYTE, SOURCE_MEGABYTES, fault, shown
-from kestrel_bench.suites.importing.split import specialists
 
 _KINDS = (".pdf", ".docx", ".docm", ".html", ".htm", ".xhtml", *documents.SUFFIXES)
 _UNSEEN = str.maketrans("\xa0", " ", "\xad\u200b\ufeff\0")
@@ -118,11 +118,11 @@ def _convert(path: Path, notes: list[str]) -> tuple[str, str]:
     if path.stat().st_size > SOURCE_MEGABYTES * MEGABYTE:
         raise fault(path, None, f"the limit for this file is {SOURCE_MEGABYTES} MB. Split it.")
     if suffix == ".pdf":
-        from kestrel_bench.suites.importing.pdf import from_pdf as convert
+        from kestrel_bench.authoring.importing.pdf import from_pdf as convert
     elif suffix.startswith(".doc"):
-        from kestrel_bench.suites.importing.markup import from_word as convert
+        from kestrel_bench.authoring.importing.markup import from_word as convert
     else:
-        from kestrel_bench.suites.importing.markup import from_html as convert
+        from kestrel_bench.authoring.importing.markup import from_html as convert
     try:
         text = convert(path, notes)
     except UsageError:

@@ -1,0 +1,1 @@
+"""What makes a suite: importing documents, and drafting questions."""

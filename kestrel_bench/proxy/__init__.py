@@ -1,0 +1,1 @@
+"""`episode.base_url`: the loopback endpoint for agents in other frameworks."""
