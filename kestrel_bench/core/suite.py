@@ -33,6 +33,7 @@ class Question:
     type: str = ""  # one of TYPES, where the suite says
     quote: str = ""  # the passage that settles it
     drafted_by: str = ""  # the model that wrote it, if one did
+    topic: str = ""  # a label by which results are broken down; the model never sees it
 
     @property
     def form(self) -> str:
@@ -87,6 +88,7 @@ class Suite:
     figures: Mapping[str, Any] | None = None  # shop.json, which only the calculator understands
     notes: tuple[str, ...] = field(default=(), compare=False)  # choices made in reading the files
     fixed_templates: bool = False  # its templates are a fixed design, and so not clusters
+    instructions: str = ""  # the user's own words for every agent's system prompt
 
     @cached_property
     def has_unsettled(self) -> bool:

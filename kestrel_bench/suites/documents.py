@@ -106,7 +106,9 @@ def read_document(path: Path, notes: list[str]) -> tuple[str, str]:
     text, description = read_text(path, FILE_MEGABYTES, notes), ""
     front = _FRONT_MATTER.match(text[:20_000] + "\n")
     if front and _is_yaml(front[1]):
-        description = settings(path, front[1], "description").get("description", "")
+        description = " ".join(
+            settings(path, front[1], "description").get("description", "").split()
+        )
         text = text[front.end() :]
     elif re.match(r"\s*---\s*description *:", text, re.IGNORECASE):
         raise fault(path, 1, "the front matter never ends. Follow its keys with a --- line.")

@@ -119,10 +119,11 @@ def read_json(path: Path, notes: list[str]) -> Any:
         raise json_fault(path, None, error) from error
 
 
-def settings(path: Path, text: str, wanted: str) -> dict[str, str]:
-    """The top-level keys of some YAML, of which `wanted` must be text. Nothing is constructed."""
+def settings(path: Path, text: str, *texts: str) -> dict[str, str]:
+    """The top-level keys of some YAML, of which `texts` must be text. Nothing is constructed."""
     import yaml
 
+    wanted = texts[0]
     try:
         root = yaml.compose(text, yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -143,12 +144,13 @@ def settings(path: Path, text: str, wanted: str) -> dict[str, str]:
             pairs = [(tight[1], tight[2])]
         else:
             raise fault(path, root.start_mark.line + 1, f'write a line like {wanted}: "some text".')
-    values = [value for key, value in pairs if key.lower() == wanted]
-    if len(set(values)) > 1 or None in values:
-        raise fault(path, None, f'{wanted} must be given once, as text: {wanted}: "some text".')
-    if values and re.search("[\ud800-\udfff]", values[0]):
-        raise fault(path, None, f"{wanted} has a broken \\u escape. Type the character itself.")
-    return {key.lower(): " ".join((value or "").split()) for key, value in pairs}
+    for wanted in texts:
+        values = [value for key, value in pairs if key.lower() == wanted]
+        if len(set(values)) > 1 or None in values:
+            raise fault(path, None, f'{wanted} must be given once, as text: {wanted}: "some text".')
+        if values and re.search("[\ud800-\udfff]", values[0]):
+            raise fault(path, None, f"{wanted} has a broken \\u escape. Type the character itself.")
+    return {key.lower(): (value or "").strip() for key, value in pairs}
 
 
 def _scalar(node: Any) -> Any:

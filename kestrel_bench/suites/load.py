@@ -41,6 +41,7 @@ def fingerprint(suite: Suite) -> str:
         sorted((q.turns, q.form == "number", *_told(q)) for q in suite.questions),
         coding,
         *([NOT_STATED] if suite.has_unsettled else []),
+        *([{"instructions": suite.instructions}] if suite.instructions else []),
     ]
     return hashlib.sha256(json.dumps(seen, sort_keys=True).encode()).hexdigest()
 
@@ -74,8 +75,8 @@ def _load(folder: Path, may_be_empty: bool) -> Suite:
     if not (questions or coding or may_be_empty):
         cause = "Add questions.jsonl or questions.csv (or .xlsx), or run `draft`."
         raise fault(folder, None, f"there are no questions. {cause}")
-    (business, fixed), figures = _settings(folder, notes), _figures(folder, notes)
-    return Suite(documents, questions, coding, business, figures, tuple(notes), fixed)
+    (business, fixed, instructions), figures = _settings(folder, notes), _figures(folder, notes)
+    return Suite(documents, questions, coding, business, figures, tuple(notes), fixed, instructions)
 
 
 def _find(folder: Path, *names: str) -> Path | None:
@@ -86,18 +87,19 @@ def _find(folder: Path, *names: str) -> Path | None:
     return found[0] if found else None
 
 
-def _settings(folder: Path, notes: list[str]) -> tuple[str, bool]:
-    """The business, and whether the templates are fixed."""
+def _settings(folder: Path, notes: list[str]) -> tuple[str, bool, str]:
+    """The business, whether the templates are fixed, and the instructions."""
     path = _find(folder, "suite.yaml", "suite.yml")
-    given = settings(path, read_text(path, 1, notes), "business") if path else {}
+    given = settings(path, read_text(path, 1, notes), "business", "instructions") if path else {}
     fixed = given.get("templates", "").lower() == "fixed"
-    if path and not given.get("business") and not fixed:
+    if path and not given.get("business") and not fixed and not given.get("instructions"):
         raise fault(path, None, "it names no business. Write a line like business: a law firm.")
-    if unused := sorted(given.keys() - {"business", "templates"}):
+    if unused := sorted(given.keys() - {"business", "templates", "instructions"}):
         notes.append(f"suite.yaml has keys that are not used: {', '.join(unused)}.")
     if "templates" in given and not fixed:
         notes.append("suite.yaml's templates is not used: its only value is fixed.")
-    return given.get("business") or DEFAULT_BUSINESS, fixed
+    business = " ".join(given.get("business", "").split()) or DEFAULT_BUSINESS
+    return business, fixed, given.get("instructions", "")
 
 
 def _figures(folder: Path, notes: list[str]) -> dict[str, Any] | None:

@@ -23,7 +23,9 @@ LONGEST_ANSWER = 200
 LONGEST_ID = 200
 TYPES_IGNORED = "so the WHOLE type column is ignored, in every row"
 
-_KNOWN = re.compile(r"id|question|turns|turn\d{1,2}|answer|docs|template|case|type|quote|draftedby")
+_KNOWN = re.compile(
+    r"id|question|turns|turn\d{1,2}|answer|docs|template|case|type|quote|draftedby|topic|category"
+)
 _NO_VALUE = re.compile(r"#([A-Z/0]+[!?]|#+)|=[A-Z]+[(\d].*|(?i:#?n/a|nan|null|-?inf(inity)?)|\\N")
 _WORDY_NUMBER = re.compile(r"[^\d\[|]*\d[\d.,]*[^\d|]*")  # 5 days, about 66.5
 _TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|average):?")
@@ -131,6 +133,7 @@ def _question(
         type=_type(row),
         quote=re.sub(r"^'(?=[-=+@])", "", _aside(row.get("quote"))),  # a guard against formulas
         drafted_by=_aside(row.get("draftedby")),
+        topic=" ".join((_aside(row.get("topic")) or _aside(row.get("category"))).split()),
     )
 
 

@@ -340,3 +340,15 @@ def test_texts_match_ignoring_case_spacing_and_end_punctuation():
     different += [("not no", "no"), ("", "?"), ("!", "?"), ("", "")]
     assert all(same_text(given, ["other", form]) for given, form in same)
     assert not any(same_text(given, [form]) for given, form in different)
+
+
+@pytest.mark.parametrize("column", ["topic", "Category"])
+def test_a_question_has_its_topic(load, column):
+    suite = load({"questions.csv": f"question,answer,{column}\nHow much?,5, Annual  leave\n"})
+    assert (suite.questions[0].topic, suite.notes) == ("Annual leave", ())
+
+
+def test_instructions_keep_their_lines_and_start_a_new_run(load):
+    suite = load({"suite.yaml": "instructions: |\n  Be brief.\n  - Name the {policy}.\n"})
+    assert suite.instructions == "Be brief.\n- Name the {policy}."
+    assert fingerprint(suite) != fingerprint(replace(suite, instructions=""))
