@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 
-from kestrel_bench.core.errors import ModelFault, ServerError, model_changed
+from kestrel_bench.core.errors import CallFailed, ModelFault, ServerError, model_changed
 from kestrel_bench.core.model import Json, ModelChoice
 from kestrel_bench.core.replies import as_object, read_usage
 from kestrel_bench.models.connection import Connection
-from kestrel_bench.models.refusals import BadAnswer
+from kestrel_bench.models.refusals import BadAnswer, billed
 from kestrel_bench.models.served import Served, without_path
 
 _NO_PENALTY = {
@@ -65,14 +65,18 @@ class Chat:
         characters = sum(len(message.get("content") or "") for message in body["messages"])
         seconds = self._queue * time_limit(characters, body.get("max_tokens") or 4096)
         reply = self._fitted(request, lambda each: self._connection.send(self._url, each, seconds))
-        _check_message(reply, served, characters)
-        if name := without_path(reply.get("model")):
-            reply["model"] = name
-            if (first := self._first.setdefault("model", name)) != name:
-                raise model_changed(first, name)
-        if served.counts_thoughts_apart:
-            _count_thoughts(reply)
-        served.check_whole(request, reply)
+        try:
+            _check_message(reply, served, characters)
+            if name := without_path(reply.get("model")):
+                reply["model"] = name
+                if (first := self._first.setdefault("model", name)) != name:
+                    raise model_changed(first, name)
+            if served.counts_thoughts_apart:
+                _count_thoughts(reply)
+            served.check_whole(request, reply)
+        except CallFailed as failure:
+            billed(failure, reply.get("usage"))
+            raise
         return reply
 
     def prompt(self, body: Json) -> str:

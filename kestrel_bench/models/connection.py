@@ -1,19 +1,19 @@
-"""HTTP to one server: the key, the time-out, and the waits that it asks for."""
+"""Requests to one server, through the `openai` client. Retrying is left to the caller."""
 
 import json
 import re
 import ssl
 import time
-from concurrent import futures
+from contextlib import closing
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 
 from kestrel_bench.core.errors import ServerError
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.threads import DaemonThreads
 from kestrel_bench.models.address import is_loopback
-from kestrel_bench.models.refusals import BadAnswer, read_refusal
+from kestrel_bench.models.refusals import BadAnswer, billed, read_refusal
 
 _CONNECT_SECONDS = 10
 
@@ -22,21 +22,30 @@ class Connection:
     """Talks to the server at `url` and to no other. Safe to share between threads."""
 
     def __init__(self, url: str, key: str, query: str = "") -> None:
-        """`query` goes with every request."""
+        """`query` is added to the address of every request."""
+        import openai  # it takes a second, which commands that call no model shouldn't pay
+
         host, self._query = urlsplit(url).hostname or "", query
-        headers = {"Content-Type": "application/json", "User-Agent": "kestrel-bench"}
-        if key:
-            headers["Authorization"] = f"Bearer {key}"
-            if "api-version=" in query:  # Azure's dated API takes a key under this name
-                headers["api-key"] = key
         # Loading the system's certificates takes 50 ms. With no use for TLS, none is trusted.
         no_tls = is_loopback(host) and urlsplit(url).scheme == "http"
-        self._client = httpx2.Client(
-            headers=headers,
+        transport = httpx2.Client(
+            follow_redirects=False,
             verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if no_tls else True,
             trust_env=not is_loopback(host),
             limits=httpx2.Limits(max_connections=None),
         )
+        self._client = openai.OpenAI(
+            base_url=url, api_key="unused", max_retries=0, http_client=transport
+        )
+        # The client makes headers out of OPENAI_* variables, so we leave out all of its own.
+        self._headers: dict[str, Any] = {
+            **{name.lower(): openai.omit for name in self._client.default_headers},
+            "content-type": "application/json",
+            "user-agent": "kestrel-bench",
+            "authorization": f"Bearer {key}" if key else openai.omit,
+        }
+        if key and "api-version=" in query:  # Azure's dated API takes a key under this name
+            self._headers["api-key"] = key
         self._resume_at = 0.0
         # Some gateways take their key in the query.
         values = [value for name, value in parse_qsl(query) if name != "api-version"]
@@ -46,6 +55,7 @@ class Connection:
         )
 
     def close(self) -> None:
+        """Close every open connection to the server."""
         self._client.close()
 
     def wait_left(self) -> float:
@@ -53,28 +63,19 @@ class Connection:
         return max(0.0, self._resume_at - time.monotonic())
 
     def send(self, url: str, body: Json | None = None, seconds: float = 30) -> Json:
-        """GET, or POST if there is a body. `seconds` is for the whole call."""
+        """GET, or POST if there is a body. Raises `ServerError` or `ModelFault` on failure."""
         while wait := self.wait_left():
             time.sleep(wait)
         if self._query:
             url += ("&" if "?" in url else "?") + self._query
-        try:
-            # The library's time-outs are for each read, which a reply that trickles never reaches.
-            response, text = DaemonThreads().submit(self._fetch, url, body, seconds).result(seconds)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-            message = f"cannot connect to the server ({self._clean(error)})"
-            raise ServerError(message, retry=True, gone=True) from None
-        except (httpx2.TimeoutException, futures.TimeoutError):
-            raise ServerError(f"no reply within {seconds:.0f} s", retry=True) from None
-        except httpx2.HTTPError as error:
-            raise ServerError(f"the connection broke ({self._clean(error)})", retry=True) from None
+        response, text = self._fetch(url, body, seconds)
         if response.is_success:
             try:
                 reply = json.loads(text, parse_constant=lambda _: None)
             except (ValueError, RecursionError):
                 reply = None
             if not isinstance(reply, dict):
-                raise BadAnswer(f"the reply is not a JSON object: {self._clean(text)}")
+                raise billed(BadAnswer(f"the reply is not a JSON object: {self._clean(text)}"))
             if reply.get("choices") or not reply.get("error"):
                 return reply
         refusal = read_refusal(response.status_code, text, response.headers, self._clean)
@@ -83,18 +84,39 @@ class Connection:
         raise refusal
 
     def _fetch(self, url: str, body: Json | None, seconds: float) -> tuple[httpx2.Response, str]:
+        import openai
+
         deadline, data = time.monotonic() + seconds, bytearray()
-        method, content = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
-        timeout = httpx2.Timeout(seconds, connect=_CONNECT_SECONDS)
-        with self._client.stream(method, url, content=content, timeout=timeout) as response:
-            for chunk in response.iter_bytes():
-                if time.monotonic() > deadline:  # hang up, so that the server stops writing
-                    raise futures.TimeoutError
-                data += chunk
-        # Like llama.cpp, a server may cut a reply in the middle of a character.
+        timeout = openai.Timeout(seconds, connect=_CONNECT_SECONDS)
+        how: dict[str, Any] = {"options": {"headers": self._headers, "timeout": timeout}}
+        if body is not None:  # the client's own encoder fails on half a surrogate pair
+            how["content"] = json.dumps(body).encode()
+        request = self._client.get if body is None else self._client.post
+        try:
+            with closing(request(url, cast_to=httpx2.Response, stream=True, **how)) as response:
+                # The time-out is for each read, and some hosts send spaces to stay within it.
+                for chunk in response.iter_bytes():
+                    if time.monotonic() > deadline:
+                        raise httpx2.ReadTimeout("the reply took too long")
+                    data += chunk
+        except openai.APIStatusError as error:
+            return error.response, error.response.text
+        except openai.APIConnectionError as error:
+            raise self._failure(error.__cause__, seconds) from None
+        except httpx2.HTTPError as error:
+            raise self._failure(error, seconds) from None
+        # A server may cut a reply in the middle of a character, as llama.cpp does.
         return response, data.decode("utf-8", "replace")
 
+    def _failure(self, cause: BaseException | None, seconds: float) -> ServerError:
+        if isinstance(cause, (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)):
+            message = f"cannot connect to the server ({self._clean(cause)})"
+            return ServerError(message, retry=True, gone=True)
+        if isinstance(cause, httpx2.TimeoutException):
+            return billed(ServerError(f"no reply within {seconds:.0f} s", retry=True))
+        return billed(ServerError(f"the connection broke ({self._clean(cause)})", retry=True))
+
     def _clean(self, text: object) -> str:
-        """One short line, fit for a log that may be shared."""
+        """One short line without the key or the host, since a log may be shared."""
         line = " ".join(self._secret.sub("***", str(text)).split())[:400]
         return "".join(char if char.isprintable() else "?" for char in line)

@@ -6,11 +6,15 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
+from typing import TypeVar
 
-from kestrel_bench.core.errors import LONGEST_WAIT, ModelFault, ServerError
+from kestrel_bench.core.errors import LONGEST_WAIT, CallFailed, ModelFault, ServerError
+from kestrel_bench.core.replies import as_object
 
-# The first that fits names the ending. llama-server's "Context size has been exceeded" is left out
-# on purpose: it says that other requests have filled a cache that the slots share.
+_Failure = TypeVar("_Failure", bound=CallFailed)
+
+# Errors that are the model's fault, by ending; the first match wins. llama-server's "Context size
+# has been exceeded" is left out on purpose: it means that other requests filled a shared cache.
 _MODEL_FAULTS = {
     "context_overflow": (
         r"exceed_context_size_error|context_length_exceeded|maximum (context|model|prompt) length"
@@ -41,20 +45,44 @@ class BadAnswer(ServerError):
 
     def __init__(self, message: str, status: int = 200, wait: float = 0.0) -> None:
         retry = status in (200, 408, 409, 429) or status >= 500
-        super().__init__(message, retry, 300 <= status < 400 or 401 <= status <= 405, wait)
+        gone = 300 <= status < 400 or 401 <= status <= 405
+        super().__init__(message, retry, gone, wait)
         self.status = status
+
+
+def billed(failure: _Failure, usage: object = None) -> _Failure:
+    """Mark a failure as one that came after the model may have worked, so that a budget counts it.
+
+    `usage` is the server's own count of the tokens, if it sent one.
+    """
+    failure.usage = as_object(usage) or None
+    failure.may_be_billed = failure.usage is None
+    return failure
 
 
 def read_refusal(
     status: int, text: str, headers: Mapping[str, str], clean: Callable[[object], str]
 ) -> ServerError | ModelFault:
-    """`clean` makes the server's words fit for a log."""
+    """The exception for an error reply. `clean` makes the server's words fit for a log."""
     try:
-        error = json.loads(text)
-        error = error[0] if isinstance(error, list) else error  # Gemini wraps it in a list
-        error = error.get("error") or error
+        body = json.loads(text, parse_constant=lambda _: None)
+        body = body[0] if isinstance(body, list) else body  # Gemini wraps it in a list
+        error = body.get("error") or body
     except (ValueError, AttributeError, IndexError, RecursionError):
-        error = text
+        body, error = {}, text
+    wait = _asked_wait(headers, text) if status == 429 or status >= 500 else 0.0
+    failure = _classify(status, error, wait, clean)
+    if isinstance(failure, ModelFault):
+        model_ran = failure.ending != "context_overflow"
+    else:  # 503 and 529 mean that the server is too busy to start
+        model_ran = status in (200, 408) or (status >= 500 and status not in (503, 529))
+    usage = body.get("usage") or as_object(error).get("usage")
+    return billed(failure, usage) if usage or model_ran else failure
+
+
+def _classify(
+    status: int, error: object, wait: float, clean: Callable[[object], str]
+) -> ServerError | ModelFault:
     labels = ""
     if isinstance(error, dict):
         labels = f"{error.get('type')} {error.get('code')}"
@@ -75,7 +103,6 @@ def read_refusal(
         for ending, sign in _MODEL_FAULTS.items():
             if re.search(sign, start, re.IGNORECASE | re.DOTALL):
                 return ModelFault(ending, message)
-    wait = _asked_wait(headers, text) if status == 429 or status >= 500 else 0.0
     if wait > LONGEST_WAIT:
         limit = f"it asks for a wait of {wait:,.0f} s, and a call waits {LONGEST_WAIT} s at most"
         return ServerError(f"{message} ({limit})", gone=True)

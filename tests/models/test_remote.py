@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 from fake_server import RESET, Raw, completion, serve
 
-from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
+from kestrel_bench.core.errors import CallFailed, ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import ModelChoice
 from kestrel_bench.models import chat
 from kestrel_bench.models.engines import open_model
@@ -168,11 +168,13 @@ def test_lm_studio_is_made_to_load_the_model_so_that_its_context_is_known():
 def test_only_our_key_is_sent_and_loopback_takes_no_proxy(monkeypatch, key):
     for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", "theirs")
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: theirs\nAuthorization: Bearer theirs")
+    custom = "X-Team: theirs\nauthorization: Bearer theirs\nUser-Agent: theirs\nX-Name: théirs"
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", custom)
     monkeypatch.setenv("KESTREL_API_KEY", key)
     with serve(hello) as server, serve(hello) as proxy:
         for name in ("http_proxy", "HTTP_PROXY", "ALL_PROXY"):
             monkeypatch.setenv(name, proxy.url.removesuffix("/v1"))
+        monkeypatch.setenv("OPENAI_BASE_URL", proxy.url)
         for name in ("no_proxy", "NO_PROXY"):
             monkeypatch.delenv(name, raising=False)
         with opened(server.url) as model:
@@ -254,6 +256,57 @@ def test_a_fault_of_the_model_names_its_ending(kind, reply, ending):
     assert raised.value.ending == ending
 
 
+USAGE = {"prompt_tokens": 200, "completion_tokens": 20}
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (200, {"choices": [{"finish_reason": "content_filter"}]}),
+        (200, {"choices": [{"finish_reason": "malformed_function_call"}]}),
+        (200, {"choices": [{"finish_reason": "error", "message": {"content": "Half"}}]}),
+        (200, {"choices": []}),
+        (200, {"error": {"message": "Upstream failed"}}),
+        (400, {"error": {"message": "Filtered", "code": "content_filter"}}),
+        (400, {"error": {"message": "No call", "code": "tool_use_failed"}}),
+        (500, {"error": {"message": "Failed to parse input at pos 3"}}),
+        (504, {"error": "The gateway timed out"}),
+    ],
+)
+def test_a_failure_after_the_model_ran_carries_its_usage_or_may_be_billed(status, body):
+    for usage in (USAGE, None):
+        reply = Raw(status, {**body, "usage": usage})
+        with answering(reply) as model, pytest.raises(CallFailed) as raised:
+            model.complete(BODY)
+        assert (raised.value.usage, raised.value.may_be_billed) == (usage, not usage)
+
+
+@pytest.mark.parametrize(
+    ("reply", "usage", "may_be_billed"),
+    [
+        (RESET, None, True),
+        (Raw(200, '{"choices": [{"mess'), None, True),
+        (error(429, "Slow down", usage=USAGE), USAGE, False),
+        (error(429, "Slow down"), None, False),
+        (error(503, "Loading model"), None, False),
+        (error(401, "Invalid key"), None, False),
+        (error(400, "Long", code="context_length_exceeded"), None, False),
+    ],
+)
+def test_a_lost_reply_may_be_billed_and_a_rejected_request_is_free(reply, usage, may_be_billed):
+    with answering(reply) as model, pytest.raises(CallFailed) as raised:
+        model.complete(BODY)
+    assert (raised.value.usage, raised.value.may_be_billed) == (usage, may_be_billed)
+
+
+def test_the_clients_debug_log_holds_no_key(monkeypatch, caplog):
+    monkeypatch.setenv("KESTREL_API_KEY", "s3cret")
+    caplog.set_level("DEBUG", "openai")
+    with answering(error(401, "Bad key s3cret")) as model, pytest.raises(ServerError):
+        model.complete(BODY)
+    assert caplog.text and "s3cret" not in caplog.text
+
+
 def test_lm_studios_empty_reply_is_an_overflow_only_for_a_long_prompt():
     long = {**BODY, "messages": [{"role": "user", "content": "word " * 20000}]}
     with answering(completion(BODY, usage={"prompt_tokens": 0}), "lm-studio") as model:
@@ -294,7 +347,7 @@ def test_a_server_that_has_stopped_is_gone():
         ours.bind(("127.0.0.1", int(server.url.split(":")[2].removesuffix("/v1"))))
         model.complete(BODY)
     opening.__exit__(None, None, None)
-    assert raised.value.gone
+    assert raised.value.gone and not raised.value.may_be_billed
 
 
 def test_the_time_limit_grows_with_the_call_and_ends_a_silent_one(monkeypatch):
@@ -306,6 +359,7 @@ def test_the_time_limit_grows_with_the_call_and_ends_a_silent_one(monkeypatch):
             model.complete(BODY)
         release.set()
     assert (raised.value.retry, raised.value.gone) == (True, False)
+    assert raised.value.may_be_billed
 
 
 @pytest.mark.parametrize("kind", ["llama-server", "lm-studio"])
