@@ -1,13 +1,14 @@
 """A chat request in the form that one server takes, and the checks on its reply."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from kestrel_bench.core.errors import CallFailed, ModelFault, ServerError, model_changed
 from kestrel_bench.core.model import Json, ModelChoice
 from kestrel_bench.core.replies import as_object, read_usage
 from kestrel_bench.models.connection import Connection
 from kestrel_bench.models.refusals import BadAnswer, billed
+from kestrel_bench.models.reshape import one_call_each, signed, with_chosen_tools
 from kestrel_bench.models.served import Served, without_path
 
 _NO_PENALTY = {
@@ -15,11 +16,12 @@ _NO_PENALTY = {
     "lm-studio": {"repeat_penalty": 1.0},
     "vllm": {"repetition_penalty": 1.0},
 }
-# What a request can do without, and the words by which a refusal may name it.
+# The fields that a request can do without, and the words by which a server's error may name each.
 _OPTIONAL = {
     "chat_template_kwargs": "chat.?template.?kwargs|enable.?thinking",
     "reasoning_effort": "reasoning.?effort|think value|thinking.?(budget|level)|budget 0"
     "|reasoning is mandatory",
+    "thinking": r"\bthinking\b(?! (mode|options|budget|level))",
     "presence_penalty": r"presence.?penalty|\bpenalty is not",
     "frequency_penalty": r"frequency.?penalty|\bpenalty is not",
     "repeat_penalty": "repeat.?penalty",
@@ -32,17 +34,20 @@ _OPTIONAL = {
     "random_seed": "random.?seed",
     "max_tokens": r"\bmax.?tokens",
 }
-# Gemini's documented stand-in, for a call in the history that it did not sign.
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_SCHEMA_WITH_TOOLS = (
+    "llama.cpp can't take response_format together with tools, as the model could then call none; "
+    "drop the agent's output_type, or make the final answer a tool"
+)
 
 
 class Chat:
-    """A `Model.complete` for one model on one server."""
+    """Sends chat requests to one model on one server. An instance is a `Model.complete`."""
 
     def __init__(
         self, connection: Connection, base: str, model: str, served: Served, choice: ModelChoice
     ) -> None:
         self._connection, self._url, self._served = connection, f"{base}/chat/completions", served
+        self._thinking = choice.thinking
         self._fields: Json = {
             "model": model,
             "presence_penalty": 0,
@@ -52,13 +57,17 @@ class Chat:
         }
         if not choice.thinking:
             self._fields["reasoning_effort"] = "none"
+        if served.kind == "unknown" and choice.thinking:
+            self._fields["reasoning_effort"] = "medium"  # from GPT-5.1 on, the default is none
+        elif served.kind == "unknown":
+            self._fields["thinking"] = {"type": "disabled"}  # DeepSeek's and Anthropic's switch
         if choice.exact:
             self._fields["cache_prompt"] = False
         # With more calls in flight than the server is known to take, each may wait for the others.
         jobs = choice.jobs or 1
         self._queue = max(1.0, jobs / (served.slots or (jobs if served.kind == "vllm" else 1)))
         self._refused: dict[str, str | None] = {}  # each field's new name, or None if it is dropped
-        self._first: dict[str, str] = {}
+        self._first: dict[str, str] = {}  # the model's name in the first reply, set atomically
 
     def __call__(self, body: Json) -> Json:
         request, served = self._request(body), self._served
@@ -86,16 +95,18 @@ class Chat:
 
     def _request(self, body: Json) -> Json:
         penalties = {name: value for name, value in body.items() if name.endswith("_penalty")}
-        request = {**body, **self._fields, **penalties}
+        request = with_chosen_tools({**body, **self._fields, **penalties})
+        if self._served.kind == "llama-server" and _has_schema_and_tools(request):
+            raise ServerError(_SCHEMA_WITH_TOOLS)
         if body.get("tools"):
             request.setdefault("parallel_tool_calls", self._served.parallel_calls)
         if not self._served.parallel_calls:
-            request["messages"] = list(_one_call_each(body["messages"]))
+            request["messages"] = list(one_call_each(body["messages"]))
         return request
 
     def _fitted(self, wanted: Json, send: Callable[[Json], Json]) -> Json:
-        """Send, giving way on each optional field that the server refuses by name."""
-        refused, signed = dict(self._refused), False
+        """Send the request. If the server refuses an optional field, send it again without."""
+        refused, is_signed = dict(self._refused), False
         while True:
             request = dict(wanted)
             for field, name in refused.items():
@@ -108,9 +119,14 @@ class Chat:
             except BadAnswer as error:
                 if error.status not in (400, 422):
                     raise
-                if "thought_signature" in str(error) and not signed:
-                    wanted = {**wanted, "messages": list(map(_signed, wanted["messages"]))}
-                    signed = True
+                if "failed to parse grammar" in str(error) and _has_schema_and_tools(request):
+                    raise ServerError(f"{error} ({_SCHEMA_WITH_TOOLS})") from None
+                if "tools with reasoning_effort" in str(error) and self._thinking:
+                    # OpenAI's words. To drop the field would run the model with thinking off.
+                    raise ServerError(f"{error} (run without --thinking)", gone=True) from None
+                if "thought_signature" in str(error) and not is_signed:
+                    wanted = {**wanted, "messages": list(map(signed, wanted["messages"]))}
+                    is_signed = True
                 elif named := _first_named(str(error), request.keys() - refused.keys()):
                     refused[named] = _other_name(named, str(error))
                 else:
@@ -137,6 +153,7 @@ def time_limit(characters: int, max_tokens: int) -> float:
 
 
 def _first_named(refusal: str, sent: set[str]) -> str | None:
+    """The optional field that an error names first. Later ones may only be quoted."""
     named = [
         (found.start(), field)
         for field in sent & _OPTIONAL.keys()
@@ -151,25 +168,13 @@ def _other_name(field: str, refusal: str) -> str | None:
     return "max_completion_tokens" if field == "max_tokens" else None
 
 
-def _signed(message: Json) -> Json:
-    if not (calls := message.get("tool_calls")):
-        return message
-    return {**message, "tool_calls": [{"extra_content": _UNSIGNED, **calls[0]}, *calls[1:]]}
-
-
-def _one_call_each(messages: list[Json]) -> Iterator[Json]:
-    """The history as a template that takes one call a reply can render it."""
-    held: dict[str, Json] = {}
-    for message in messages:
-        first, *others = message.get("tool_calls") or [None]
-        for call in others:
-            held[call["id"]] = {"role": "assistant", "content": "", "tool_calls": [call]}
-        if message.get("tool_call_id") in held:
-            yield held.pop(message["tool_call_id"])
-        yield {**message, "tool_calls": [first]} if others else message
+def _has_schema_and_tools(request: Json) -> bool:
+    has_schema = as_object(request.get("response_format")).get("type", "text") != "text"
+    return has_schema and bool(request.get("tools")) and request.get("tool_choice") != "none"
 
 
 def _check_message(reply: Json, served: Served, characters: int) -> None:
+    """Raise the server's or the model's failure if the reply holds no usable message."""
     choices = reply.get("choices")
     first = as_object(choices[0] if isinstance(choices, list) and choices else None)
     message, finish = first.get("message"), str(first.get("finish_reason")).lower()

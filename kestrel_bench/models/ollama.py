@@ -11,19 +11,22 @@ from kestrel_bench.core.replies import as_object, read_usage
 from kestrel_bench.models.served import Page, Served, count, row, rows
 
 LOAD_SECONDS = 600
-_DEFAULT_PENALTY = 1.1
+_NO_PENALTY_SINCE = (0, 32, 10)  # earlier versions give 1.1 to a model that sets none
 
 
 def ollama(entry: Json, page: Page, say: Callable[[str], None]) -> Served:
-    model = entry["id"]
-    # Its context is settled, and stated, only once the model is loaded.
+    """Load the model, read its settings, and warn if it has a repeat penalty."""
+    model, version = entry["id"], page("/api/version").get("version")
+    # Ollama states the context only once the model is loaded.
     with suppress(ServerError):
         page("/api/generate", {"model": model}, LOAD_SECONDS)
     shown = page("/api/show", {"model": model})
     digest = row(page("/api/tags"), "models", "name", model).get("digest")
     context = count(_loaded(model, digest, shown, page).get("context_length"))
     stated = re.search(r"^repeat_penalty\s+(\d+\.?\d*)", str(shown.get("parameters")), re.MULTILINE)
-    penalty = float(stated[1]) if stated else _DEFAULT_PENALTY if shown else None
+    numbers = tuple(map(int, re.findall(r"\d{1,9}", str(version))[:3]))
+    default = 1.0 if numbers >= _NO_PENALTY_SINCE else 1.1
+    penalty = float(stated[1]) if stated else default if shown else None
     if penalty not in (1, None):
         say(
             f"Warning: Ollama gives {model} a repeat_penalty of {penalty:g}, which works against "
@@ -46,7 +49,7 @@ def ollama(entry: Json, page: Page, say: Callable[[str], None]) -> Served:
     return Served(
         "ollama",
         context,
-        identity={"build": page("/api/version").get("version"), "digest": digest},
+        identity={"build": version, "digest": digest},
         details={"repeat_penalty": penalty},
         may_cut=not (renders and context),
         check_whole=check_whole,
@@ -54,7 +57,7 @@ def ollama(entry: Json, page: Page, say: Callable[[str], None]) -> Served:
 
 
 def _loaded(model: str, digest: object, shown: Json, page: Page) -> Json:
-    """Names that share their weights share a runner, listed under the name that started it."""
+    """The running model's entry. It may be listed under another name for the same weights."""
 
     def weights(description: Json) -> list[str]:
         return re.findall(r"^FROM (.+)", str(description.get("modelfile")), re.MULTILINE)
@@ -72,7 +75,7 @@ def _loaded(model: str, digest: object, shown: Json, page: Page) -> Json:
 
 
 def _overran(reply: Json, context: int) -> bool:
-    """Whether it cut tokens out of the prompt, before it wrote or to make room as it did."""
+    """Whether Ollama cut tokens out of the prompt, at the start or to make room for the reply."""
     usage = read_usage(reply)
     read, written = usage.prompt_tokens or 0, usage.completion_tokens or 0
     # A reply that ran on to its limit is scored, as it is where the context's end stops it.
@@ -81,7 +84,7 @@ def _overran(reply: Json, context: int) -> bool:
 
 
 def _dropped(request: Json, reply: Json, context: int, page: Page) -> bool:
-    """Whether it left out whole messages. It will render a prompt with and without doing so."""
+    """Whether Ollama left out whole messages, judged by its prompt with and without truncation."""
     # The message that didn't fit has no more tokens than bytes, and some for the template.
     largest = max(len(json.dumps(message)) for message in request["messages"]) + 256
     if (read_usage(reply).prompt_tokens or context) + largest < context:

@@ -35,6 +35,7 @@ _FIXES = {
     "in LangChain",
     "/embeddings": "give the embedding model a server of its own",
 }
+_SEEDS = 2**32 - 1  # llama.cpp takes this number itself to mean a random seed
 _HUNG_UP = (
     "the agent hung up on a call to episode.base_url; raise its client's time-out, and let it wait "
     "for every reply"
@@ -42,7 +43,7 @@ _HUNG_UP = (
 
 
 class _Refused(Exception):
-    """For what the model did. The argument is the ending."""
+    """A request is turned away because of what the model did. The argument is the ending."""
 
 
 @dataclass(eq=False)
@@ -55,6 +56,8 @@ class _Owed:
 
 
 class Endpoint(ThreadingTCPServer):
+    """The server behind one episode's `base_url`. It listens from creation until `close`."""
+
     daemon_threads = True
     request_queue_size = 128
 
@@ -75,6 +78,7 @@ class Endpoint(ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def answer(self, body: Json, caller: socket.socket) -> Json:
+        """Make a framework's chat request as one of the episode's calls; return the response."""
         request = read_request(body, self._sampling, self._task)
         agent = str(as_object(body.get("metadata")).get("agent", ""))
         with self._state:
@@ -91,8 +95,12 @@ class Endpoint(ThreadingTCPServer):
                 text = request_text(request)
                 self._asked[text] += 1
                 name = sha256(f"{self._asked[text]}{text}".encode()).hexdigest()[:20]
+                sent = request
+                if request["temperature"] and request["seed"] == self._sampling["seed"]:
+                    # An agent that asks again wants another sample, which needs another seed.
+                    sent = {**request, "seed": (request["seed"] + self._asked[text] - 1) % _SEEDS}
                 self._busy += 1
-                reply = DaemonThreads().submit(self._call, request, agent, name)
+                reply = DaemonThreads().submit(self._call, sent, agent, name)
                 self._owed.append(owed := _Owed(request, reply, caller))
         try:
             return owed.reply.result()
@@ -119,6 +127,7 @@ class Endpoint(ThreadingTCPServer):
         return completion(call, request, name)
 
     def hold(self, error: Exception) -> None:
+        """Keep the first failure that is not the model's, for `close` to raise."""
         ours = isinstance(error, (ServerError, UsageError))
         self._fault = self._fault or (error if ours else ServerError(repr(error)))
 
@@ -184,7 +193,7 @@ class _Handler(BaseHTTPRequestHandler):
         return "/" + route.strip("/") if root and not before else None
 
     def _refuse(self, status: int, message: str) -> None:
-        """Clients repeat no 400 or 404, and the server has had its retries already."""
+        """Answer with 400 or 404, which clients don't retry: we have retried already."""
         code = "context_length_exceeded" if message == REFUSALS["context_overflow"] else None
         error = {"message": message, "type": "invalid_request_error", "code": code}
         self._send(status, json.dumps({"error": error}))

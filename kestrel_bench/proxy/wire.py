@@ -1,4 +1,4 @@
-"""A framework's chat request in the form that we log, and a logged call as its response."""
+"""Converts a framework's chat request to the form that we log, and a call to its response."""
 
 import json
 import re
@@ -12,8 +12,9 @@ from kestrel_bench.core.errors import ServerError
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.replies import read_tool_call
 from kestrel_bench.core.task import Task
+from kestrel_bench.models.reshape import one_system_message, with_chosen_tools
 
-# What can change a reply. The rest (user, metadata, store, cache keys) is neither sent nor logged.
+# The fields that can change a reply. Others, such as `user`, are neither sent nor logged.
 _FIELDS = re.compile(
     r"model|tools|tool_choice|parallel_tool_calls|response_format|max_tokens|temperature|seed|stop"
     r"|top_[pk]|min_p|logit_bias|\w+_penalty"
@@ -29,16 +30,20 @@ _FINISH = {"cut_off": "length", "context_overflow": "length", "refused": "conten
 
 
 def read_request(body: Json, sampling: Json, task: Task) -> Json:
-    """The request, with its call ids counting up and its UUIDs and times listed as `fresh`."""
+    """The request to send and log.
+
+    So that it can be replayed, its tool calls are numbered in order, and the UUIDs and times that
+    the framework made up are listed under `fresh`.
+    """
     if body.get("n") not in (None, 1):
         raise ServerError("episode.base_url gives one reply a call; in place of n, call again")
     if body.get("functions"):
         raise ServerError("episode.base_url takes no `functions`; send them as `tools`")
     body = {**body, "max_tokens": body.get("max_completion_tokens") or body.get("max_tokens")}
     given = {k: v for k, v in body.items() if _FIELDS.fullmatch(k) and v not in (None, [])}
-    request = {"model": "main", "messages": list(_messages(body["messages"])), **sampling, **given}
-    if not request["messages"]:
+    if not (messages := one_system_message(list(_messages(body["messages"])))):
         raise ValueError("there are no messages")
+    request = with_chosen_tools({"model": "main", "messages": messages, **sampling, **given})
     found = [each[0] for each in _FRESH.finditer(request_text(request)) if _is_new(each)]
     if found:  # one that stands in the suite is part of the work
         own = "\n".join([*task.turns, *(doc.text for doc in task.suite.documents)])
@@ -79,7 +84,7 @@ def _text(content: str | list[Json] | None) -> str:
 
 
 def completion(call: Call, request: Json, name: str) -> Json:
-    """`name` makes the ids, since frameworks merge messages and calls that share one."""
+    """The response to a call. Its ids hold `name`, since frameworks merge what shares an id."""
     # A replayed reply may quote a value of the logged request, which the framework no longer knows.
     today = dict(zip(call.request.get("fresh", ()), request.get("fresh", ()), strict=True))
 

@@ -137,6 +137,50 @@ def test_a_refusal_that_only_quotes_a_field_costs_later_calls_nothing():
     assert server.requests[-1]["temperature"] == 0
 
 
+def deepseek(body):
+    if body.get("reasoning_effort") == "none":
+        return error(400, "thinking options can't be disabled when reasoning_effort is set")
+    return anthropic(body)
+
+
+def anthropic(body):
+    return completion(body, "Off" if body.get("thinking") == {"type": "disabled"} else "On")
+
+
+def gpt_5(body):
+    if unknown := {"thinking", "chat_template_kwargs"} & body.keys():
+        return error(400, f"Unknown parameter: '{min(unknown)}'.")
+    effort = body.get("reasoning_effort", "none")
+    if effort != "none" and "tools" in body:
+        return error(400, "Function tools with reasoning_effort are not supported for gpt-5.4")
+    return completion(body, "Off" if effort == "none" else "On")
+
+
+@pytest.mark.parametrize("host", [deepseek, anthropic, gpt_5])
+@pytest.mark.parametrize(("thinking", "said"), [(False, "Off"), (True, "On")])
+def test_a_host_thinks_only_when_asked_to(host, thinking, said):
+    with serve(host, kind="unknown") as server, opened(server.url, thinking=thinking) as model:
+        assert model.complete({"messages": [HI]})["choices"][0]["message"]["content"] == said
+
+
+def test_thinking_is_not_given_up_for_a_host_that_refuses_it_with_tools():
+    with (
+        serve(gpt_5, kind="unknown") as server,
+        opened(server.url, thinking=True) as model,
+        pytest.raises(ServerError, match="without --thinking"),
+    ):
+        model.complete(BODY)
+
+
+def test_llama_cpp_behind_a_gateway_has_its_grammar_error_explained():
+    refusal = error(400, "Failed to initialize samplers: failed to parse grammar")
+    with (
+        hosted(lambda body: refusal) as (_, model),
+        pytest.raises(ServerError, match="output_type"),
+    ):
+        model.complete({**BODY, "response_format": {"type": "json_schema"}})
+
+
 def test_the_reply_limit_is_never_given_up():
     refusal = error(400, "max_tokens is too large")
     with hosted(lambda body: refusal) as (server, model), pytest.raises(ServerError):

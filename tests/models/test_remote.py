@@ -153,6 +153,26 @@ def test_no_path_or_port_is_recorded(path):
     assert model.name == model.identity["file"] == records[0][3]["model"] == "Big"
 
 
+@pytest.mark.parametrize(
+    ("version", "parameters", "penalty"),
+    [
+        ("0.24.0", "", 1.1),
+        ("0.32.9", "", 1.1),
+        ("0.32.10-rc1", "", 1),
+        ("1.0.0", "", 1),
+        ("0.33.0", "repeat_penalty   1.05", 1.05),
+    ],
+)
+def test_ollamas_default_repeat_penalty_goes_by_its_version(version, parameters, penalty):
+    said = []
+    with serve(hello, kind="ollama") as server:
+        server.pages["/api/version"] = {"version": version}
+        server.pages["/api/show"] = {"parameters": parameters}
+        with opened(server.url, said.append) as model:
+            assert model.details["repeat_penalty"] == penalty
+    assert any("repeat_penalty" in line for line in said) == (penalty != 1)
+
+
 def test_lm_studio_is_made_to_load_the_model_so_that_its_context_is_known():
     def load(body):
         row["loaded_context_length"] = 4096

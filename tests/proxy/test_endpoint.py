@@ -102,6 +102,49 @@ def test_a_request_reaches_the_server_plain_with_the_runs_sampling_where_it_sets
     assert len(done.record.calls[0].docs) == 2
 
 
+def tool(name):
+    return {"type": "function", "function": {"name": name}}
+
+
+@pytest.mark.parametrize(
+    ("choice", "offered", "mode"),
+    [
+        (tool("b"), "b", "required"),
+        ({"allowed_tools": {"mode": "auto", "tools": [tool("a"), tool("c")]}}, "ac", "auto"),
+        ("required", "abc", "required"),
+    ],
+)
+def test_only_the_tools_that_tool_choice_names_are_offered(run, choice, offered, mode):
+    done = run(lambda e: chat(e, tools=list(map(tool, "abc")), tool_choice=choice)["content"])
+    for request in (*done.requests, done.record.calls[0].request):
+        assert (request["tools"], request["tool_choice"]) == (list(map(tool, offered)), mode)
+
+
+@pytest.mark.parametrize(
+    ("roles", "sent"),
+    [
+        ("system system user", [("system", "0\n\n1"), ("user", "2")]),
+        ("system user developer", [("system", "0\n\n2"), ("user", "1")]),
+        ("user system user", [("system", "1"), ("user", "0"), ("user", "2")]),
+        ("user assistant system", [("user", "0"), ("assistant", "1"), ("user", "2")]),
+    ],
+)
+def test_system_messages_are_merged_into_the_first(run, roles, sent):
+    messages = [{"role": role, "content": str(n)} for n, role in enumerate(roles.split())]
+    (request,) = run(lambda episode: chat(episode, messages)["content"]).requests
+    assert [(message["role"], message["content"]) for message in request["messages"]] == sent
+
+
+@pytest.mark.parametrize(("temperature", "seeds"), [(0.7, [42, 43, 44]), (0, [42, 42, 42])])
+def test_an_agent_that_samples_one_prompt_again_gets_another_seed(run, temperature, seeds):
+    def pattern(episode):
+        return [chat(episode, temperature=temperature) for _ in seeds][-1]["content"]
+
+    done = run(pattern)
+    assert [request["seed"] for request in done.requests] == seeds
+    assert resumes_untouched(run, pattern, done)
+
+
 def noisy(words="Go on."):
     """It makes up all that it can afresh, and needs the model to quote one such value."""
 
@@ -242,6 +285,9 @@ def test_what_a_pattern_returns_or_raises_is_put_down_to_whoever_caused_it(
         ({"route": "/responses"}, "OpenAIChatCompletionsModel"),
         ({"route": "/embeddings"}, "a server of its own"),
         ({"n": 3}, "call again"),
+        ({"tools": TOOLS, "tool_choice": tool("leap")}, "not among the request's tools"),
+        ({"tools": TOOLS, "response_format": {"type": "json_schema"}}, "output_type"),
+        ({"tools": TOOLS, "response_format": {"type": "json_object"}}, "output_type"),
         ({"messages": user([{"type": "image_url"}])}, "leave out the image_url"),
         ({"messages": "Hello"}, "no valid chat request"),
     ],
