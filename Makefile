@@ -1,4 +1,5 @@
-# make run        set up, then run the skills pattern on a local model (ARGS="..." adds flags)
+# make run        set up, then compare the five patterns for 15 minutes (ARGS="..." adds flags)
+# make fast       build llama.cpp's server for this CPU, which later runs then use
 # make test       the tests that need nothing compiled
 # make test-more  the rest: the embedded engine, llama-server, Ollama, Chromium, Dask and frameworks
 # make lint       ruff on all code, strict mypy on the source, and the direction of imports
@@ -18,7 +19,7 @@ fast: .venv/.base
 	$(BIN)/python -m tools.fast
 
 run: .venv/.base
-	$(BIN)/python bench.py --pattern skills --seed 42 $(ARGS)
+	$(BIN)/python bench.py --suite auto --budget 15m $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "not more" $(ARGS)

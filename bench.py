@@ -446,6 +446,7 @@ def tasks(options: Namespace) -> Iterator[Task]:
             cluster=question.template,
             problem=generated.get(question.id) or suite.problem(question),
             kind="not stated" if question.unsettled else kind,
+            topic=question.topic,
             max_calls=12 + len(suite.documents),
             max_tokens=2048,
         )

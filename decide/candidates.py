@@ -8,20 +8,17 @@ python bench.py decide --suite DIR
 """
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import bench
 from bench import Agent, Tool
-from decide.report import describe
-from decide.scheduler import RaceScheduler
-from decide.search import searcher
-from kestrel_bench import Document, Episode, Experiment, Reply, Task, same_text
-from kestrel_bench.reports.parts import render
+from kestrel_bench import Document, Episode, Experiment, Record, Reply, Task, same_text
+from kestrel_bench.core.experiment import Scheduler
 
 RETRIEVAL = (
     "You can search the policies. Before you answer, call search for every rule and figure that "
@@ -34,6 +31,8 @@ _VOTING_TEMPERATURE = 0.7  # unless the run has one; at 0 every sample would be 
 
 
 def retrieval(episode: Episode) -> Reply:
+    from decide.search import searcher
+
     def search(query: str) -> str:
         return "\n\n".join(searcher(episode.suite.documents)(query)) or NO_MATCH
 
@@ -97,6 +96,22 @@ def _flags(parser: ArgumentParser) -> None:
     parser.add_argument("--margin", type=_points, default=10.0, metavar="POINTS", help=meaning)
 
 
+# These two import numpy, which `bench.py --help` must not wait for.
+
+
+def _scheduler(run: dict[str, Any]) -> Scheduler:
+    from decide.scheduler import RaceScheduler
+
+    return RaceScheduler(run)
+
+
+def _report(folder: Path, records: Iterable[Record]) -> str:
+    from decide.report import describe
+    from kestrel_bench.reports.parts import render
+
+    return render(describe, folder, records, quotes_nothing=True)
+
+
 EXPERIMENT: Experiment = replace(
     bench.EXPERIMENT,
     name="decide",
@@ -104,7 +119,7 @@ EXPERIMENT: Experiment = replace(
     patterns=bench.PATTERNS | {f.__name__: f for f in (retrieval, vote, cheap_specialists)},
     tasks=_tasks,
     flags=_flags,
-    steer=RaceScheduler,
-    report=partial(render, describe, quotes_nothing=True),
+    steer=_scheduler,
+    report=_report,
     second_model=True,
 )

@@ -72,6 +72,8 @@ class View:
 def faithful(body):
     """Wastes no call, and is right whenever the policies have reached its request."""
     view = View(body)
+    if not view.texts("system"):
+        return view.say("Hello.")
     if view.role == "router":
         return view.say(f"ROUTE: {', '.join(view.needed)}")
     if "load_skill" in view.tools:
@@ -136,6 +138,11 @@ class Outcome:
     code: int
     requests: list
     folders: list
+
+    @property
+    def paid(self):
+        """The requests without the tiny one that asks a server for its model's name."""
+        return [body for body in self.requests if body["messages"][0]["content"] != "Hello"]
 
     @property
     def folder(self):

@@ -12,7 +12,7 @@ from scripted import View
 import bench
 import shops
 from kestrel_bench.core.client import Exchange
-from kestrel_bench.runs.play import Planned, Stage
+from kestrel_bench.runs.play import Planned, RunConfig
 from kestrel_bench.suites.load import load_suite
 
 ROOT = Path(__file__).parent.parent
@@ -54,7 +54,7 @@ def played(pattern, task, replies, suite=""):
     if callable(pattern):
         experiment, pattern = replace(experiment, patterns={"own": pattern}), "own"
     found = next(t for t in bench.tasks(Namespace(suite=suite, quick=False)) if t.id == task)
-    return Stage(experiment, {"main": None}).play(Planned(pattern, found, 0, {}), send).record
+    return RunConfig(experiment, {"main": None}).play(Planned(pattern, found, 0, {}), send).record
 
 
 def record_of(case):

@@ -14,6 +14,7 @@ from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.model import ModelChoice
 from kestrel_bench.models.catalogue import MODELS
 from kestrel_bench.runs.settings import Settings
+from kestrel_bench.suites.built_in import AUTO, SHIPPED, find_suite
 
 COMMANDS = {
     "report": "rebuild a run's tables and pages from its log",
@@ -71,6 +72,10 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def _suite_or_auto(text: str) -> Path:
+    return AUTO if text == "auto" and not AUTO.is_dir() else find_suite(text)
+
+
 def run_parser(experiment: Experiment, command: str = "") -> Parser:
     commands = ", ".join([*COMMANDS, *experiment.commands])
     parser = Parser(experiment.description, command, f"Commands, each with its --help: {commands}.")
@@ -83,12 +88,13 @@ def run_parser(experiment: Experiment, command: str = "") -> Parser:
     add("--quick", action="store_true", help="two questions, or a study's smallest tasks")
     if experiment.flags:
         experiment.flags(parser)
-    _add_setup(parser, experiment)
+    _add_setup(parser, experiment, _suite_or_auto)
     add = parser.add_argument_group("the run").add_argument
     _add_results(add)
     add("--name", default="", metavar="TEXT", help="keep this run in a folder of its own")
+    add("--fresh", action="store_true", help="start a new run that takes nothing from earlier ones")
     add("--no-preflight", action="store_true", help="don't test the server first")
-    add("--cluster", metavar="ADDRESS", help="run the episodes on this Dask scheduler's workers")
+    add("--cluster", metavar="ADDRESS", help="send the calls to this Dask scheduler's workers")
     add("--unsafe-no-sandbox", action="store_true", help="run model code even with no sandbox")
     add_spending(parser, experiment.second_model)
     return parser
@@ -124,6 +130,7 @@ def settings_of(experiment: Experiment, args: argparse.Namespace) -> Settings:
         max_tokens=args.max_tokens,
         results=args.results,
         name=args.name,
+        fresh=args.fresh,
         preflight=not args.no_preflight,
         cluster=args.cluster,
         unsafe=args.unsafe_no_sandbox,
@@ -140,7 +147,7 @@ def command_parser(experiment: Experiment, command: str) -> Parser:
         wanted = "drafted questions that the suite is to have; default 20"
         add("--questions", type=whole(1, 10_000), default=20, metavar="N", help=wanted)
     if command in ("check", "draft"):
-        _add_setup(parser, experiment)
+        _add_setup(parser, experiment, find_suite if command == "check" else _path)
         return parser
     if command == "import":
         kinds = "a PDF, Word, HTML, Markdown or text file, or a folder of them"
@@ -173,14 +180,19 @@ def _add_results(add: Callable[..., object]) -> None:
     add("--results", type=_path, default=Path("results"), metavar="DIR", help="default results")
 
 
-def _add_setup(parser: Parser, experiment: Experiment) -> None:
+def _add_setup(parser: Parser, experiment: Experiment, suite: Callable[[str], Path]) -> None:
     parser.set_defaults(suite=None, second_model=None, second_base_url=None)
     if experiment.suite:
-        parser.add_argument("--suite", type=_path, metavar="DIR", help="documents and questions")
+        what = f"a folder of documents and questions; for a run also {', '.join(SHIPPED)} or auto"
+        parser.add_argument("--suite", type=suite, metavar="DIR", help=what)
     add = parser.add_argument_group("the model").add_argument
     add("--model", help=f"auto (the default), FILE.gguf, REPO:QUANT or one of {', '.join(MODELS)}")
     add("--base-url", metavar="URL", help="a running server; its key goes in KESTREL_API_KEY")
-    add("--engine", choices=["embedded", "llama-server"], help="how to serve the model ourselves")
+    add(
+        "--engine",
+        choices=["llama-server", "wheel", "embedded"],
+        help="how to serve the model ourselves",
+    )
     add("--jobs", type=whole(1, 1024), metavar="N", help="calls in flight; default the slots")
     add("--exact", action="store_true", help="one call at a time, with no prompt cache")
     add("--ctx", type=whole(256, 2**24), metavar="N", help="tokens of context a slot")

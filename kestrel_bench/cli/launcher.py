@@ -5,7 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from kestrel_bench.suites.built_in import CHECKOUT
+from kestrel_bench.suites.built_in import CHECKOUT, MAIN_SCRIPT
 
 
 def launch() -> None:
@@ -18,7 +18,7 @@ def launch() -> None:
         del sys.argv[1]
         runpy.run_module(f"studies.{first}", run_name="__main__", alter_sys=True)
         return
-    script = CHECKOUT / "bench.py"
+    script = MAIN_SCRIPT
     if first.endswith(".py") and not first.startswith("-"):
         script = Path(sys.argv.pop(1))
         if not script.is_file():

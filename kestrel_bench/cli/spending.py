@@ -24,9 +24,9 @@ def add_spending(parser: ArgumentParser, second_model: bool) -> None:
             group.add_argument(flag, dest=flag, **how)
 
     add("--estimate", action="store_true", help="say what the run will cost, and play nothing")
-    budget = "stop when this command has spent 30m, 2h, 500k (tokens), 2M (tokens) or '$5'"
+    budget = "the most that this command may spend: 30m, 2h, 500k (tokens), 2M (tokens) or '$5'"
     add("--budget", nargs="*", metavar="X", help=budget)
-    price = "IN OUT [CACHED]: dollars a million tokens, which add money to the tables"
+    price = "IN OUT [CACHED [CACHE_WRITE]]: dollars a million tokens, which add money to the tables"
     add("--price", nargs="*", metavar="N", help=price)
     if second_model:
         add("--second-price", nargs="*", metavar="N", help="the same for the second model")
@@ -76,13 +76,13 @@ def prices_in(args: Namespace, has_second: bool) -> Prices:
 def _price(flag: str, words: list[str]) -> Price:
     found = [re.fullmatch(rf"\$?({_NUMBER}),?", word) for word in " ".join(words).split()]
     values = [_value(each[1]) for each in found if each]
-    if len(values) != len(found) or len(values) not in (2, 3):
+    if len(values) != len(found) or len(values) not in (2, 3, 4):
         raise UsageError(
             f"{flag} takes IN OUT [CACHED] in dollars a million tokens, such as 0.15 0.60, not "
             f"{' '.join(words)!r}. Leave out any $, which a shell takes for a variable"
         )
-    sent, written, *cached = values
-    return Price(sent, written, cached[0] if cached else sent)
+    sent, written, *cache = values
+    return Price(sent, written, *(cache or [sent]))
 
 
 def _value(number: str) -> float:

@@ -7,13 +7,14 @@ import re
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal, overload
 
-from kestrel_bench.core.errors import LONGEST_WAIT, ModelFault, ServerError
+from kestrel_bench.core.errors import LONGEST_WAIT, ModelFault, Paused, ServerError
 from kestrel_bench.core.model import Json, Model
 from kestrel_bench.core.replies import Reply, Usage, read_reply, read_usage
+from kestrel_bench.core.responses import Choice, Response, message_as_json, request_fields
 
 _RETRY_WAITS = (0.5, 2.0, 6.0)
 # A token at least, each. Chinese and Japanese have no spaces.
@@ -25,13 +26,18 @@ class Exchange:
     """What came back for one request: a response, the model's fault, or the server's error."""
 
     response: Json | None = None
-    fault: Json | None = None  # ending and message
+    fault: Json | None = None  # ending, message and perhaps usage
     error: ServerError | None = None
     seconds: float = 0.0
-    retries: tuple[str, ...] = ()
+    retries: Sequence[str] = ()  # what went wrong with each earlier attempt
     may_cut: bool = False  # as `Model.may_cut`
     place: int = 0  # of a replayed call, among the episode's logged ones
     request: Json | None = None  # as logged, if it held `fresh` values
+    retried_usage: Sequence[Json] = ()  # of the failed attempts: paid for, but no pattern's cost
+
+    @property
+    def usage(self) -> Usage:
+        return read_usage(self.response or {"usage": (self.fault or {}).get("usage")})
 
 
 @dataclass(frozen=True)
@@ -44,22 +50,15 @@ class Call:
     asked_for: str | None = None  # a model that the run lacks, so the main one answered
 
 
-@dataclass(frozen=True)
-class _Choice:
-    message: Reply
-
-
-@dataclass(frozen=True)
-class _Response:
-    choices: tuple[_Choice]
-    usage: Usage
-
-
 @dataclass
 class Client:
     send: Callable[[Json], Exchange]
     contexts: Mapping[str, int | None]  # by model: "main", and perhaps "second"
     calls: list[Call] = field(default_factory=list)
+    sampling: Json = field(default_factory=dict)  # for a request that sets none of its own
+    note_agent: Callable[[str], None] = lambda agent: None  # told before each call
+    # Kept, since a pattern that catches one of these must still not be scored.
+    failures: list[Exception] = field(default_factory=list)
 
     @property
     def chat(self) -> Client:
@@ -69,33 +68,45 @@ class Client:
     def completions(self) -> Client:
         return self
 
+    @overload
+    def create(self, *, stream: Literal[True], **fields: Any) -> Iterator[Any]: ...
+    @overload
+    def create(self, **fields: Any) -> Response: ...
     def create(
         self,
         *,
-        messages: Iterable[Json],
+        messages: Iterable[Any] = (),
         model: str = "main",
-        tools: Sequence[Json] = (),
         metadata: Mapping[str, str] | None = None,
-        **sampling: Any,
-    ) -> _Response:
-        """Call the model. `metadata["agent"]` names the caller in the log, and is not sent."""
-        request: Json = {"model": model, "messages": [dict(m) for m in messages], **sampling}
-        if tools:
-            request["tools"] = list(tools)
+        **fields: Any,
+    ) -> Response | Iterator[Any]:
+        """Call the model, as with OpenAI's client. `metadata["agent"]` names the caller."""
+        request = {"model": model, "messages": [message_as_json(each) for each in messages]}
+        request |= self.sampling | request_fields(fields)
         call = self.call(request, (metadata or {}).get("agent", "agent"))
-        return _Response((_Choice(call.reply),), call.usage)
+        name = f"chatcmpl-{len(self.calls)}"
+        response = Response((Choice(call.reply),), call.usage, call.request["model"], name)
+        return response.as_stream() if fields.get("stream") else response
 
     def call(self, request: Json, agent: str) -> Call:
+        """Send a whole request, and record the call."""
+        self.note_agent(agent)
+        try:
+            return self._call(request, agent)
+        except (ServerError, Paused) as failure:
+            self.failures.append(failure)
+            raise
+
+    def _call(self, request: Json, agent: str) -> Call:
         model = request["model"]
         model, asked_for = (model, None) if model in self.contexts else ("main", str(model))
         request = {**request, "model": model}
         exchange = self.send(request)
         request = exchange.request or request  # the log keeps what the model really read
+        usage = exchange.usage
         if exchange.response is not None:
-            usage = read_usage(exchange.response)
             reply = read_reply(request, exchange.response, usage, self.contexts[model])
         else:
-            usage = Usage()
             reply = Reply(ending=exchange.fault["ending"] if exchange.fault else "error")
         call = Call(agent, request, exchange, reply, usage, asked_for)
         self.calls.append(call)
@@ -155,46 +166,66 @@ def _extends(request: Json, earlier: Json) -> bool:
 
 
 class Live:
-    """Sends requests to the models, `jobs` at a time.
+    """Sends requests to the models, `jobs` at a time, and tries again where that may help.
 
     Calls queue here and not in the server, where the wait would count against their time-out.
+    `spend(request, attempt)` makes each attempt, so that a budget can hold it back.
     """
 
-    def __init__(self, models: Mapping[str, Model], jobs: int) -> None:
-        self.models = models
+    def __init__(
+        self,
+        models: Mapping[str, Model],
+        jobs: int,
+        spend: Callable[[Json, Callable[[], Json]], Json] = lambda request, attempt: attempt(),
+    ) -> None:
+        self.models, self._spend = models, spend
         self.stopped = threading.Event()
         self._slots = threading.Semaphore(jobs)
 
     def __call__(self, request: Json) -> Exchange:
-        model = self.models[request["model"]]
-        body = {name: value for name, value in request.items() if name not in ("model", "fresh")}
         retries: list[str] = []
+        retried_usage: list[Json] = []
         pauses, waited = iter(_RETRY_WAITS), 0.0
         while True:
-            with self._slots:
-                while (wait := model.wait_left()) and not self.stopped.wait(wait):
-                    pass  # before the clock starts, since this is no time of the model's
-                if self.stopped.is_set():
-                    return Exchange(error=ServerError("the run was stopped", gone=True))
-                start = time.perf_counter()
-                response = fault = error = None
-                try:
-                    response = model.complete(body)
-                except ModelFault as caught:
-                    fault = {"ending": caught.ending, "message": caught.message}
-                except ServerError as caught:
-                    error = caught
-                seconds = round(time.perf_counter() - start, 4)
-            pause = None
+            exchange, pause = self._attempt(request), None
+            if (error := exchange.error) and error.usage:
+                retried_usage.append(error.usage)
             if error and error.wait:  # a wait that the server asks for uses up no try
                 waited += max(error.wait, 1)
                 pause = error.wait if waited <= LONGEST_WAIT else None
             elif error and error.retry:
                 pause = next(pauses, None)
             if pause is None:
-                return Exchange(response, fault, error, seconds, tuple(retries), model.may_cut)
+                return replace(exchange, retries=tuple(retries), retried_usage=retried_usage)
             self.stopped.wait(pause)
             retries.append(str(error))
+
+    def _attempt(self, request: Json) -> Exchange:
+        model = self.models[request["model"]]
+        body = {name: value for name, value in request.items() if name not in ("model", "fresh")}
+        start = 0.0
+
+        def complete() -> Json:
+            nonlocal start
+            start = time.perf_counter()  # only now, since a wait is no time of the model's
+            return model.complete(body)
+
+        fault: Json | None = None
+        response = error = None
+        with self._slots:
+            while (wait := model.wait_left()) and not self.stopped.wait(wait):
+                pass
+            if self.stopped.is_set():
+                raise Paused
+            try:
+                response = self._spend(request, complete)
+            except ModelFault as caught:
+                fault = {"ending": caught.ending, "message": caught.message}
+                fault |= {"usage": caught.usage} if caught.usage else {}
+            except ServerError as caught:
+                error = caught
+        seconds = round(time.perf_counter() - start, 4)
+        return Exchange(response, fault, error, seconds, may_cut=model.may_cut)
 
 
 class Mismatch(BaseException):

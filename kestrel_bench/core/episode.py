@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 from kestrel_bench.core.client import Call, Client
-from kestrel_bench.core.errors import ServerError, UsageError
+from kestrel_bench.core.errors import Paused, ServerError, UsageError
 from kestrel_bench.core.outcome import ending_from_error, reply_from_text
 from kestrel_bench.core.replies import Reply
 from kestrel_bench.core.suite import Checked
@@ -169,13 +169,16 @@ class Episode:
 
 def outcome_of(pattern: Callable[[Episode], R], episode: Episode) -> R | Reply:
     """Run the pattern. Where a framework raises at the model's failure, that is the ending."""
+    failures = episode.client.failures
     try:
-        return episode._run(pattern)
-    except (ServerError, UsageError):
-        raise
+        outcome: R | Reply = episode._run(pattern)
+    except (ServerError, UsageError, Paused) as error:
+        raise (failures[0] if failures else error) from None
     except Exception as error:
-        if episode._foreign and (
-            ending := ending_from_error(error, episode.calls, episode._ran_out)
-        ):
-            return Reply(ending=ending)
-        raise
+        ending = episode._foreign and ending_from_error(error, episode.calls, episode._ran_out)
+        if not (ending or failures):
+            raise
+        outcome = Reply(ending=ending or "error")
+    if failures:  # even if the pattern caught it
+        raise failures[0]
+    return outcome

@@ -49,6 +49,13 @@ class ModelFault(CallFailed):
         self.message = message
 
 
+class Paused(Exception):
+    """The budget holds a call back. Its episode is unfinished, and can go on later."""
+
+    def __str__(self) -> str:
+        return "the budget does not cover another call"
+
+
 def model_changed(first: str, now: str) -> ServerError:
     return ServerError(
         f"the server answered as {first!r} and now as {now!r}; "

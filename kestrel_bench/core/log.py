@@ -1,16 +1,14 @@
-"""A run's folder: run.json, and the append-only episodes.jsonl. Reading streams."""
+"""A run's folder: run.json, and the append-only episodes.jsonl. Records are read lazily."""
 
 import hashlib
 import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from itertools import chain
+from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Json
@@ -50,6 +48,7 @@ def runs_in(results: Path) -> list[Path]:
 
 
 def read_run(folder: Path) -> Json:
+    """A folder's run.json, with a default for each field that an earlier release left out."""
     path = folder / "run.json"
     try:
         run: Json = json.loads(path.read_bytes())
@@ -60,7 +59,12 @@ def read_run(folder: Path) -> Json:
         ) from None
     if version != FORMAT:
         raise UsageError(f"{path} has format {version}, not {FORMAT}; update Kestrel Bench")
-    return run
+    defaults: Json = {"fresh": False, "looks": 0, "suite_location": None}
+    defaults |= {key: [] for key in ("patterns", "not_run", "suite_notes", "reused_from")}
+    defaults |= {
+        key: {} for key in ("baselines", "prices", "authors", "refused_fields", "hardware")
+    }
+    return {**run, **{key: value for key, value in defaults.items() if run.get(key) is None}}
 
 
 def write_whole(path: Path, content: str | bytes | Iterator[str]) -> None:
@@ -80,59 +84,58 @@ class Log:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._path = folder, folder / _EPISODES
-        self._offsets: dict[Key, list[int]] = {}
+        self.size = self._path.stat().st_size if self._path.exists() else 0
+        # Both are found while reading.
         self.damaged: list[int] = []  # numbers of the lines that can't be read
-        self.incomplete: set[Key] = set()  # found while reading: their last line is no record
-        if not self._path.exists():
-            return
-        offset = 0
-        with self._path.open("rb") as lines:
-            for number, line in enumerate(lines, 1):
-                if (key := _key_in(line)) is not None:
-                    self._offsets.setdefault(key, []).append(offset)
-                elif line.strip() and line.endswith(b"\n"):  # else torn, or still being written
-                    self.damaged.append(number)
-                offset += len(line)
+        self.incomplete: set[Key] = set()  # episodes whose last line is no record
 
     def __iter__(self) -> Iterator[Record]:
         """The standing record of each episode, stale ones and errors included."""
-        return (record for record in map(next, self.histories()) if not record.moved)
+        return (record for record in self.standing(self._offsets) if not record.moved)
 
     def scored(self) -> Iterator[Record]:
-        """The records that count: neither stale nor errors."""
+        """The records that count: neither stale, nor errors, nor unfinished."""
         return (record for record in self if record.score is not None and not record.stale)
 
-    def histories(self) -> Iterator[Iterator[Record]]:
-        """For each episode, its lines from the last back to the first."""
-        if not self._offsets:
+    def standing(self, keys: Iterable[Key]) -> Iterator[Record]:
+        """The last line of each of these episodes."""
+        if not self.size:
             return
-        with self._path.open("rb") as lines:
-            read = partial(_read, lines)
-            for key, offsets in self._offsets.items():
-                if standing := read(offsets[-1]):
-                    yield chain([standing], filter(None, map(read, offsets[-2::-1])))
+        with self._path.open("rb") as file:
+            for key in keys:
+                file.seek(self._offsets[key])
+                if record := _read(file.readline()):
+                    yield record
                 else:
                     self.incomplete.add(key)
 
-    def standing(self, keys: Iterable[Key]) -> Iterator[Record]:
-        return filter(None, (self.at(self._offsets[key][-1]) for key in keys))
+    def lines_from(self, offset: int) -> Iterator[Record]:
+        """Every line from this byte on, whether it stands or not."""
+        return filter(None, (_read(line) for _, line in self._lines(offset)))
 
-    def lines(self, wanted: Callable[[Key], bool]) -> Iterator[tuple[int, Record]]:
-        """Every line of the wanted episodes with its offset, an episode's last line first."""
-        for key in filter(wanted, self._offsets):
-            for offset in reversed(self._offsets[key]):
-                if record := self.at(offset):
-                    yield offset, record
+    @cached_property
+    def _offsets(self) -> dict[Key, int]:
+        offsets = {}
+        for number, (offset, line) in enumerate(self._lines(0), 1):
+            if (key := _key_in(line)) is not None:
+                offsets[key] = offset
+            elif line.strip() and line.endswith(b"\n"):  # else torn, or still being written
+                self.damaged.append(number)
+        return offsets
 
-    def at(self, offset: int) -> Record | None:
-        with self._path.open("rb") as lines:
-            return _read(lines, offset)
+    def _lines(self, offset: int) -> Iterator[tuple[int, bytes]]:
+        if offset >= self.size:
+            return
+        with self._path.open("rb") as file:
+            file.seek(offset)
+            while offset < self.size and (line := file.readline()):
+                yield offset, line
+                offset += len(line)
 
 
-def _read(lines: BinaryIO, offset: int) -> Record | None:
-    lines.seek(offset)
+def _read(line: bytes) -> Record | None:
     try:
-        return Record(json.loads(lines.readline()))
+        return Record(json.loads(line))
     except UNREADABLE:  # edited by hand
         return None
 
@@ -151,7 +154,7 @@ class Writer:
         self._synced = 0.0
 
     def append(self, record: Record) -> None:
-        line = memoryview(json.dumps(record, separators=(",", ":")).encode() + b"\n")
+        line = memoryview(json.dumps(record.line, separators=(",", ":")).encode() + b"\n")
         start = os.lseek(self._descriptor, 0, os.SEEK_END)
         try:
             while line:
@@ -166,22 +169,30 @@ class Writer:
 
 
 @contextmanager
-def writing(folder: Path) -> Iterator[Writer]:
-    """Be the folder's one writer. The system drops the lock however the process ends."""
-    from filelock import FileLock, Timeout
-
+def writable(folder: Path) -> Iterator[None]:
+    """Turn a failure to make a run's folder into a message with the fix."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock")
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise UsageError(
-            f"another run is writing to {folder}; wait for it, or start a second one with --name"
-        ) from None
+        yield
     except OSError as error:
         raise UsageError(
             f"can't write to {folder}: {error.strerror}; choose another folder with --results"
         ) from None
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[Writer]:
+    """Be the folder's one writer. The system drops the lock however the process ends."""
+    from filelock import FileLock, Timeout
+
+    with writable(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise UsageError(
+                f"another run is writing to {folder}; wait for it, or start another with --name"
+            ) from None
     try:
         with (folder / _EPISODES).open("a+b", buffering=0) as file:
             _mend_last_line(folder / _EPISODES)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import UNREADABLE, LoggedCall, Record
+from kestrel_bench.core.replies import Usage
 
 
 @dataclass(frozen=True)
@@ -15,10 +16,23 @@ class Price:
     sent: float
     written: float
     cached: float
+    cache_write: float | None = None  # None is the usual 1.25 times `sent`
 
     def of(self, sent: float, cached: float, written: float) -> float:
         """Dollars for these tokens. The cached are among the sent."""
         return ((sent - cached) * self.sent + cached * self.cached + written * self.written) / 1e6
+
+    def of_usage(self, usage: Usage) -> float | None:
+        """None if a count is missing. Where the server doesn't say what was cached, nothing was."""
+        if usage.prompt_tokens is None or usage.completion_tokens is None:
+            return None
+        cached = min(usage.cached_tokens or 0, usage.prompt_tokens)
+        stored = min(usage.cache_write_tokens or 0, usage.prompt_tokens - cached)
+        extra = self.sent / 4 if self.cache_write is None else self.cache_write - self.sent
+        return self.of(usage.prompt_tokens, cached, usage.completion_tokens) + stored * extra / 1e6
+
+    def as_json(self) -> Json:
+        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 Prices = Mapping[str, Price]  # "main", and perhaps "second"; empty if none was given
@@ -42,14 +56,10 @@ def money(record: Record, prices: Prices) -> float | None:
 
 
 def call_money(call: LoggedCall, prices: Prices) -> float | None:
-    """Where the server doesn't say what was cached, nothing was."""
     if call.reply is None and call.ending == "context_overflow":  # turned away unread
         return 0.0
-    price, usage = prices.get(call.request.get("model", "main")), call.usage
-    if price is None or usage.prompt_tokens is None or usage.completion_tokens is None:
-        return None
-    cached = min(usage.cached_tokens or 0, usage.prompt_tokens)
-    return price.of(usage.prompt_tokens, cached, usage.completion_tokens)
+    price = prices.get(call.request.get("model", "main"))
+    return price.of_usage(call.usage) if price else None
 
 
 def dollars(amount: float) -> str:

@@ -1,5 +1,6 @@
 """One line of episodes.jsonl. docs/records.md describes the format."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -10,8 +11,17 @@ from kestrel_bench.core.replies import MOST_TOKENS, Usage, has_reasoning
 
 UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 _COUNTS = tuple(vars(Usage()))
-_Value = TypeVar("_Value")
-_Else = TypeVar("_Else")
+# What a line means by leaving a field out, or by giving it as null.
+_DEFAULTS: Json = {
+    **dict.fromkeys(("condition", "cluster", "problem", "drafted_by", "kind", "topic"), ""),
+    **dict.fromkeys(("answer", "expected", "passed", "coding", "cause", "explanation")),
+    **dict.fromkeys(("failed_call", "error_by", "lost_to")),
+    **dict.fromkeys(("prompt_tokens", "completion_tokens", "cached_tokens")),
+    **dict.fromkeys(("stale", "moved", "unsure"), False),
+    **{"turns": [], "measures": {}, "options": {}, "cut_offs": 0, "seconds": 0.0},
+    "marked_by": "code",
+}
+_T = TypeVar("_T")
 
 
 class Key(NamedTuple):
@@ -40,59 +50,90 @@ class LoggedCall:
     usage: Usage
     seconds: float
     asked_for: str | None = None  # as `Call.asked_for`
+    retried_usage: Sequence[Json] = ()  # as `Exchange.retried_usage`
 
     @property
     def exchange(self) -> Exchange:
-        return Exchange(self.reply, self.fault, None, self.seconds, self.retries)
+        retried = self.retried_usage
+        return Exchange(
+            self.reply, self.fault, None, self.seconds, self.retries, retried_usage=retried
+        )
 
 
-class Record(dict[str, Any]):
-    """One logged episode. Read its attributes; a count is None where the server gave none.
+class Record:
+    """One logged episode. A count is None where the server gave none.
 
-    It is also the line itself, as a dict, so that fields of a later release survive and a
-    `report` that reads by key keeps working. A line that is no record raises one of `UNREADABLE`.
+    `line` is its JSON, in which the fields of a later release survive. A line that is no record
+    raises one of `UNREADABLE`.
     """
 
     def __init__(self, line: Json) -> None:
-        super().__init__(line)
-        self.setdefault("condition", "")
-        self.key = key_of(self)
+        self.line = line = _upgraded(line)
+        self.key = key_of(line)
         self.condition, self.pattern, self.round, self.task, self.seed = self.key
-        self.cluster = self._field("cluster", str, self.task) or self.task
-        self.problem = self._field("problem", str, "")
-        self.drafted_by = self._field("drafted_by", str, "")
-        self.kind = self._field("kind", str, "")
-        self.turns = list(map(str, self.get("turns") or ()))  # empty in a log of the first release
-        self.stale = self._field("stale", bool, False)
-        self.moved = self.stale and bool(self.get("moved"))  # it now stands under another id
-        self.ending = str(self["ending"])
-        self.score: float | None = None if self["score"] is None else +self["score"]  # None: error
-        self.answer: Any = self.setdefault("answer", None)
-        self.expected: Any = self.setdefault("expected", None)
-        self.passed = self._field("passed", int, None)
-        self.measures: Json = self._field("measures", dict, {})
-        self.coding: Json = dict(self.get("coding") or {})
-        self.cause = self._field("cause", str, None)
-        self.explanation = self._field("explanation", str, None)
-        self.failed_call = self._field("failed_call", int, None)
-        self.options: Json = self._field("options", dict, {})
-        self.cut_offs = self._field("cut_offs", int, 0)
-        self.prompt_tokens = self._tokens("prompt_tokens")
-        self.completion_tokens = self._tokens("completion_tokens")
-        self.cached_tokens = self._tokens("cached_tokens")
-        self.seconds = self._field("seconds", float, 0.0)
-        self.calls = [_decode_call(call, self["pool"]) for call in self["calls"]]
+        self.cluster = str(line["cluster"] or self.task)
+        self.problem, self.drafted_by = str(line["problem"]), str(line["drafted_by"])
+        self.kind, self.topic = str(line["kind"]), str(line["topic"])
+        self.turns = list(map(str, line["turns"]))
+        self.stale = bool(line["stale"])
+        self.moved = self.stale and bool(line["moved"])  # it now stands under another id
+        self.ending = str(line["ending"])
+        # None for an error, and for an episode that is unfinished.
+        self.score: float | None = None if line["score"] is None else +line["score"]
+        self.error_by = _optional(str, line["error_by"])  # "server", "pattern" or "grader"
+        self.unsure, self.marked_by = bool(line["unsure"]), str(line["marked_by"])
+        self.answer: Any = line["answer"]
+        self.expected: Any = line["expected"]
+        self.passed = _optional(int, line["passed"])
+        self.measures: Json = dict(line["measures"])
+        self.coding: Json = dict(line["coding"] or {})
+        self.cause = _optional(str, line["cause"])
+        self.explanation = _optional(str, line["explanation"])
+        self.failed_call = _optional(int, line["failed_call"])
+        self.lost_to = _optional(str, line["lost_to"])
+        self.options: Json = dict(line["options"])
+        self.cut_offs = int(line["cut_offs"])
+        self.prompt_tokens = _optional(int, line["prompt_tokens"])
+        self.completion_tokens = _optional(int, line["completion_tokens"])
+        self.cached_tokens = _optional(int, line["cached_tokens"])
+        self.seconds = float(line["seconds"])
+        self.calls = [_decode_call(call, line["pool"]) for call in line["calls"]]
 
-    def _tokens(self, name: str) -> int | None:
-        """A release logged whatever the server said, and one absurd count spoils the sum."""
-        counts = [(call.get("usage") or {}).get(name) for call in self["calls"]]
-        if any(_is_absurd(count) for count in counts) or _is_absurd(self.get(name), len(counts)):
-            self[name] = None
-        return self._field(name, int, None)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Record) and self.line == other.line
 
-    def _field(self, name: str, kind: Callable[[Any], _Value], default: _Else) -> _Value | _Else:
-        value = self.setdefault(name, default)
-        return default if value is None else kind(value)
+    @property
+    def unfinished(self) -> bool:
+        """Whether a budget stopped it before it had an answer."""
+        return self.ending == "unfinished"
+
+    @property
+    def tokens(self) -> int | None:
+        return Usage(self.prompt_tokens, self.completion_tokens).total_tokens
+
+    def with_fields(self, **changes: object) -> "Record":
+        """A changed copy, to append to the log."""
+        return Record({**self.line, **changes})
+
+
+def _upgraded(given: Json) -> Json:
+    """A line of any release, with every field that today's have."""
+    line = {**given, **{name: v for name, v in _DEFAULTS.items() if given.get(name) is None}}
+    for name in ("prompt_tokens", "completion_tokens", "cached_tokens"):
+        # 93fb70d logged whatever the server said, and one absurd count spoils the sum.
+        counts = [(call.get("usage") or {}).get(name) for call in line["calls"]]
+        if any(map(_is_absurd, counts)) or _is_absurd(line[name], len(counts)):
+            line[name] = None
+    if line["ending"] == "error" and not line["error_by"]:
+        # Up to 4c23b5f only the message told: that of an exception ends with its place.
+        raised = re.search(r", line \d+\)\Z", line["explanation"] or "")
+        answered = all(call["reply"] or call.get("fault") for call in line["calls"])
+        line["error_by"] = "pattern" if raised and answered else "server"
+    return line
+
+
+def _optional(kind: Callable[[Any], _T], value: object) -> _T | None:
+    return None if value is None else kind(value)
 
 
 def _is_absurd(count: Any, calls: int = 1) -> bool:
@@ -113,11 +154,10 @@ def regraded(logged: Record, fresh: Record) -> Record:
     """A replayed record, with whatever the logged one held that this release doesn't know."""
     calls = [
         {name: value for name, value in old.items() if name != "asked_for"} | new
-        for old, new in zip(logged["calls"], fresh["calls"], strict=False)
+        for old, new in zip(logged.line["calls"], fresh.line["calls"], strict=False)
     ]
-    line = {**logged, **fresh, "calls": calls}
-    line.pop("moved", None)
-    return Record(line)
+    lost_to = logged.lost_to if fresh.score == logged.score else None
+    return logged.with_fields(**{**fresh.line, "calls": calls, "lost_to": lost_to})
 
 
 def encode_calls(calls: Sequence[Call], in_view: Sequence[list[str]]) -> Json:
@@ -173,6 +213,7 @@ def _decode_call(call: Json, pool: list[Any]) -> LoggedCall:
         ),
         seconds=float(call.get("seconds") or 0),
         asked_for=str(call["asked_for"]) if "asked_for" in call else None,
+        retried_usage=list(map(dict, call.get("retried_usage", ()))),
     )
 
 
@@ -192,9 +233,10 @@ def _encode_call(
         "thinking": exchange.response is not None and has_reasoning(exchange.response),
         "fault": exchange.fault,
         "retries": list(exchange.retries),
-        "usage": dict(vars(call.usage)),
+        "usage": {k: v for k, v in vars(call.usage).items() if v or k != "cache_write_tokens"},
         "seconds": exchange.seconds,
         **({} if call.asked_for is None else {"asked_for": call.asked_for}),
+        **({"retried_usage": list(exchange.retried_usage)} if exchange.retried_usage else {}),
     }
 
 

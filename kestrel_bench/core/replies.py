@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from kestrel_bench.core.model import Json
 
@@ -22,6 +22,7 @@ _REASONING_FIELDS = (
     "thinking",
     "thinking_blocks",
 )
+_FINISH = {"cut_off": "length", "context_overflow": "length", "refused": "content_filter"}
 _EMPTY_THOUGHT = 3  # tokens: the two tags and a blank line
 _SHORTEST_CALL = 8  # tokens; an empty reply with an empty thought has fewer
 
@@ -40,6 +41,11 @@ class ToolCall:
     extra_content: Json | None = field(default=None, repr=False)  # Gemini wants it back
     written: str = field(default="", repr=False, compare=False)  # the arguments, digit for digit
 
+    type = "function"
+
+    def model_dump(self, **options: Any) -> Json:
+        return self.as_json()
+
     def as_json(self) -> Json:
         call = {"id": self.id, "type": "function", "function": dict(vars(self.function))}
         return {**call, "extra_content": self.extra_content} if self.extra_content else call
@@ -50,10 +56,10 @@ class ToolCall:
         digits = json.loads(self.written, parse_float=str) if given and self.written else given
         return {
             name: _without_exponent(digits.get(name, value), value)
-            if type(value) is float
+            if isinstance(value, float)
             else str(value)
             for name, value in given.items()
-            if type(value) in (str, int, float)
+            if isinstance(value, str | int | float) and not isinstance(value, bool)
         }
 
 
@@ -64,6 +70,19 @@ class Reply:
     content: str = ""
     ending: str = "answered"
     tool_calls: tuple[ToolCall, ...] = ()
+
+    # So that code written for OpenAI's messages works on it.
+    role = "assistant"
+    refusal = function_call = None
+
+    @property
+    def finish_reason(self) -> str:
+        return "tool_calls" if self.tool_calls else _FINISH.get(self.ending, "stop")
+
+    def model_dump(self, **options: Any) -> Json:
+        return self.as_message()
+
+    to_dict = model_dump
 
     def as_message(self) -> Json:
         message: Json = {"role": "assistant", "content": self.content}
@@ -78,7 +97,18 @@ class Usage:
 
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    cached_tokens: int | None = None
+    cached_tokens: int | None = None  # of the prompt tokens, those read from the server's cache
+    cache_write_tokens: int | None = None  # and those written to it, which some hosts bill higher
+
+    @property
+    def total_tokens(self) -> int | None:
+        if self.prompt_tokens is None or self.completion_tokens is None:
+            return None
+        return self.prompt_tokens + self.completion_tokens
+
+    def model_dump(self, **options: Any) -> Json:
+        names = ("prompt_tokens", "completion_tokens", "total_tokens")
+        return {name: getattr(self, name) for name in names}
 
 
 def without_reasoning(text: str) -> str:
@@ -99,7 +129,7 @@ def has_reasoning(response: Json) -> bool:
         bool(thoughts.replace("<think>", "").strip())
         or any(_holds_words(message.get(name)) for name in _REASONING_FIELDS)
         or any(_is_reasoning(part) and _holds_words(part) for part in parts)
-        or (_count(counted) or 0) > _EMPTY_THOUGHT
+        or max(_count(counted) or 0, _only_in_total(response)) > _EMPTY_THOUGHT
     )
 
 
@@ -118,19 +148,32 @@ def _holds_words(value: object) -> bool:
 
 
 def read_usage(response: Json) -> Usage:
+    """The counts of a response, which may hold nothing else. Reasoning counts as completion."""
     usage = as_object(response.get("usage"))
-    message = response["choices"][0]["message"]
+    message = response["choices"][0]["message"] if response.get("choices") else {}
     wrote = any(
         message.get(part) for part in ("content", "tool_calls", "reasoning_content", "reasoning")
     )
     prompt = _count(usage.get("prompt_tokens")) or None  # no prompt is free
     completion = _count(usage.get("completion_tokens"))
+    if hidden := _only_in_total(response):
+        completion = (completion or 0) + hidden
     if completion == 0 and (wrote or prompt is None):
         completion = None
-    cached = _count(as_object(usage.get("prompt_tokens_details")).get("cached_tokens"))
+    details = as_object(usage.get("prompt_tokens_details"))
+    cached, stored = _count(details.get("cached_tokens")), _count(details.get("cache_write_tokens"))
     if cached is None:
         cached = _count(as_object(response.get("timings")).get("cache_n"))
-    return Usage(prompt, completion, cached if prompt and (cached or 0) <= prompt else None)
+    cached = cached if prompt and (cached or 0) <= prompt else None
+    return Usage(prompt, completion, cached, stored or None)
+
+
+def _only_in_total(response: Json) -> int:
+    """Gemini and xAI count reasoning in the total, and not in the completion tokens."""
+    usage = as_object(response.get("usage"))
+    total, prompt = _count(usage.get("total_tokens")), _count(usage.get("prompt_tokens"))
+    written = _count(usage.get("completion_tokens")) or 0
+    return max(0, total - prompt - written) if total and prompt else 0
 
 
 def read_reply(request: Json, response: Json, usage: Usage, context: int | None) -> Reply:

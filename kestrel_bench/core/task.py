@@ -20,6 +20,7 @@ class Task:
     cluster: str = ""  # shared by tasks from one template; empty means the task alone
     problem: str = ""  # given where templates are fixed by design; tasks that share one count once
     kind: str = ""  # a column of the tables, such as "2 docs"
+    topic: str = ""  # the user's own grouping of the questions
     max_calls: int = 30  # a turn's budget
     max_tokens: int = 2048  # a reply's limit, unless --max-tokens is given
     patterns: tuple[str, ...] = ()  # the only patterns that apply; empty means all
@@ -33,6 +34,8 @@ class Grade:
 
     ending: str
     score: float  # 0 to 1; only 1 is correct
+    unsure: bool = False  # code can't tell, so the score is 0 until someone settles the mark
+    marked_by: str = "code"  # or "user", or a judge's name
     answer: Any = None
     expected: Any = None
     passed: int | None = None  # hidden tests

@@ -16,7 +16,7 @@ _Name = TypeVar("_Name")
 
 
 class Entry(NamedTuple):
-    """A count is None where the server gave none; `score` is None for an error."""
+    """A count is None where the server gave none; `score` is None if it was not scored."""
 
     condition: str
     pattern: str
@@ -46,6 +46,10 @@ class Entry(NamedTuple):
     @property
     def correct(self) -> bool:
         return self.score == 1
+
+    @property
+    def unfinished(self) -> bool:
+        return self.ending == "unfinished"
 
     @property
     def tokens(self) -> int | None:

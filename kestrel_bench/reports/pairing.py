@@ -42,7 +42,7 @@ def _asked(record: Record) -> Asked:
     messages = record.calls[0].request["messages"] if record.calls else []
     first = next((str(m["content"]) for m in messages if m.get("role") == "user"), "")
     opening = first.rpartition("\n\n")[0]  # the last paragraph is the prompt's own
-    turns = intern("\n\n".join(record.turns)) if "turns" in record else None
+    turns = intern("\n\n".join(record.turns)) if record.turns else None
     return Asked(turns, intern(opening))
 
 

@@ -26,6 +26,7 @@ class Row:
     correct: int
     scored: int
     errors: int
+    unfinished: int  # stopped by a budget
     tasks: int
     strict: int  # correct, with no reply cut off anywhere
     right_form_aside: int  # correct, or right in a form that the rule does not accept
@@ -75,13 +76,14 @@ class Comparison:
 def row_of(entries: Sequence[Entry], cache: PrefixCache, sampled: bool) -> Row:
     first = entries[0]
     scored = [entry for entry in entries if entry.score is not None]
+    ended = [entry for entry in entries if not entry.unfinished]
     tasks = list(grouped(scored, lambda entry: entry.task).values())
     shares = by_cluster(((entry, float(entry.correct)) for entry in scored), _problem_or_cluster)
     repeated = [task for task in tasks if len(task) > 1]
     trials = [(sum(entry.correct for entry in task), len(task)) for task in tasks]
     repeats = min(*map(len, tasks), _MOST_REPEATS) if sampled and repeated else 0
     kinds = grouped((entry for entry in scored if entry.kind), lambda entry: entry.kind)
-    causes = Counter(entry.cause or entry.ending for entry in entries if not entry.correct)
+    causes = Counter(entry.cause or entry.ending for entry in ended if not entry.correct)
     files = scored if first.round == CODING else []
     return Row(
         condition=first.condition,
@@ -89,7 +91,8 @@ def row_of(entries: Sequence[Entry], cache: PrefixCache, sampled: bool) -> Row:
         round=first.round,
         correct=sum(entry.correct for entry in scored),
         scored=len(scored),
-        errors=len(entries) - len(scored),
+        errors=len(ended) - len(scored),
+        unfinished=len(entries) - len(ended),
         tasks=len(tasks),
         strict=sum(entry.correct and not entry.cut_offs for entry in scored),
         right_form_aside=sum(entry.correct for entry in scored) + causes["wrong_format"],
@@ -160,6 +163,16 @@ def differences(a: Iterable[Entry], b: Iterable[Entry]) -> Differences:
     ]
 
 
+def least_favourable(a: Sequence[Entry], b: Sequence[Entry]) -> Differences:
+    """The `differences` if every unfinished episode were to go against the side that leads."""
+    a_leads = sum(gap for _, gap in differences(a, b)) > 0
+
+    def filled(side: Sequence[Entry], score: bool) -> Iterable[Entry]:
+        return (entry._replace(score=float(score)) if entry.unfinished else entry for entry in side)
+
+    return differences(filled(a, not a_leads), filled(b, a_leads))
+
+
 def tasks_in(sample: Differences) -> int:
     return len({entry.task for entry, _ in sample})
 
@@ -170,12 +183,25 @@ def pairs_of(patterns: Sequence[str], baselines: Mapping[str, str]) -> list[tupl
     return list(combinations(patterns, 2))
 
 
+def _p(seen: list[list[float]], at_worst: list[list[float]]) -> float:
+    if at_worst == seen:
+        return stats.paired(seen)
+    same_sign = sum(map(sum, seen)) * sum(map(sum, at_worst)) > 0
+    return max(stats.paired(seen), stats.paired(at_worst)) if same_sign else 1.0
+
+
 def compare_pairs(
-    condition: str, round_: str, samples: Mapping[tuple[str, str], Differences]
+    condition: str,
+    round_: str,
+    samples: Mapping[tuple[str, str], Differences],
+    at_worst: Mapping[tuple[str, str], Differences] | None = None,
 ) -> list[Comparison]:
-    """Test one family of pairs, each given as its `differences`."""
+    """Test one family of pairs, each given as its `differences`.
+
+    A gap must also hold in `at_worst`, the same pairs' `least_favourable` differences.
+    """
     units = {pair: by_problem(sample) for pair, sample in samples.items() if tasks_in(sample) > 1}
-    ps = [stats.paired(own) for own in units.values()]
+    ps = [_p(own, by_problem((at_worst or samples)[pair])) for pair, own in units.items()]
     comparisons = []
     for ((a, b), own), p, p_holm in zip(units.items(), ps, stats.holm(ps), strict=True):
         sample = samples[a, b]

@@ -14,7 +14,15 @@ from kestrel_bench.core.text import count, listed
 from kestrel_bench.reports.advice import advice_of
 from kestrel_bench.reports.cost import PrefixCache
 from kestrel_bench.reports.entries import CODING, Entry, entry_of, grouped, natural
-from kestrel_bench.reports.rows import Comparison, Row, compare_pairs, differences, pairs_of, row_of
+from kestrel_bench.reports.rows import (
+    Comparison,
+    Row,
+    compare_pairs,
+    differences,
+    least_favourable,
+    pairs_of,
+    row_of,
+)
 from kestrel_bench.reports.verdict import smoke_conditions, verdicts_of
 
 DECISION = "decision.json"
@@ -34,7 +42,11 @@ class Summary:
     decision: Json | None = None  # of a run that may stop early
 
 
-def summarise(folder: Path, keep: Callable[[Entry], Entry] = lambda entry: entry) -> Summary:
+def _whole(entry: Entry) -> Entry:
+    return entry
+
+
+def summarise(folder: Path, keep: Callable[[Entry], Entry] = _whole) -> Summary:
     run, log = read_run(folder), Log(folder)
     prices = prices_of(run)
     entries: list[Entry] = []
@@ -69,6 +81,7 @@ def summarise(folder: Path, keep: Callable[[Entry], Entry] = lambda entry: entry
         *_left_out(run, stale, log.damaged, len(log.incomplete)),
         *_warnings(run, entries, thinking, unparsed),
         *sorted(stand_ins),
+        *(run["suite_notes"] if keep is _whole else ()),  # they may quote the suite
     ]
     advice = list(advice_of(entries))
     if "plan" in run:  # it stopped when it liked what it saw, so no fixed-size test holds
@@ -81,6 +94,12 @@ def summarise(folder: Path, keep: Callable[[Entry], Entry] = lambda entry: entry
         return Summary(run, entries, rows, [], verdicts, notes, advice, decision)
     comparisons = list(_comparisons(entries, run.get("baselines") or {}))
     verdicts = verdicts_of(entries, comparisons)
+    if run["looks"] and any(pair.established for pair in comparisons):
+        verdicts.append(
+            "This run was extended after its report had been written. Repeated looks make "
+            "a chance difference more likely to seem significant. To stop as soon as the answer is "
+            "clear, use `decide`, whose bounds hold however often you look."
+        )
     return Summary(run, entries, rows, comparisons, verdicts, notes, advice)
 
 
@@ -117,7 +136,8 @@ def _comparisons(entries: list[Entry], baselines: dict[str, str]) -> Iterator[Co
         if round_ != CODING and condition not in smoke:
             of = grouped(group, lambda entry: entry.pattern)
             samples = {(a, b): differences(of[a], of[b]) for a, b in pairs_of(list(of), baselines)}
-            yield from compare_pairs(condition, round_, samples)
+            at_worst = {(a, b): least_favourable(of[a], of[b]) for a, b in samples}
+            yield from compare_pairs(condition, round_, samples, at_worst)
 
 
 def _drafted(writers: list[set[str]]) -> Iterator[str]:
@@ -145,7 +165,14 @@ def _left_out(run: Json, stale: Counter[str], damaged: list[int], incomplete: in
 
 def _warnings(run: Json, entries: list[Entry], thinking: int, unparsed: int) -> Iterator[str]:
     scored = [entry for entry in entries if entry.score is not None]
-    if errors := [entry for entry in entries if entry.score is None]:
+    if unfinished := [entry for entry in entries if entry.unfinished]:
+        which = listed(dict.fromkeys(entry.pattern for entry in unfinished))
+        yield (
+            f"The budget left {count(len(unfinished), 'episode')} unfinished (in {which}). "
+            "Scores and averages leave them out, so a pattern with long ones costs more than its "
+            "row shows. A difference is significant only if it holds however they end."
+        )
+    if errors := [entry for entry in entries if entry.score is None and not entry.unfinished]:
         [(message, _)] = Counter(entry.explanation for entry in errors).most_common(1)
         yield (
             f"{count(len(errors), 'episode')} ended in an error of the server's or the harness's. "

@@ -260,7 +260,9 @@ def _strict(rows: Sequence[Row]) -> dict[str, Sequence[object]]:
 
 
 def _errors(row: Row) -> str:
-    return f" ({count(row.errors, 'error')})" if row.errors else ""
+    left_out = [count(row.errors, "error")] if row.errors else []
+    left_out += [f"{row.unfinished:,} unfinished"] if row.unfinished else []
+    return f" ({', '.join(left_out)})" if left_out else ""
 
 
 def _writers(row: Row) -> str | None:

@@ -60,14 +60,17 @@ def _judge(group: Sequence[Entry], comparisons: Sequence[Comparison]) -> list[st
     patterns = grouped(group, lambda entry: entry.pattern)
     tried, finished = _shared(patterns), _finished(patterns)
     tasks = len({entry.task for entry in next(iter(finished.values()))})
-    errors = sum(entry.score is None for entry in group)
+    unfinished = sum(entry.unfinished for entry in group)
+    failed = sum(entry.score is None for entry in group) - unfinished
+    kinds = [count(failed, "error")] * bool(failed)
+    errors = " and ".join(kinds + [count(unfinished, "unfinished episode")] * bool(unfinished))
     withheld = (
-        f"the verdict is withheld, because {count(errors, 'episode')} ended in an error and could "
-        "change it. Run the same command again to retry."
+        f"the verdict is withheld, because {errors} could change it. "
+        "Run the same command again to go on."
     )
     if len(patterns) == 1 and tasks:
         [(name, own)] = finished.items()
-        aside = f" That leaves out {count(errors, 'error')}." if errors else ""
+        aside = f" That leaves out {errors}." if errors else ""
         return [f"{name} {_result(own)}.{aside} No other pattern has run, so none is compared."]
     if tasks < (1 if group[0].round == CODING else _SMOKE_TASKS + 1):
         few = f"no verdict, because the patterns have finished {count(tasks, 'task')} in common."
@@ -81,7 +84,7 @@ def _judge(group: Sequence[Entry], comparisons: Sequence[Comparison]) -> list[st
         episodes = count(len(finished[leaders[0]]), "episode")
         best.append(f"This is judged on the {episodes} that every pattern finished.")
     if errors:
-        best.append(f"The {count(errors, 'error')} can't change who leads.")
+        best.append(f"The {errors} can't change who leads.")
     scores = [mean_score(own) for own in finished.values()]
     level = "0" if max(scores) <= _NEAR else "full marks" if min(scores) >= 1 - _NEAR else None
     if level and not any(pair.established for pair in comparisons):

@@ -1,102 +1,141 @@
-"""--budget: play task by task, and start no task that would probably go over."""
+"""--budget: no call starts that could pass it, counting the calls in flight at their worst."""
 
+import json
+import math
+import threading
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 
-from kestrel_bench.core.prices import Prices, call_money, dollars
+from kestrel_bench.core.client import Exchange
+from kestrel_bench.core.errors import CallFailed, Paused, UsageError
+from kestrel_bench.core.model import Json, Model
+from kestrel_bench.core.prices import Prices, dollars
 from kestrel_bench.core.progress import say
-from kestrel_bench.core.records import Key, Record
+from kestrel_bench.core.replies import Usage, read_usage
 from kestrel_bench.core.text import count
-from kestrel_bench.runs.plan import spread
-from kestrel_bench.runs.play import Planned
 from kestrel_bench.runs.settings import Budget, Unit
+
+_TEMPLATE_TOKENS = 400  # more than a chat template adds to a request, beyond the bytes of its JSON
 
 
 class Meter:
-    """What this command's episodes have spent. A task, once begun, is played by every pattern."""
+    """What one command has spent. With no budget it allows everything."""
 
-    def __init__(
-        self, budget: Budget, prices: Prices, episodes: Sequence[Planned], todo: Sequence[Planned]
-    ) -> None:
-        self._budget, self._prices = budget, prices
-        self._ended: dict[Key, int] = {}  # episodes, for each task that was begun
-        self._start, self._counted, self._finished = time.monotonic(), 0.0, 0
-        self._blind = False  # a reply came without its counts
-        self.exhausted = False
-        say(f"This command may spend {amount(budget.limit, budget.unit)}.")
-
-        self._earlier = Counter(map(_task, episodes)) - Counter(map(_task, todo))
-        tasks = {(p.task.condition, p.task.round, p.task.id): p.task for p in episodes}.values()
-        rank = {(t.condition, t.round, t.id): place for place, t in enumerate(spread(tasks))}
-        # Tasks that an earlier command left uneven go first.
-        self.todo = sorted(
-            todo,
-            key=lambda p: (
-                -self._earlier[_task(p)],
-                p.seed,
-                rank[p.task.condition, p.task.round, p.task.id],
-            ),
-        )
+    def __init__(self, budget: Budget | None, prices: Prices) -> None:
+        self.limit, self.unit = (budget.limit, budget.unit) if budget else (math.inf, "seconds")
+        if self.unit == "dollars" and not prices:
+            raise UsageError("a budget in money needs --price IN OUT, in dollars a million tokens")
+        self._prices, self._start = prices, time.monotonic()
+        self._counted = 0.0
+        self._in_flight: list[float] = []  # the worst that each may cost
+        self._changed = threading.Condition()
+        # What the server adds to a prompt. A host may add a lot, so the first call goes alone.
+        self._added_tokens, self._has_answered = _TEMPLATE_TOKENS, False
+        self._warned = False
+        self._refused = 0.0  # the worst case of the call that the budget couldn't cover
 
     @property
     def spent(self) -> float:
-        return time.monotonic() - self._start if self._budget.unit == "seconds" else self._counted
+        return time.monotonic() - self._start if self.unit == "seconds" else self._counted
 
-    def admitted(
-        self, upcoming: Iterable[Planned], running: Iterable[Planned]
-    ) -> Iterator[Planned]:
-        """Those that may start now."""
-        pending = Counter(map(_task, running))
-        for task, group in groupby(upcoming, _task):
-            episodes = list(group)
-            if self._ended and task not in self._ended and not self._affords(pending, episodes):
-                self.exhausted = not (pending or self._blind)
-                return
-            self._ended.setdefault(task, 0)
-            pending[task] += len(episodes)
-            yield from episodes
+    @property
+    def exhausted(self) -> bool:
+        return bool(self._refused) or self.spent >= self.limit
 
-    def _affords(self, pending: Counter[Key], more: Sequence[Planned]) -> bool:
-        # Cheap episodes end first, so only whole tasks show what one costs.
-        whole = self._finished - sum(self._ended[task] for task in pending)
-        if self._blind or not whole:
-            return False
-        expected = self.spent / whole * (self._finished + pending.total() + len(more))
-        return round(expected, 9) <= self._budget.limit
+    def seconds_left(self) -> float:
+        """Until the budget is gone, at the pace so far."""
+        elapsed = time.monotonic() - self._start
+        return max(0.0, elapsed * (self.limit / self.spent - 1)) if self.spent else math.inf
 
-    def note(self, record: Record) -> None:
-        """An episode that ends in an error has still paid for the replies that it got."""
-        self._finished += 1
-        self._ended[_task(record)] += 1
-        for call in record.calls if self._budget.unit != "seconds" else ():
-            sent, written = call.usage.prompt_tokens, call.usage.completion_tokens
-            if sent is not None and written is not None:
-                in_money = self._budget.unit == "dollars"
-                self._counted += call_money(call, self._prices) or 0 if in_money else sent + written
-            elif call.reply is not None and not self._blind:
-                self._blind = True
-                say("error: the server doesn't count tokens, so only a budget in time can be kept.")
+    def guard(self, models: Mapping[str, Model]) -> dict[str, Model]:
+        """The same models, with each call checked against the budget."""
 
-    def report(self, left: Iterable[Planned]) -> None:
-        unit, tasks = self._budget.unit, Counter(map(_task, left))
-        say(
-            f"Stopped at the budget: this command spent {amount(self.spent, unit)} of "
-            f"{amount(self._budget.limit, unit)}, on {count(self._finished, 'episode')}. "
-            "Repeat it to go on, with the whole budget again."
-        )
-        if uneven := sum(task in self._earlier for task in tasks):
-            say(
-                f"warning: an earlier command left {count(uneven, 'task')} that some patterns lack."
+        def complete(role: str, body: Json) -> Json:
+            return self.spend({**body, "model": role}, partial(models[role].complete, body))
+
+        return {role: replace(m, complete=partial(complete, role)) for role, m in models.items()}
+
+    def spend(self, request: Json, attempt: Callable[[], Json]) -> Json:
+        """Make one attempt at a call once the budget covers it, or raise `Paused`."""
+        if self.unit == "seconds":
+            if self.exhausted:
+                raise Paused
+            return attempt()
+        size, usage, billed = len(json.dumps(request, ensure_ascii=False).encode()), None, True
+        worst = self._reserve(request, size)
+        try:
+            response = attempt()
+            usage = read_usage(response)
+            return response
+        except CallFailed as failure:
+            usage, billed = read_usage({"usage": failure.usage}), failure.may_be_billed
+            raise
+        finally:
+            with self._changed:
+                self._settle(request["model"], size, usage or Usage(), worst if billed else 0)
+                self._in_flight.remove(worst)
+                self._changed.notify_all()
+
+    def cost(self, calls: Iterable[tuple[Json, Exchange]]) -> float:
+        """What these requests cost with their retries, as far as the server counted."""
+        if self.unit == "seconds":
+            return sum(exchange.seconds for _, exchange in calls)
+        return sum(
+            self._cost(request.get("model", "main"), usage) or 0
+            for request, exchange in calls
+            for usage in (
+                exchange.usage,
+                *(read_usage({"usage": u}) for u in exchange.retried_usage),
             )
+        )
 
+    def summary(self) -> str:
+        """A sentence on what this command spent, and on the call that it couldn't afford."""
+        spent = f"spent {amount(self.spent, self.unit)} of {self}"
+        if self._refused:
+            spent += f", and the next call could have cost {amount(self._refused, self.unit)}"
+        return f"{'Stopped at the budget: this' if self.exhausted else 'This'} command {spent}."
 
-def _task(episode: Planned | Record) -> Key:
-    return episode.key._replace(pattern="")
+    def __str__(self) -> str:
+        return amount(self.limit, self.unit)
+
+    def _reserve(self, request: Json, size: int) -> float:
+        """Calls in flight mostly cost less than their worst, so wait for them before giving up."""
+        role, written = request["model"], request["max_tokens"] * request.get("n", 1)
+        with self._changed:
+            while not self._refused:
+                sent = size + self._added_tokens  # no token is shorter than a byte
+                plain, stored = Usage(sent, written), Usage(sent, written, cache_write_tokens=sent)
+                worst = max(self._cost(role, plain) or 0, self._cost(role, stored) or 0)
+                fits = self._counted + sum(self._in_flight) + worst <= self.limit
+                if fits and (self._has_answered or not self._in_flight):
+                    self._in_flight.append(worst)
+                    return worst
+                if self._in_flight:
+                    self._changed.wait()
+                else:
+                    self._refused = worst
+                    self._changed.notify_all()
+        raise Paused
+
+    def _settle(self, role: str, size: int, usage: Usage, if_uncounted: float) -> None:
+        if (cost := self._cost(role, usage)) is None and if_uncounted and not self._warned:
+            self._warned = True
+            say("warning: a call came back with no token counts, so the budget assumes the worst.")
+        self._counted += if_uncounted if cost is None else cost
+        self._added_tokens = max(self._added_tokens, 2 * ((usage.prompt_tokens or 0) - size))
+        self._has_answered |= cost is not None or bool(if_uncounted)
+
+    def _cost(self, role: str, usage: Usage) -> float | None:
+        if self.unit == "dollars":
+            return self._prices[role].of_usage(usage) if role in self._prices else None
+        return usage.total_tokens
 
 
 def amount(value: float, unit: Unit) -> str:
+    """Such as "$0.25", "900 tokens" or "15 min"."""
     if unit != "seconds":
         return dollars(value) if unit == "dollars" else count(round(value), "token")
     if value < 2 * 3600:

@@ -1,37 +1,33 @@
-"""Episodes on Dask workers. Dask schedules, and reruns what a lost worker held; we keep the log."""
+"""Models on Dask workers. Only the calls go there: episodes, the budget and the log stay here."""
 
 import atexit
-import pickle
-import sys
 import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from kestrel_bench.core.client import Exchange
 from kestrel_bench.core.errors import ServerError, UsageError
-from kestrel_bench.core.model import Json, ModelChoice
+from kestrel_bench.core.model import Json, Model, ModelChoice
 from kestrel_bench.core.progress import say
-from kestrel_bench.core.threads import DaemonThreads
-from kestrel_bench.models.preflight import Finding
-from kestrel_bench.runs.play import Planned, Played, Stage
-from kestrel_bench.runs.players import Players, on_this_machine
+from kestrel_bench.runs.calls import open_models
 
 _Choices = Mapping[str, ModelChoice]
 _CONNECT_SECONDS = 10
 _RESTART_SECONDS = 15  # for Dask to bring a worker back, when none is left
 # By default a worker may hold a core's share of the memory, and is killed for loading more.
 _WORKER = "dask worker {} --nworkers 1 --nthreads 1 --memory-limit 0"
+_DESCRIBED = ("name", "server", "identity", "details", "context", "may_cut")
 
 
 @contextmanager
-def on_cluster(address: str, choices: _Choices) -> Iterator[Players]:
+def open_on_cluster(address: str, choices: _Choices) -> Iterator[dict[str, Model]]:
+    """Open the models on every worker, and give them as one model with all of the slots."""
     try:
-        import cloudpickle
         from distributed import Client
     except ImportError:
         raise UsageError('--cluster needs Dask: pip install ".[cluster]"') from None
@@ -41,95 +37,90 @@ def on_cluster(address: str, choices: _Choices) -> Iterator[Players]:
         raise UsageError(
             f"no Dask scheduler answers at {address}; start one with `dask scheduler`"
         ) from None
-    run = uuid.uuid4().hex
     with client:
-        threads = client.nthreads()
-        if not threads:
+        if not (threads := client.nthreads()):
             raise UsageError(f"{address} has no worker; start one with `{_WORKER.format(address)}`")
-
-        def on_every_worker(*job: Any) -> list[Any]:
-            workers = client.nthreads() or threads
-            pinned = {w: client.submit(*job, workers=[w], pure=False) for w in workers}
-            try:
-                return [_result(client, future, worker) for worker, future in pinned.items()]
-            except _Lost as error:
-                raise UsageError(str(error)) from None
-
-        def play(stage: Stage, planned: Planned) -> Played:
-            job = bytes(cloudpickle.dumps((stage, planned)))
-            try:
-                played: Played = _result(
-                    client, client.submit(_play, run, choices, models, job, pure=False)
-                )
-            except _Lost as lost:
-                error = ServerError(str(lost), gone=True)
-                return stage.play(planned, lambda request: Exchange(error=error))
-            return played
-
+        workers = _Workers(client, choices)
         try:
-            _send_by_value()
-            models, *others = on_every_worker(_describe, run, choices)
-            for other in others:
-                _check_alike(models, other)
-            say(f"Cluster: {len(threads)} workers with {models['main']['name']}")
-            main = choices["main"]
-            yield Players(
-                models,
-                1 if main.exact else main.jobs or sum(threads.values()),
-                lambda stage, planned: DaemonThreads().submit(play, stage, planned),
-                lambda needs: [
-                    found
-                    for each in on_every_worker(_preflight, run, choices, needs)
-                    for found in each
-                ],
-                str,
-            )
+            described = workers.open(list(threads))
+            say(f"Cluster: {len(threads)} workers with {described['main']['name']}")
+            slots = sum(threads.values())
+            yield {
+                role: Model(**facts, slots=slots, complete=partial(workers.complete, role))
+                for role, facts in described.items()
+            }
         finally:
             with suppress(OSError):
-                client.run(_close, run, on_error="ignore")
+                client.run(_close, workers.run, on_error="ignore")
 
 
-class _Lost(Exception):
-    def __str__(self) -> str:
-        return (
-            f"{self.args[0]}, perhaps for want of memory; see Dask's log, and start each worker "
-            f"with `{_WORKER.format('SCHEDULER')}`"
-        )
+class _Workers:
+    def __init__(self, client: Any, choices: _Choices) -> None:
+        self._client, self._choices, self.run = client, choices, uuid.uuid4().hex
+        self._described: Mapping[str, Json] = {}
+        self._busy: Counter[str] = Counter()
+        self._last: dict[int, str] = {}  # the worker whose prompt cache has each conversation
+        self._lock = threading.Lock()
 
+    def open(self, workers: list[str]) -> Mapping[str, Json]:
+        job = (_describe, self.run, self._choices)
+        pinned = {w: self._client.submit(*job, workers=[w], pure=False) for w in workers}
+        described: list[Json] = [self._result(future, w) for w, future in pinned.items()]
+        self._described = described[0]
+        for other in described:
+            _check_alike(self._described, other)
+        return self._described
 
-def _result(client: Any, future: Any, worker: str | None = None) -> Any:
-    """A task's result. Dask itself would wait for ever for `worker`, or for any worker at all."""
-    from distributed import KilledWorker, TimeoutError
-
-    seen = time.monotonic()
-    while True:
+    def complete(self, role: str, body: Json) -> Json:
+        """Dask sends the call elsewhere if its worker is lost."""
+        conversation, threads = hash(str(body["messages"][:2])), self._client.nthreads()
+        with self._lock:
+            last = self._last.get(conversation)
+            order = {
+                w: (self._busy[w] >= slots, w != last, self._busy[w])
+                for w, slots in threads.items()
+            }
+            worker = self._last[conversation] = min(order, key=order.__getitem__, default="")
+            self._busy[worker] += 1
+        call = partial(_complete, self.run, self._choices, self._described, role, body)
+        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
         try:
-            with suppress(TimeoutError):
-                future.exception(timeout=1)
-            if future.done():
-                return future.result()
-            alive = client.nthreads()
-        except KilledWorker:
-            raise _Lost("each worker that took the episode died") from None
-        except (CancelledError, OSError):
-            raise _Lost("the scheduler was lost") from None
-        if worker and worker not in alive:  # one that restarts has another address
-            raise _Lost("a worker died while it opened or tested the model")
-        if alive:
-            seen = time.monotonic()
-        elif time.monotonic() - seen > _RESTART_SECONDS:
-            raise _Lost("every worker was lost")
+            response: Json = self._result(self._client.submit(call, pure=False, **where))
+            return response
+        finally:
+            with self._lock:
+                self._busy[worker] -= 1
+
+    def _result(self, future: Any, worker: str | None = None) -> Any:
+        """A task's result. Dask itself would wait for ever for `worker`, or for any at all."""
+        from distributed import KilledWorker, TimeoutError
+
+        seen = time.monotonic()
+        while True:
+            try:
+                with suppress(TimeoutError):
+                    future.exception(timeout=1)
+                if future.done():
+                    return future.result()
+                alive = self._client.nthreads()
+            except KilledWorker:
+                raise _lost("each worker that took the call died") from None
+            except (CancelledError, OSError):
+                raise _lost("the scheduler was lost") from None
+            if worker and worker not in alive:  # one that restarts has another address
+                raise _lost("a worker died while it opened the model")
+            if alive:
+                seen = time.monotonic()
+            elif time.monotonic() - seen > _RESTART_SECONDS:
+                raise _lost("every worker was lost")
 
 
-def _send_by_value() -> None:
-    """Have pickles hold the experiment's own code, so that workers run today's prompts."""
-    import cloudpickle
-
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in ("bench", "calculator", "studies", "shops", "decide") and (
-            Path(getattr(module, "__file__", None) or "").suffix == ".py"
-        ):
-            cloudpickle.register_pickle_by_value(module)
+def _lost(what: str) -> ServerError:
+    return ServerError(
+        f"{what}, perhaps for want of memory; see Dask's log, and start each worker with "
+        f"`{_WORKER.format('SCHEDULER')}`",
+        gone=True,
+    )
 
 
 def _check_alike(models: Mapping[str, Json], others: Mapping[str, Json]) -> None:
@@ -142,17 +133,17 @@ def _check_alike(models: Mapping[str, Json], others: Mapping[str, Json]) -> None
             )
 
 
-# The rest runs on a worker, which opens a run's model at its first episode.
+# The rest runs on a worker, which opens a run's models at its first task.
 
-_open: dict[str, tuple[Players, ExitStack]] = {}
+_open: dict[str, tuple[dict[str, Model], ExitStack]] = {}
 _opening = threading.Lock()
 
 
-def _players(run: str, choices: _Choices) -> Players:
+def _models(run: str, choices: _Choices) -> dict[str, Model]:
     with _opening:
         if run not in _open:
             stack = ExitStack()
-            _open[run] = stack.enter_context(on_this_machine(choices)), stack
+            _open[run] = stack.enter_context(open_models(choices)), stack
             atexit.register(_close, run)
         return _open[run][0]
 
@@ -163,14 +154,12 @@ def _close(run: str) -> None:
 
 
 def _describe(run: str, choices: _Choices) -> Mapping[str, Json]:
-    return _players(run, choices).models
+    models = _models(run, choices)
+    return {role: {key: getattr(m, key) for key in _DESCRIBED} for role, m in models.items()}
 
 
-def _preflight(run: str, choices: _Choices, needs: dict[str, Any]) -> list[Finding]:
-    return _players(run, choices).preflight(needs)
-
-
-def _play(run: str, choices: _Choices, models: Mapping[str, Json], job: bytes) -> Played:
-    players = _players(run, choices)
-    _check_alike(models, players.models)  # a worker may have joined since the start
-    return players.submit(*pickle.loads(job)).result()
+def _complete(
+    run: str, choices: _Choices, described: Mapping[str, Json], role: str, body: Json
+) -> Json:
+    _check_alike(described, _describe(run, choices))  # a worker may have joined since the start
+    return _models(run, choices)[role].complete(body)

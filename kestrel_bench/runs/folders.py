@@ -1,5 +1,6 @@
 """Which folder a run writes to, and which others hold replies that it may reuse."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -14,88 +15,74 @@ from kestrel_bench.core.model import Json
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.records import UNREADABLE
 from kestrel_bench.core.text import listed
+from kestrel_bench.runs.cache import sources_of
+from kestrel_bench.suites.built_in import CHECKOUT, MAIN_SCRIPT
 
 Stored = Mapping[Path, Json]  # each run's folder, and its run.json
 
 _OURS = "kestrel-bench"
-# A run stored without its authors is ours as far as its names are. The rest is the first comer's.
-_FIVE = ("single", "skills", "subagents", "handoffs", "router")
-_STUDIES = ("chain", "contract", "doc_size", "ledger", "remedies", "telephone")
-_OUR_PARTS = {
-    "bench": ("grader", "tasks", *(f"pattern {name}" for name in _FIVE)),
-    **dict.fromkeys(_STUDIES, ("grader", "tasks")),
-}
 
 
-def authors(experiment: Experiment) -> dict[str, str]:
-    """The file that defines each part. An edit keeps the author, and another script is another."""
-    patterns = {f"pattern {name}": _author(each) for name, each in experiment.patterns.items()}
-    grader = _author(experiment.grade, named=True)
-    return {"grader": grader, "tasks": _author(experiment.tasks), **patterns}
+def source_files(experiment: Experiment) -> dict[str, str]:
+    """The file that defines each part, by which one script's run is told from another's."""
+    patterns = {f"pattern {name}": _file_of(each) for name, each in experiment.patterns.items()}
+    grader = _file_of(experiment.grade, named=True)
+    return {"grader": grader, "tasks": _file_of(experiment.tasks), **patterns}
 
 
-def _author(function: Any, named: bool = False) -> str:
+def _file_of(function: Any, named: bool = False) -> str:
     while isinstance(function, partial):
         function = function.func
     # By its code, since a decorator copies the name and module of what it wraps.
     function = function if hasattr(function, "__code__") else type(function).__call__
     if not hasattr(function, "__code__"):
         return "built-in"
-    file, package = (
-        Path(function.__code__.co_filename).name,
-        function.__globals__.get("__package__"),
-    )
-    if file == "bench.py" or str(package).partition(".")[0] in ("studies", "decide"):
+    file, package = Path(function.__code__.co_filename), function.__globals__.get("__package__")
+    if file.name == MAIN_SCRIPT.name or (package and (CHECKOUT / package.split(".")[0]).is_dir()):
         return _OURS
-    return f"{file}:{function.__code__.co_name}" if named else file
+    return f"{file.name}:{function.__code__.co_name}" if named else file.name
 
 
 def stored_runs(results: Path) -> Stored:
-    runs: dict[Path, Json] = {}
-    hosts: Json = {}
+    runs = {}
     for folder in runs_in(results):
         with suppress(UsageError, *UNREADABLE):  # another run's damage must not stop this one
             run = read_run(folder)
-            _identity(run)
-            hosts |= dict.fromkeys(run.get("reused_from", ()), run.get("hosts"))
-            ours = dict.fromkeys(_OUR_PARTS.get(run["experiment"], ()), _OURS)
-            runs[folder] = {**run, "authors": dict(run.get("authors", ours))}
-    # A run stored without its hosts goes to the first that resumes it or reuses its replies.
-    return {
-        folder: {"hosts": hosts[folder.name], **run} if folder.name in hosts else run
-        for folder, run in runs.items()
-    }
+            _identity(run), sources_of(run)
+            runs[folder] = run
+    return runs
 
 
 def run_folder(results: Path, header: Json, stored: Stored) -> Path:
-    """The first folder for these requests whose episodes are not someone else's to change."""
-    taken = []
+    """The folder that this command continues, or else a new one, with the reason."""
+    own: list[Path] = []
+    notices = []
     for folder in _candidates(results, header, stored):
-        theirs = stored[folder]["authors"] if folder in stored else {}
-        parts = [part for part, own in header["authors"].items() if theirs.get(part, own) != own]
-        if not parts:
+        if not folder.exists():
             break
-        taken.append(f"{folder} has another script's {listed(parts, most=3)}, and stays as it is.")
-    if not folder.exists():
-        for notice in (*taken[:1], *_other_engines(header, stored)):
-            say(f"This starts a new folder: {notice}")
+        theirs = stored[folder]["authors"] if folder in stored else {}
+        if parts := [
+            part for part, file in header["authors"].items() if theirs.get(part, file) != file
+        ]:
+            notices = [
+                f"{folder} has another script's {listed(parts, most=3)}, and stays as it is."
+            ]
+        elif not own or stored.get(folder, {}).get("fresh"):  # --fresh replaced those before
+            own.append(folder)
+    if own and not header["fresh"]:
+        return own[-1]
+    for notice in (*notices, *_other_engines(header, stored)):
+        say(f"This starts a new folder: {notice}")
     return folder
 
 
-def lenders(folder: Path, header: Json, stored: Stored) -> Stored:
-    """The other runs that would have got the same reply to the same request.
-
-    One with no second model sent only requests for the main one, so it can lend to a run with two.
-    """
+def reusable_runs(folder: Path, header: Json, stored: Stored) -> Stored:
+    """The other runs whose model would have given the same reply to the same request."""
+    sources = set(sources_of(header).values())
     return {
         other: run
         for other, run in stored.items()
-        if other != folder
-        and any(
-            _same(("name", "settings", "models"), _identity(run), _identity(own))
-            and _on_same_hosts(run, own)
-            for own in (header, {**header, "second_model": None, "hosts": header["hosts"][:1]})
-        )
+        if other != folder and sources & set(sources_of(run).values())
     }
 
 
@@ -162,8 +149,12 @@ def _way_back(old: Json, new: Json) -> str | None:
         return f"{made}. To continue it, repeat the command with {flags}."
     if build != new.get("build"):
         made = f"with {engine} build {build}, not {new.get('build')}"
-        return f"{made}. To continue it, go back to that build."
-    if not _same(("template", "adapter", "stop"), old, new):
-        source = "the Kestrel Bench release" if started_by_us else "the template and release"
-        return f"with another chat template or adapter. To continue it, use {source} that made it."
+        on_wheel = re.fullmatch(r"xllamacpp \S+", str(build)) and str(build) in str(
+            new.get("build")
+        )
+        way = "repeat the command with --engine wheel" if on_wheel else "go back to that build"
+        return f"{made}. To continue it, {way}."
+    if changed := sorted(key for key in old | new if old.get(key) != new.get(key)):
+        made = f"with other engine settings ({listed(changed)})"
+        return f"{made}. To continue it, use the settings and the release that made it."
     return None

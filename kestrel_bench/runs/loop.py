@@ -1,105 +1,131 @@
-"""The loop that keeps the players busy, and logs each episode as it ends."""
+"""The loop that keeps the model busy, and logs and shows each episode as it ends."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 from itertools import islice
 
 from kestrel_bench.core.experiment import Scheduler
 from kestrel_bench.core.progress import progress, say
-from kestrel_bench.core.records import Key, Record, missing_models
-from kestrel_bench.runs.budget import Meter
-from kestrel_bench.runs.play import Planned, Played, Stage
-from kestrel_bench.runs.players import Players
-from kestrel_bench.runs.provenance import Provenance
+from kestrel_bench.core.records import Key, Record
+from kestrel_bench.core.threads import DaemonThreads
+from kestrel_bench.runs.calls import Caller, EpisodeCalls
+from kestrel_bench.runs.play import Planned, Played, RunConfig
+from kestrel_bench.runs.scoreboard import Scoreboard
 
 _OUTAGE = 5  # episodes in a row whose retries all failed, after which the server counts as gone
+_LONG = 1 / 10  # of the budget: an episode that has spent this much lets the others go first
 
 
-def play_all(
-    players: Players,
-    stage: Stage,
-    todo: Sequence[Planned],
-    source: Provenance,
-    append: Callable[[Record], None],
-    thinking: bool,
-    steering: Scheduler | None = None,
-    meter: Meter | None = None,
-) -> int:
-    """Play and log until all is done, the budget is spent, the server is gone, or Ctrl-C.
+class Loop:
+    """Plays episodes until all are done, the budget is spent, the server is gone, or Ctrl-C."""
 
-    Counts the episodes that were wanted and not scored.
-    """
-    waiting = OrderedDict((planned.key, planned) for planned in (meter.todo if meter else todo))
-    running: dict[Future[Played], Planned] = {}
-    warned: set[str] = set()
-    scored: set[Key] = set()
-    finished = outage = 0
+    def __init__(
+        self,
+        caller: Caller,
+        config: RunConfig,
+        todo: Sequence[Planned],
+        append: Callable[[Record], None],
+        scores: Scoreboard,
+        scheduler: Scheduler | None = None,
+    ) -> None:
+        self._caller, self._config, self._append = caller, config, append
+        self._scores, self._scheduler, self._total = scores, scheduler, len(todo)
+        self._waiting = OrderedDict((planned.key, planned) for planned in todo)
+        self._aside: dict[Key, Planned] = {}  # played again when nothing else waits
+        self._running: dict[Future[Played], tuple[Planned, EpisodeCalls]] = {}
+        self._set_aside: Counter[str] = Counter()  # by pattern, as is the next
+        self._finished: Counter[str] = Counter()
+        self._begun: set[Key] = set()  # the tasks on which this command has played something
+        self._no_call: list[Record] = []  # episodes that the budget stopped before their first call
+        self._errors: set[Key] = set()
+        self._outage, self._interrupted = 0, False
 
-    def upcoming() -> Iterator[Planned]:
-        keys = steering.wanted() if steering else waiting
-        return (waiting[key] for key in keys if key in waiting)
+    def play(self) -> int:
+        """Returns how many wanted episodes went unscored for another reason than the budget."""
+        meter = self._caller.meter
+        with progress(self._total) as show:
+            try:
+                while self._start_more():
+                    show(self._finished.total(), self._activity(), meter.seconds_left())
+                    wait(self._running, timeout=0.5, return_when=FIRST_COMPLETED)
+                    self._collect()
+            except KeyboardInterrupt:
+                self._interrupted = True
+                self._collect()
+                say("Interrupted. Every finished call is kept.")
+            finally:
+                self._caller.live.stopped.set()
+        # So that every pattern shows the same tasks, and none looks better for lacking one.
+        for record in self._no_call:
+            if _task(record.key) in self._begun:
+                self._append(record)
+        if self._outage >= _OUTAGE:
+            say("error: the server is unfit or has stopped answering; fix it and run again.")
+        unscored = set(self._errors)
+        if self._interrupted or self._outage >= _OUTAGE:
+            unscored |= {*self._waiting, *self._aside, *(p.key for p, _ in self._running.values())}
+        return len(unscored & set(self._scheduler.wanted()) if self._scheduler else unscored)
 
-    def collect() -> None:
-        nonlocal finished, outage
-        for future in [future for future in running if future.done()]:
-            played = source.checked(future.result())
-            append(played.record)
-            del running[future]
-            if steering:
-                steering.note(played.record)
-            if meter:
-                meter.note(played.record)
-            finished += 1
-            if played.record.score is not None:
-                scored.add(played.record.key)
-            if error := played.error:
-                outage += _OUTAGE if error.gone else error.retry
-            elif outage < _OUTAGE:
-                outage = 0
-            for warning in _warnings(played.record, thinking) - warned:
-                warned.add(warning)
-                say(warning)
+    def _start_more(self) -> bool:
+        """Fill the free slots. Says whether anything is being played."""
+        if self._caller.meter.exhausted:
+            self._caller.live.stopped.set()  # which ends the waits between retries too
+        free = self._caller.jobs - len(self._running) if self._outage < _OUTAGE else 0
+        for planned in list(islice(self._upcoming(), free)):
+            first_time = bool(self._waiting.pop(planned.key, None))
+            self._aside.pop(planned.key, None)
+            must_wait = partial(self._is_long, planned.pattern, first_time)
+            calls = EpisodeCalls(self._caller, planned.key, must_wait)
+            future = DaemonThreads().submit(self._config.play, planned, calls, calls.note_agent)
+            self._running[future] = planned, calls
+        return bool(self._running)
 
-    with progress(len(todo)) as show:
-        try:
-            while True:
-                free = players.jobs - len(running) if outage < _OUTAGE else 0
-                allowed = meter.admitted(upcoming(), running.values()) if meter else upcoming()
-                for planned in list(islice(allowed, free)):
-                    running[players.submit(stage, planned)] = waiting.pop(planned.key)
-                if not running:
-                    break
-                first = next(iter(running.values()))
-                show(finished, f"{first.pattern} {first.task.id} {players.activity()}")
-                wait(running, timeout=0.5, return_when=FIRST_COMPLETED)
-                collect()
-        except KeyboardInterrupt:
-            collect()
-            say("Interrupted. Every finished episode is in the log.")
-    if outage >= _OUTAGE:
-        say("error: the server has stopped answering, or is unfit; fix it and repeat the command.")
-    unscored = {planned.key for planned in todo} - scored
-    if steering:  # an error in an episode that was played ahead in vain is no loss
-        unscored &= set(steering.wanted())
-    if meter and meter.exhausted:
-        meter.report(upcoming())
-        unscored -= waiting.keys()
-    return len(unscored)
+    def _upcoming(self) -> Iterator[Planned]:
+        """With the budget spent, only the rest of the begun tasks, to log as unfinished."""
+        spent = self._caller.meter.exhausted
+        for queue in [self._waiting] if spent else [self._waiting, self._aside]:
+            for key in self._scheduler.wanted() if self._scheduler else queue:
+                if key in queue and (not spent or _task(key) in self._begun):
+                    yield queue[key]
+
+    def _is_long(self, pattern: str, first_time: bool, spent: float) -> bool:
+        """The limit doubles while a pattern's episodes keep passing it: they may all be long."""
+        excess = max(0, self._set_aside[pattern] - self._finished[pattern])
+        limit = self._caller.meter.limit * _LONG * 2**excess
+        return first_time and bool(self._waiting) and spent > limit
+
+    def _collect(self) -> None:
+        for future in [future for future in self._running if future.done()]:
+            planned, _ = self._running.pop(future)
+            record, error = future.result().record, future.result().error
+            if record.unfinished and not record.calls:
+                self._no_call.append(record)
+                continue
+            self._append(record)
+            self._begun.add(_task(record.key))
+            if record.unfinished:
+                self._aside[planned.key] = planned
+                self._set_aside[planned.pattern] += 1
+            else:
+                self._finished[planned.pattern] += 1
+                self._caller.cache.forget_if_unsound(record, self._caller.sources)
+                self._errors |= {record.key} if record.score is None else set()
+                if self._scheduler:
+                    self._scheduler.note(record)
+            if error and error.gone:
+                self._outage = _OUTAGE
+            elif self._outage < _OUTAGE:
+                self._outage = self._outage + 1 if error and error.retry else 0
+            self._scores.show(record)
+
+    def _activity(self) -> str:
+        (planned, calls), others = next(iter(self._running.values())), len(self._running) - 1
+        of_models = [model.activity() for model in self._caller.models.values()]
+        parts = [f"{planned.pattern} {planned.task.id}: {calls.activity()}", *of_models]
+        return ", ".join(filter(None, [*parts, f"and {others} more" if others else ""]))
 
 
-def _warnings(record: Record, thinking: bool) -> set[str]:
-    warnings = {f"warning: {sentence}" for sentence in missing_models(record)}
-    if record.ending == "error":
-        warnings.add(f"error: {record.explanation}")
-    if not thinking and any(call.thinking for call in record.calls):
-        warnings.add(
-            "warning: thinking is on. Reasoning is never graded but uses up the reply limit; "
-            "`check` names the fix for this server."
-        )
-    if any(call.ending == "bad_output" for call in record.calls):
-        warnings.add(
-            "warning: a tool call could not be parsed (bad_output). If `show` has it well formed, "
-            "check the server's tool parser."
-        )
-    return warnings
+def _task(key: Key) -> Key:
+    return key._replace(pattern="")

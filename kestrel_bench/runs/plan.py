@@ -104,6 +104,13 @@ class Plan:
         return episodes
 
 
+def task_by_task(todo: Iterable[Planned], episodes: Sequence[Planned]) -> list[Planned]:
+    """For a run that may be cut short: every pattern plays a task before the next task begins."""
+    tasks = {(p.task.condition, p.task.round, p.task.id): p.task for p in episodes}.values()
+    rank = {(t.condition, t.round, t.id): place for place, t in enumerate(spread(tasks))}
+    return sorted(todo, key=lambda p: (p.seed, rank[p.task.condition, p.task.round, p.task.id]))
+
+
 def spread(tasks: Iterable[Task]) -> list[Task]:
     """Condition by condition and round by round, so that any start has its share of each kind."""
     places = [

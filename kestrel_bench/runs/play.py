@@ -2,26 +2,31 @@
 
 import json
 import math
-import re
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
+from kestrel_bench import sandbox
 from kestrel_bench.core.client import Client, Exchange, Mismatch, Replay
 from kestrel_bench.core.episode import Episode, outcome_of
-from kestrel_bench.core.errors import ServerError, UsageError
+from kestrel_bench.core.errors import Paused, ServerError, UsageError
 from kestrel_bench.core.experiment import Experiment
-from kestrel_bench.core.model import Json
+from kestrel_bench.core.model import Json, Model
 from kestrel_bench.core.records import Key, Record, encode_calls, regraded
 from kestrel_bench.core.suite import CodingTask, Question
 from kestrel_bench.core.task import Task
 from kestrel_bench.grading.diagnosis.endings import explained
 from kestrel_bench.proxy.endpoint import Endpoint
+from kestrel_bench.runs.settings import Settings
 from kestrel_bench.sandbox.workspace import Workspace
 
-_RAISED = re.compile(r", line \d+\)\Z")  # how `_describe` ends, in every release
+_UNFINISHED = {
+    "ending": "unfinished",
+    "score": None,
+    "explanation": "The budget stopped this episode. The same command goes on from its last call.",
+}
 
 
 @dataclass(frozen=True)
@@ -42,11 +47,10 @@ class Planned:
 class Played:
     record: Record
     error: ServerError | None = None
-    ungraded: bool = False  # the pattern finished, and the grader raised
 
 
 @dataclass(frozen=True)
-class Stage:
+class RunConfig:
     """What every episode of a run has in common."""
 
     experiment: Experiment
@@ -56,42 +60,65 @@ class Stage:
     unsafe: bool = False
     serial: bool = True
 
-    def play(self, planned: Planned, send: Callable[[Json], Exchange]) -> Played:
+    @classmethod
+    def of(
+        cls, experiment: Experiment, settings: Settings, models: Mapping[str, Model], jobs: int = 1
+    ) -> "RunConfig":
+        contexts = {role: model.context for role, model in models.items()}
+        sampling = settings.temperature, settings.max_tokens
+        return cls(experiment, contexts, *sampling, settings.unsafe, serial=jobs == 1)
+
+    def can_grade(self, task: Task) -> bool:
+        return self.unsafe or not task.needs_sandbox or sandbox.mechanism() is not None
+
+    def play(
+        self,
+        planned: Planned,
+        send: Callable[[Json], Exchange],
+        note_agent: Callable[[str], None] = lambda agent: None,
+    ) -> Played:
+        """Run the pattern on the task, with `send` for its requests, and grade the result."""
         episode, task = self._episode(planned, send), planned.task
+        episode.client.note_agent = note_agent
         place = {**planned.key._asdict(), "cluster": task.cluster or task.id, "kind": task.kind}
         place["problem"], place["turns"] = task.problem, list(map(str, task.turns))
+        place["topic"] = task.topic
         place["drafted_by"] = task.data.drafted_by if isinstance(task.data, Question) else ""
 
         def record(marks: Json) -> Record:
             calls = encode_calls(episode.calls, episode.in_view)
             return Record({**place, "stale": False, **marks, "options": planned.options, **calls})
 
-        finished = False
+        at_work = "pattern"
         try:
             outcome = outcome_of(self.experiment.patterns[planned.pattern], episode)
-            finished = True
+            at_work = "grader"
             grade = explained(self.experiment.grade(episode, outcome), episode.calls)
             # Through JSON now, so that a grade that can't be logged fails this episode alone.
             marks = {**vars(grade), "measures": dict(grade.measures)}
             return Played(record(json.loads(json.dumps(marks, allow_nan=False, default=_number))))
+        except Paused:
+            return Played(record(_UNFINISHED))
         except ServerError as error:
-            return Played(record(_error_marks(str(error), episode)), error)
+            return Played(record(_error_marks("server", str(error), episode)), error)
         except UsageError:
             raise
         except Exception as error:  # a fault of ours must never be scored as the model's
-            return Played(record(_error_marks(_describe(error), episode)), ungraded=finished)
+            return Played(record(_error_marks(at_work, _describe(error), episode)))
 
     def replay(self, planned: Planned, logged: Record) -> Record | None:
         """The episode graded afresh, if today's code sends exactly the logged requests.
 
         It is an error if the grader raises, which no new call would mend.
         """
+        if logged.unfinished or logged.error_by == "server":
+            return None
         replies = Replay((call.request, call.exchange) for call in logged.calls)
         try:
             played = replace(self, serial=True).play(planned, replies)
         except Mismatch:
             return None
-        finished = played.record.score is not None or played.ungraded
+        finished = played.record.score is not None or played.record.error_by == "grader"
         return regraded(logged, played.record) if finished and replies.used_up else None
 
     def first_request(self, planned: Planned) -> Json | None:
@@ -111,25 +138,10 @@ class Stage:
             "temperature": self.temperature,
             "seed": planned.seed,
         }
-        client = Client(send, self.contexts)
+        client = Client(send, self.contexts, sampling=sampling)
         task = planned.task
         file = Workspace(task.data, self.unsafe) if isinstance(task.data, CodingTask) else None
         return Episode(task, client, sampling, self.unsafe, self.serial, file, Endpoint)
-
-
-def is_paid(record: Record) -> bool:
-    """Whether its replies are sound: it was scored, or it was our code that failed."""
-    if record.score is not None:
-        return True
-    answered = all(call.reply is not None or call.fault for call in record.calls)
-    return answered and bool(_RAISED.search(record.explanation or ""))
-
-
-def unscored(played: Played, error: ServerError) -> Played:
-    """The episode as an error, for a fault that shows only beside other episodes."""
-    marks: Json = dict.fromkeys(("score", "answer", "expected", "passed", "failed_call", "coding"))
-    marks.update(ending="error", cause="error", explanation=str(error), measures={})
-    return Played(Record({**played.record, **marks}), error)
 
 
 def _number(value: object) -> float | str:
@@ -138,10 +150,11 @@ def _number(value: object) -> float | str:
     return float(value) if math.isfinite(value) else str(value)  # a model can write 400 digits
 
 
-def _error_marks(message: str, episode: Episode) -> Json:
+def _error_marks(by: str, message: str, episode: Episode) -> Json:
     return {
         "ending": "error",
         "score": None,
+        "error_by": by,
         "cause": "error",
         "explanation": message.replace(str(Path.home()), "~"),
         "failed_call": len(episode.calls) - 1 if episode.calls else None,

@@ -1,106 +1,76 @@
 """A run from start to finish: plan, resume, preflight, play, report."""
 
-import json
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
-from kestrel_bench import sandbox
-from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.errors import Paused, UsageError
 from kestrel_bench.core.experiment import Experiment
-from kestrel_bench.core.log import FORMAT, Log, read_run, write_whole, writing
-from kestrel_bench.core.model import Json
+from kestrel_bench.core.log import Log, read_run, write_whole, writing
+from kestrel_bench.core.model import Json, Model
 from kestrel_bench.core.prices import prices_of
 from kestrel_bench.core.progress import say
-from kestrel_bench.core.suite import Suite
-from kestrel_bench.models import hardware
-from kestrel_bench.runs.budget import Meter
-from kestrel_bench.runs.estimate import estimate, logged_costs
-from kestrel_bench.runs.folders import Stored, authors, lenders, run_folder, stored_runs
-from kestrel_bench.runs.loop import play_all
-from kestrel_bench.runs.plan import Plan
-from kestrel_bench.runs.play import Planned, Stage
-from kestrel_bench.runs.players import Players, on_this_machine
-from kestrel_bench.runs.provenance import Provenance
-from kestrel_bench.runs.reuse import Resumed, readable, resume, reusable
+from kestrel_bench.core.records import Record
+from kestrel_bench.core.text import listed
+from kestrel_bench.models.programs import speed_hint
+from kestrel_bench.runs.budget import Meter, amount
+from kestrel_bench.runs.cache import ReplyCache, identifies_weights, sources_of
+from kestrel_bench.runs.calls import Caller, calls_at_once, open_models
+from kestrel_bench.runs.estimate import estimate
+from kestrel_bench.runs.first_run import choose_suite, next_commands
+from kestrel_bench.runs.folders import reusable_runs, run_folder, stored_runs
+from kestrel_bench.runs.header import (
+    NO_SANDBOX,
+    machines,
+    new_header,
+    note_refused_fields,
+    save_header,
+    update_header,
+)
+from kestrel_bench.runs.loop import Loop
+from kestrel_bench.runs.plan import Plan, task_by_task
+from kestrel_bench.runs.play import Planned, RunConfig
+from kestrel_bench.runs.preflight import run_preflight
+from kestrel_bench.runs.provenance import ModelNames
+from kestrel_bench.runs.resume import Resumed, resume
+from kestrel_bench.runs.scheduling import outline, still_wanted
+from kestrel_bench.runs.scoreboard import Scoreboard
 from kestrel_bench.runs.settings import Settings
-from kestrel_bench.runs.steering import outline, still_wanted
-from kestrel_bench.suites.load import fingerprint
-from kestrel_bench.suites.questions import TYPES_IGNORED
+from kestrel_bench.suites.built_in import AUTO, location_of
 
-_NO_SANDBOX = "this system has no sandbox for the model's code; --unsafe-no-sandbox runs it anyway"
+_LONG_RUN = 40  # episodes, from which building a faster server is worth the wait
 
 
 def run(experiment: Experiment, settings: Settings) -> int:
-    plan = Plan(experiment, settings)
-    for note in plan.suite.notes if plan.suite else ():
-        if TYPES_IGNORED in note:  # it moves scores, so it can't wait for `check`
-            say(f"warning: {note}")
-    with _open_players(settings) as players:
-        stage = _stage(experiment, settings, players)
-        header = _header(experiment, settings, plan.suite, players)
-        stored = stored_runs(settings.results)
-        folder = run_folder(settings.results, header, stored)
-        others = lenders(folder, header, stored)
-        can_grade = stage.unsafe or header["sandbox"] is not None
-        episodes = _runnable(plan.episodes, stage, can_grade, header["not_run"])
-        if experiment.steer:
-            header["plan"] = outline(episodes, stage)
-            possible = set(experiment.steer(header).wanted())
-            episodes = [planned for planned in episodes if planned.key in possible]
-        logs, is_new, untested = readable(others), not folder.exists(), settings.preflight
-        prices, budget = settings.prices or prices_of(stored.get(folder, {})), settings.budget
-        if budget and budget.unit == "dollars" and not prices:
-            raise UsageError("a budget in money needs --price IN OUT, in dollars a million tokens")
+    """Play what the settings ask for and the log lacks, and report. Returns the exit code."""
+    # Planned first where it can be, so that a wrong flag costs no download.
+    plan = None if settings.suite is AUTO else Plan(experiment, settings)
+    with _open_models(settings) as models:
+        chosen = settings if plan else choose_suite(experiment, settings, models["main"])
+        command = _Command(experiment, chosen, plan or Plan(experiment, chosen), models)
         if settings.estimate:
-            logged = logged_costs(Log(folder), logs, plan, episodes, stage, can_grade, prices)
-            if experiment.steer:
-                priced = {**header, "prices": {role: vars(each) for role, each in prices.items()}}
-                left = [planned for planned in episodes if planned.key not in logged]
-                left = still_wanted(experiment.steer(priced), folder, logged, left)
-                episodes = [planned for planned in episodes if planned.key in logged] + left
-            print(estimate(players, stage, episodes, logged, prices, budget))
+            print(command.estimate())
             return 0
-        # Tested first, so that a broken server leaves no empty run.
-        if untested and is_new and not any(reusable(logs, episodes, stage)):
-            header["preflight"] = _preflight(players, stage, episodes, settings.thinking)
-            untested = False
-        # A script that can't share the plain run's folder still gets its episodes to compare with.
-        twins = [log for log in logs if is_new and _same_work(others[log.folder], header)]
-        wanted = chain(plan.beside(chain(*(log.scored() for log in twins))), episodes)
-        with writing(folder) as writer:
-            saved, log = _save_header(folder, header), Log(folder)
-            source = Provenance(folder, log.scored(), players.models, settings.models)
-            resumed = resume(log, logs, plan, wanted, stage, can_grade, writer.append, source.fits)
-            if resumed.lenders:
-                saved = _save_header(folder, header, _inherited(saved, others, resumed, is_new))
-            todo = [planned for planned in episodes if planned.key not in resumed.kept]
-            reused = len(episodes) - len(todo)
-            if steering := experiment.steer(saved) if experiment.steer else None:
-                todo = still_wanted(steering, folder, resumed.kept, todo)
-            most = "at most " if steering and todo else ""
-            _announce(folder, f"{most}{len(todo)}", reused, resumed)
-            if untested and todo:
-                passed = saved.get("preflight")
-                header["preflight"] = _preflight(players, stage, todo, settings.thinking, passed)
-            if todo:  # replay alone leaves the hardware as it was when the replies were made
-                _save_header(folder, header, {**header, "machines": _machines(saved, header)})
-            meter = Meter(budget, prices, todo if steering else episodes, todo) if budget else None
-            unscored = play_all(
-                players, stage, todo, source, writer.append, settings.thinking, steering, meter
-            )
-    publish(experiment, folder)
-    if unscored := unscored + sum(p.key in resumed.ungraded for p in episodes):
+        unscored = command.play()
+    publish(experiment, command.folder)
+    if settings.budget:
+        say(command.spending())
+    if settings.suite is AUTO and not experiment.report:  # a study has other next steps
+        print(next_commands(command.config, chosen, command.plan, command.folder, command.jobs))
+    if unscored:
         say(f"{unscored} episodes were not scored; the same command runs them.")
-    skipped = not can_grade and any(planned.task.needs_sandbox for planned in plan.episodes)
-    return int(unscored > 0 or (skipped and not episodes))
+    return int(unscored > 0 or not command.episodes)
 
 
 def check(experiment: Experiment, settings: Settings) -> None:
-    plan = Plan(experiment, settings)
-    with _open_players(settings) as players:
-        _preflight(players, _stage(experiment, settings, players), plan.episodes, settings.thinking)
+    """Test the server for this experiment, or raise `UsageError`."""
+    episodes = Plan(experiment, settings).episodes
+    with _open_models(settings) as models:
+        run_preflight(
+            models, RunConfig.of(experiment, settings, models), episodes, settings.thinking
+        )
 
 
 def publish(experiment: Experiment, folder: Path) -> None:
@@ -113,106 +83,172 @@ def publish(experiment: Experiment, folder: Path) -> None:
     say(f"The tables are in {folder / 'README.md'}, and every episode in report.html beside it.")
 
 
-def _open_players(settings: Settings) -> AbstractContextManager[Players]:
+def _open_models(settings: Settings) -> AbstractContextManager[dict[str, Model]]:
     if not settings.cluster:
-        return on_this_machine(settings.models)
-    from kestrel_bench.runs.cluster import on_cluster
+        return open_models(settings.models)
+    from kestrel_bench.runs.cluster import open_on_cluster
 
-    return on_cluster(settings.cluster, settings.models)
-
-
-def _stage(experiment: Experiment, settings: Settings, players: Players) -> Stage:
-    contexts = {role: model["context"] for role, model in players.models.items()}
-    serial = players.jobs == 1
-    return Stage(
-        experiment, contexts, settings.temperature, settings.max_tokens, settings.unsafe, serial
-    )
+    return open_on_cluster(settings.cluster, settings.models)
 
 
-def _header(
-    experiment: Experiment, settings: Settings, suite: Suite | None, players: Players
-) -> Json:
-    return {
-        "format": FORMAT,
-        "experiment": experiment.name,
-        "name": settings.name,
-        "model": players.models["main"],
-        "second_model": players.models.get("second"),
-        "hosts": [model["details"].get("host", "") for model in players.models.values()],
-        "settings": {
-            "temperature": settings.temperature,
-            "max_tokens": settings.max_tokens,
-            "thinking": settings.thinking,
-            "exact": settings.models["main"].exact,
-        },
-        "suite": fingerprint(suite) if suite else None,
-        "sandbox": sandbox.mechanism(),
-        "hardware": hardware.describe(),
-        "patterns": list(experiment.patterns),
-        "authors": authors(experiment),
-        "baselines": dict(experiment.baselines),
-        "not_run": [],
-        "prices": {role: vars(price) for role, price in settings.prices.items()},
-    }
+class _Command:
+    """One command's work on one run, with its models open."""
+
+    def __init__(
+        self, experiment: Experiment, settings: Settings, plan: Plan, models: Mapping[str, Model]
+    ) -> None:
+        self.settings, self.plan, self.models = settings, plan, models
+        self.jobs = calls_at_once(settings.models["main"], models["main"])
+        self.config = RunConfig.of(experiment, settings, models, self.jobs)
+        self.header = header = new_header(experiment, settings, plan.suite, models)
+        for note in header["suite_notes"]:
+            say(f"Note: {note}")
+        stored = stored_runs(settings.results)
+        self.folder = run_folder(settings.results, header, stored)
+        self.is_new = not self.folder.exists()
+        earlier = stored.get(self.folder, header)
+        self.others = {} if earlier["fresh"] else reusable_runs(self.folder, header, stored)
+        header["suite_location"] = settings.suite and location_of(settings.suite, self.folder)
+        header["prices"] = header["prices"] or earlier["prices"]
+        self.meter = Meter(settings.budget, prices_of(header))
+        self.episodes = _runnable(plan.episodes, self.config, header["not_run"])
+        if experiment.steer:
+            header["plan"] = outline(self.episodes, self.config)
+            possible = set(experiment.steer(header).wanted())
+            self.episodes = [planned for planned in self.episodes if planned.key in possible]
+
+    def estimate(self) -> str:
+        """What is left to play and what it will cost. Nothing is written."""
+        log, steer = Log(self.folder), self.config.experiment.steer
+        gained: list[Record] = []
+        with self._caller(log, on_disk=False) as caller:
+            kept = resume(log, self.plan, self.episodes, self.config, caller, gained.append).kept
+            new = {record.key: record for record in gained}
+
+            def done() -> Iterator[Record]:
+                older = (record for record in log if record.key not in new)
+                return (record for record in chain(older, new.values()) if record.key in kept)
+
+            todo = [planned for planned in self.episodes if planned.key not in kept]
+            if steer:
+                todo = still_wanted(steer(self.header), done(), todo)
+            return estimate(caller, self.config, self.plan, done(), todo, prices_of(self.header))
+
+    def play(self) -> int:
+        """Returns the number of wanted episodes that are unscored, the budget's stop aside."""
+        folder, experiment = self.folder, self.config.experiment
+        with self._caller(Log(folder)) as caller, writing(folder) as writer:
+            saved = save_header(folder, self.header)
+
+            def append(record: Record) -> None:
+                writer.append(record)
+                note_refused_fields(folder, saved["refused_fields"], record)
+
+            resumed = resume(Log(folder), self.plan, self._wanted(), self.config, caller, append)
+            todo = [planned for planned in self.episodes if planned.key not in resumed.kept]
+            reused = len(self.episodes) - len(todo)
+
+            def done() -> Iterator[Record]:
+                return (record for record in Log(folder) if record.key in resumed.kept)
+
+            if scheduler := experiment.steer(saved) if experiment.steer else None:
+                todo = still_wanted(scheduler, done(), todo)
+            elif self.settings.budget:
+                todo = task_by_task(todo, self.episodes)
+            self._announce(todo, reused, resumed, caller)
+            unscored = sum(planned.key in resumed.ungraded for planned in self.episodes)
+            if todo:
+                self._prepare(caller, todo, saved)
+                scores = Scoreboard(done(), self.settings.thinking)
+                unscored += Loop(caller, self.config, todo, append, scores, scheduler).play()
+            self._note_reuse(caller.cache.reused_from)
+        return unscored
+
+    def spending(self) -> str:
+        """What this command spent of its budget, and what the whole run has cost."""
+        calls = (call for record in Log(self.folder) for call in record.calls)
+        total = self.meter.cost((call.request, call.exchange) for call in calls)
+        in_all = amount(total, self.meter.unit)
+        said = f"{self.meter.summary()} The run's calls come to {in_all} in all."
+        if not self.meter.exhausted:
+            return said
+        but = ", without --fresh," if self.settings.fresh else ""
+        return f"{said} Repeat the command{but} to go on, with the whole budget again."
+
+    @contextmanager
+    def _caller(self, log: Log, on_disk: bool = True) -> Iterator[Caller]:
+        names = ModelNames(self.models, self.settings.models)
+        logs = {folder: Log(folder) for folder in self.others}
+        if on_disk and (log.size or logs):
+            names.ask(self.meter.guard(self.models))
+        models = names.hold_to(log, self.models)
+        self.others = {f: run for f, run in self.others.items() if not names.conflict(logs[f])}
+        feeds = [(logs[folder], sources_of(run)) for folder, run in self.others.items()]
+        sources = sources_of(self.header)
+        with closing(ReplyCache([(log, sources), *feeds], on_disk)) as cache:
+            yield Caller(models, self.jobs, self.meter, cache, sources)
+
+    def _wanted(self) -> Iterator[Planned]:
+        """A script that can't share the plain run's folder still gets its episodes to compare."""
+        for folder, run in self.others.items() if self.is_new else ():
+            if all(run[key] == self.header[key] for key in ("experiment", "name", "suite")):
+                yield from self.plan.beside(Log(folder).scored())
+        yield from self.episodes
+
+    def _announce(self, todo: list[Planned], reused: int, resumed: Resumed, caller: Caller) -> None:
+        most = "at most " if self.config.experiment.steer and todo else ""
+        stale = f", {resumed.stale} stale in the log" if resumed.stale else ""
+        say(f"{self.folder}: {most}{len(todo)} episodes to run, {reused} reused{stale}")
+        if caller.cache.reused_from:
+            say(f"Reused replies come from {listed(sorted(caller.cache.reused_from))}.")
+        if reused and not identifies_weights(self.header["model"]):
+            say(
+                "The server doesn't identify its weights, so it is taken on trust that the same "
+                "name means the same model. If the model has changed, add --fresh."
+            )
+        for warning in sorted(resumed.warnings):
+            say(f"warning: {warning}")
+        if error := next(iter(resumed.ungraded.values()), None):
+            say(f"error: the grader raises {error}. The replies are kept, so a fix costs no call.")
+        if len(todo) >= _LONG_RUN and (hint := speed_hint(self.models["main"].details)):
+            say(hint)
+        if todo and self.settings.budget:
+            say(f"This command may spend {self.meter}.")
+
+    def _prepare(self, caller: Caller, todo: Sequence[Planned], saved: Json) -> None:
+        """Test the server, and note in run.json that this machine is about to add episodes."""
+        passed = saved.get("preflight")
+        try:
+            with suppress(Paused):
+                if self.settings.preflight:
+                    models = self.meter.guard(caller.models)
+                    passed = run_preflight(
+                        models, self.config, todo, self.settings.thinking, passed
+                    )
+        except UsageError:
+            if self.is_new and not Log(self.folder).size:  # an unfit server leaves no empty run
+                shutil.rmtree(self.folder)
+            raise
+        here = {"hardware": self.header["hardware"]}
+        looks = saved["looks"] + (self.folder / "summary.json").exists()
+        update_header(
+            self.folder, preflight=passed, machines=machines(saved, here), looks=looks, **here
+        )
+
+    def _note_reuse(self, names: set[str]) -> None:
+        if runs := [run for folder, run in self.others.items() if folder.name in names]:
+            saved = read_run(self.folder)
+            reused_from = sorted({*saved["reused_from"], *names})
+            update_header(self.folder, reused_from=reused_from, machines=machines(*runs, saved))
 
 
-def _save_header(folder: Path, header: Json, changes: Json | None = None) -> Json:
-    earlier = read_run(folder) if (folder / "run.json").exists() else header
-    kept = [each for each in earlier["not_run"] if each["reason"] != _NO_SANDBOX]
-    saved = {
-        **earlier,
-        **(changes or {}),
-        **({"plan": header["plan"]} if "plan" in header else {}),
-        "hosts": header["hosts"],
-        "prices": header["prices"] or earlier.get("prices", {}),
-        "patterns": list(dict.fromkeys([*header["patterns"], *earlier["patterns"]])),
-        "authors": {**earlier.get("authors", {}), **header["authors"]},
-        "not_run": kept + [each for each in header["not_run"] if each not in kept],
-    }
-    write_whole(folder / "run.json", json.dumps(saved, indent=2) + "\n")
-    return saved
-
-
-def _same_work(run: Json, header: Json) -> bool:
-    return all(run[key] == header[key] for key in ("experiment", "suite"))
-
-
-def _inherited(saved: Json, others: Stored, resumed: Resumed, is_new: bool) -> Json:
-    """What run.json takes from the runs whose episodes were reused."""
-    names = {*saved.get("reused_from", ()), *(folder.name for folder in resumed.lenders)}
-    runs = [others[folder] for folder in sorted(resumed.lenders)]
-    if not is_new:
-        return {"machines": _machines(saved, *runs), "reused_from": sorted(names)}
-    facts = {key: run[key] for run in runs for key in ("hardware", "preflight") if run.get(key)}
-    return {**facts, "machines": _machines(*runs), "reused_from": sorted(names)}
-
-
-def _machines(*runs: Json) -> list[str]:
-    """Every machine that timed an episode of these runs; `hardware` is only the latest."""
-    names = (run.get("machines") or [hardware.name(run.get("hardware") or {})] for run in runs)
-    return list(dict.fromkeys(filter(None, chain(*names))))
-
-
-def _announce(folder: Path, todo: str, reused: int, resumed: Resumed) -> None:
-    stale = f", {resumed.stale} stale in the log" if resumed.stale else ""
-    say(f"{folder}: {todo} episodes to run, {reused} reused{stale}")
-    if resumed.lenders:
-        say(f"Reused episodes come from {', '.join(sorted(f.name for f in resumed.lenders))}.")
-    for warning in sorted(resumed.warnings):
-        say(f"warning: {warning}")
-    if error := next(iter(resumed.ungraded.values()), None):
-        say(f"error: the grader raises {error}. The replies are kept, so a fix costs no call.")
-
-
-def _runnable(
-    episodes: Sequence[Planned], stage: Stage, can_grade: bool, not_run: list[Json]
-) -> list[Planned]:
+def _runnable(episodes: Sequence[Planned], config: RunConfig, not_run: list[Json]) -> list[Planned]:
     """The episodes that can run here. What can't is said, and added to `not_run`."""
-    context, runnable = stage.contexts["main"], []
+    context, runnable = config.contexts["main"], []
     for planned in episodes:
         task = planned.task
-        if task.needs_sandbox and not can_grade:
-            reason = _NO_SANDBOX
+        if not config.can_grade(task):
+            reason = NO_SANDBOX
         elif context and task.needs_context > context:
             reason = f"it needs about {task.needs_context:,} tokens of context, not {context:,}"
         else:
@@ -223,46 +259,3 @@ def _runnable(
             not_run.append(skipped)
             say(f"Skipping {task.round} {task.condition}".strip() + f": {reason}.")
     return runnable
-
-
-def _preflight(
-    players: Players,
-    stage: Stage,
-    episodes: Sequence[Planned],
-    thinking: bool,
-    passed: Json | None = None,
-) -> Json | None:
-    """Returns what the server has now passed, which this run need not test again."""
-    samples = {(p.pattern, p.task.round, p.task.condition): p for p in episodes}.values()
-    openings = [(p.pattern, request) for p in samples if (request := stage.first_request(p))]
-    if not openings:
-        return passed
-    prompts: dict[str, str] = {}
-    for pattern, request in openings:
-        texts = [str(message.get("content")) for message in request["messages"]]
-        text = "\n".join([*texts, *map(json.dumps, request.get("tools", ()))])
-        prompts[pattern] = max(prompts.get(pattern, ""), text, key=len)
-    tools = any("tools" in request for _, request in openings)
-    size = max(map(len, prompts.values()))
-    # Only a context that isn't stated takes calls to test; a longer question needs no new ones.
-    fits = all(stage.contexts.values()) or size <= 1.1 * (passed or {}).get("characters", 0)
-    known = bool(passed and fits and passed["tools"] >= tools)
-    needs = {
-        "calls": not known,
-        "thinking": thinking,
-        "needs_tools": tools,
-        "prompts": prompts,
-        "max_tokens": max(request.get("max_tokens", 0) for _, request in openings),
-    }
-    if not known:
-        say("Preflight: testing the server with a few small calls.")
-    findings = list(dict.fromkeys(players.preflight(needs)))
-    for finding in findings:
-        if not finding.fatal:
-            say(f"warning: {finding.message}")
-    if fatal := [finding.message for finding in findings if finding.fatal]:
-        raise UsageError(f"{' '.join(fatal)} (--no-preflight runs anyway)")
-    if known:
-        return passed
-    before = passed or {"tools": False, "characters": 0}
-    return {"tools": tools or before["tools"], "characters": max(size, before["characters"])}

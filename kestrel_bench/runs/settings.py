@@ -33,6 +33,7 @@ class Settings:
     max_tokens: int | None
     results: Path
     name: str
+    fresh: bool  # start a new run, which takes nothing from earlier ones
     preflight: bool
     cluster: str | None
     unsafe: bool  # run the model's code even with no sandbox

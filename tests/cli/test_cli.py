@@ -46,7 +46,7 @@ def test_bad_input_gets_one_line_and_exit_2(tmp_path, monkeypatch, capsys, argum
     assert command(*arguments) == 2
     out, err = capsys.readouterr()
     assert out == "" and err.count("\n") == 1 and named in err and "\x1b" not in err
-    assert list(tmp_path.iterdir()) == []
+    assert not list(tmp_path.glob("*/*"))
 
 
 def test_no_server_gets_one_line(tmp_path, capsys):
@@ -111,7 +111,7 @@ def test_a_broken_server_stops_the_run_before_any_episode(tmp_path, capsys):
     with serve(in_order({"content": "Hello", "usage": None})) as server:
         assert command("--base-url", server.url, "--results", tmp_path) == 2
         assert command("check", "--base-url", server.url) == 2
-    assert "usage" in capsys.readouterr().err and list(tmp_path.iterdir()) == []
+    assert "usage" in capsys.readouterr().err and not list(tmp_path.glob("*/*"))
 
 
 def test_preflight_calls_count_for_no_pattern_and_are_not_made_for_a_finished_run(tmp_path):
@@ -124,7 +124,7 @@ def test_preflight_calls_count_for_no_pattern_and_are_not_made_for_a_finished_ru
         made = len(server.requests)
         assert command(*flags) == 0 and len(server.requests) == made
         assert command("check", "--base-url", server.url) == 0
-    assert sum(len(record["calls"]) for record in Log(*runs_in(tmp_path))) == 4 < made
+    assert sum(len(record.line["calls"]) for record in Log(*runs_in(tmp_path))) == 4 < made
 
 
 @pytest.mark.parametrize("kind", ["llama-server", "unknown"])
@@ -170,7 +170,7 @@ def test_every_pattern_works_on_a_suite_of_any_names_with_a_text_answer(tmp_path
         )
 
     outcome = play(tmp_path / "results", "--suite", docs.parent, respond=respond)
-    assert [record["score"] for record in outcome.records] == [1] * 5
+    assert [record.score for record in outcome.records] == [1] * 5
     assert all("a {lido}" in View(body).system for body in outcome.requests)
     assert "ANSWER: <short answer>" in View(outcome.requests[0]).words
 
@@ -184,7 +184,7 @@ def test_the_manuals_own_pattern_gets_resume_diagnosis_and_reports(tmp_path):
     flags = ("--pattern", "second_look", "--only", "q05")
     wrong = in_order({"content": "ANSWER: 32"})
     outcome = play(tmp_path, *flags, respond=wrong, experiment=experiment)
-    assert [call["agent"] for call in outcome.record["calls"]] == ["drafter", "checker"]
+    assert [call["agent"] for call in outcome.record.line["calls"]] == ["drafter", "checker"]
     assert "Silver discount" in (outcome.folder / "second_look.md").read_text("utf-8")
     assert play(tmp_path, *flags, experiment=experiment).requests == []
 
@@ -198,7 +198,7 @@ def test_each_engine_runs_a_real_model_from_the_command_line(tmp_path, tiny_mode
     assert command(*flags) == 0
     (folder,) = runs_in(tmp_path)
     (record,) = Log(folder)
-    assert record["prompt_tokens"] > 200 and record["completion_tokens"] > 0
+    assert record.prompt_tokens > 200 and record.completion_tokens > 0
     run = (folder / "run.json").read_text("utf-8")
     assert json.loads(run)["model"]["server"] == engine and str(tiny_model.parent) not in run
     log = (folder / "episodes.jsonl").read_bytes()

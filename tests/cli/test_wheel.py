@@ -44,7 +44,7 @@ def test_the_command_runs_both_rounds_and_a_users_script(installed, tmp_path):
         ):
             done = kestrel_bench(installed, *arguments, cwd=tmp_path)
             assert done.returncode == 0, done.stderr
-    assert [record["score"] for record in Log(*runs_in(tmp_path / "results"))] == [1] * 4
+    assert [record.score for record in Log(*runs_in(tmp_path / "results"))] == [1] * 4
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,8 @@ def test_bench_uses_public_names_only():
     names = {a.name for node in nodes if isinstance(node, ast.Import) for a in node.names}
     froms = [node for node in nodes if isinstance(node, ast.ImportFrom)]
     (ours,) = [node for node in froms if node.module.split(".")[0] not in sys.stdlib_module_names]
-    assert names <= sys.stdlib_module_names and ours.module == "kestrel_bench"
+    assert names - sys.stdlib_module_names == {"calculator", "shops", "decide"}
+    assert ours.module == "kestrel_bench"
     assert {alias.name for alias in ours.names} <= set(public)
 
 

@@ -51,7 +51,17 @@ def test_a_finished_run_is_priced_with_no_call_and_keeps_its_prices(tmp_path, ca
 
 @pytest.mark.parametrize(
     "flags",
-    ["", "5", "1 2 3 4", "-1 2", "nan 1", "0,15 0,60", "0,150 1", ".50 0", "1 2 --second-model m"],
+    [
+        "",
+        "5",
+        "1 2 3 4 5",
+        "-1 2",
+        "nan 1",
+        "0,15 0,60",
+        "0,150 1",
+        ".50 0",
+        "1 2 --second-model m",
+    ],
 )
 def test_a_price_that_is_incomplete_or_half_eaten_by_a_shell_is_refused(flags, capsys):
     experiment = replace(bench.EXPERIMENT, second_model=True)

@@ -38,7 +38,10 @@ def test_an_absurd_count_in_a_stored_log_is_unknown(tmp_path, count):
         counts.update(dict.fromkeys(COUNTS, count))
     log.write_text(json.dumps(line) + "\n")
     record = outcome.record
-    assert ([record[name] for name in COUNTS], record.calls[0].usage) == ([None] * 3, Usage())
+    assert ([getattr(record, name) for name in COUNTS], record.calls[0].usage) == (
+        [None] * 3,
+        Usage(),
+    )
     assert main(bench.EXPERIMENT, ["report", str(outcome.folder)]) == 0
     assert "Token counts are unknown for 1" in (outcome.folder / "README.md").read_text("utf-8")
 

@@ -19,7 +19,7 @@ def diagnose(tmp_path, pattern, task, replies):
         return view.say(**reply) if isinstance(reply, dict) else view.say(reply)
 
     record = play(tmp_path, "--pattern", pattern, "--only", task, respond=respond).record
-    return record["cause"], record["explanation"], record["calls"][record["failed_call"]]["agent"]
+    return record.cause, record.explanation, record.line["calls"][record.failed_call]["agent"]
 
 
 def test_an_answer_that_is_the_calculators_but_for_one_rule_names_the_rule(tmp_path):
@@ -69,8 +69,8 @@ def test_a_figure_that_leaves_with_a_transfer_is_lost_at_that_hop(tmp_path):
     to = [{"calls": [("transfer_to", {"agent": name})]} for name in ("shipping", "membership")]
     respond = in_order(*to, {"content": "ANSWER: 77"})
     record = play(tmp_path, "--pattern", "handoffs", "--only", "q05", respond=respond).record
-    assert (record["cause"], record["failed_call"]) == ("fact_lost", 1)
-    assert "$18.00" in record["explanation"] and "shipping and membership" in record["explanation"]
+    assert (record.cause, record.failed_call) == ("fact_lost", 1)
+    assert "$18.00" in record.explanation and "shipping and membership" in record.explanation
 
 
 @pytest.mark.parametrize(
@@ -100,26 +100,26 @@ def saved(tmp_path, source):
 @pytest.mark.parametrize("source", ["def shipping_fee(:", "import nothing_like_it"])
 def test_a_file_that_cannot_be_imported_does_not_load(tmp_path, source):
     record = saved(tmp_path, source)
-    assert (record["cause"], record["failed_call"], record["passed"]) == ("does_not_load", 0, 0)
+    assert (record.cause, record.failed_call, record.passed) == ("does_not_load", 0, 0)
 
 
 def test_a_made_up_figure_is_named_beside_the_rule_that_it_fails(tmp_path):
     record = saved(tmp_path, CORRECT.replace("'9.00'", "'9.75'"))
-    assert record["cause"] == "rules_failed" and 0 < record["passed"] < 60
-    assert "in the rules oversize_surcharge (" in record["explanation"]
-    assert "the code has 9.75, which no document has" in record["explanation"]
+    assert record.cause == "rules_failed" and 0 < record.passed < 60
+    assert "in the rules oversize_surcharge (" in record.explanation
+    assert "the code has 9.75, which no document has" in record.explanation
 
 
 def test_giving_up_after_a_tool_error_points_at_the_call_that_failed(tmp_path):
     respond = in_order({"calls": [("membership", {})]}, {"content": "Error: unknown tool."})
     record = play(tmp_path, "--pattern", "skills", "--only", "q01", respond=respond).record
-    assert (record["cause"], record["failed_call"]) == ("doc_not_seen", 0)
-    assert record["ending"] == "no_answer"
-    assert "after its tool call failed (unknown tool); shipping was" in record["explanation"]
+    assert (record.cause, record.failed_call) == ("doc_not_seen", 0)
+    assert record.ending == "no_answer"
+    assert "after its tool call failed (unknown tool); shipping was" in record.explanation
 
 
 def test_a_loop_points_at_the_call_where_it_began(tmp_path):
     respond = in_order({"content": "membership, returns"}, {"content": "returns"})
     record = play(tmp_path, "--pattern", "router", "--only", "q04", respond=respond).record
-    assert (record["cause"], record["failed_call"]) == ("step_limit", 1)
-    assert "the same reply 14 times" in record["explanation"]
+    assert (record.cause, record.failed_call) == ("step_limit", 1)
+    assert "the same reply 14 times" in record.explanation

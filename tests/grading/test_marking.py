@@ -97,7 +97,7 @@ def test_a_number_that_is_read_has_exactly_the_digits_that_were_written(text):
 )
 def test_an_answer_counts_within_half_a_cent_unless_cut_off(tmp_path, reply, score, ending):
     record = play(tmp_path, "--pattern", "single", "--only", "q05", respond=in_order(reply)).record
-    assert (record["score"], record["ending"]) == (score, ending)
+    assert (record.score, record.ending) == (score, ending)
 
 
 LINES = ["ANSWER: {}", "**ANSWER:** {}", "**Final Answer: {}**", "__Answer__: {}", "> - ANSWER: {}"]

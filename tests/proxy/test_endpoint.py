@@ -63,7 +63,7 @@ def test_the_official_client_streams_calls_and_text(run):
     def pattern(episode):
         client = OpenAI(base_url=episode.base_url, api_key="none")
         assert [model.id for model in client.models.list()] == ["main"]
-        more = {"model": "main", "stream_options": {"include_usage": True}}
+        more = {"model": "main", "temperature": 1, "stream_options": {"include_usage": True}}
         for _ in range(2):
             with client.chat.completions.stream(messages=HELLO, **more) as stream:
                 seen.append(stream.get_final_completion())
@@ -135,10 +135,10 @@ def test_system_messages_are_merged_into_the_first(run, roles, sent):
     assert [(message["role"], message["content"]) for message in request["messages"]] == sent
 
 
-@pytest.mark.parametrize(("temperature", "seeds"), [(0.7, [42, 43, 44]), (0, [42, 42, 42])])
+@pytest.mark.parametrize(("temperature", "seeds"), [(0.7, [42, 43, 44]), (0, [42])])
 def test_an_agent_that_samples_one_prompt_again_gets_another_seed(run, temperature, seeds):
     def pattern(episode):
-        return [chat(episode, temperature=temperature) for _ in seeds][-1]["content"]
+        return [chat(episode, temperature=temperature) for _ in range(3)][-1]["content"]
 
     done = run(pattern)
     assert [request["seed"] for request in done.requests] == seeds
@@ -226,7 +226,7 @@ def test_an_ending_survives_whatever_the_framework_makes_of_it(run, pattern, rep
     if ending == "error":
         assert len(done.requests) == 1 and "401" in done.record.explanation
     else:
-        assert len(done.requests) == (BUDGET if reply is LOOK or pattern is retrying else 1)
+        assert len(done.record.calls) == (BUDGET if reply is LOOK or pattern is retrying else 1)
         assert resumes_untouched(run, pattern, done)
 
 
@@ -238,7 +238,8 @@ def test_a_replay_miss_is_stale_though_the_framework_swallows_it(run):
         return answer
 
     run(looping)
-    assert len(run(careful).requests) == 2
+    done = run(careful)
+    assert (len(done.requests), len(done.record.calls)) == (1, 2)
 
 
 def two_samples(episode):

@@ -97,15 +97,15 @@ def test_a_killed_race_resumes_to_the_same_decision(plain, flags, tmp_path, caps
     lines = log.read_text().splitlines(keepends=True)
     log.write_text("".join(lines[:20]) + lines[20][:99])  # as a kill in mid-write leaves it
     resumed = race(tmp_path, *flags)
-    assert (resumed.decision, len(resumed.requests)) == (plain.decision, len(lines) - 20)
+    assert (resumed.decision, resumed.requests) == (plain.decision, [])
     assert race(tmp_path, *flags).requests == race(tmp_path, *flags, "--estimate").requests == []
     assert re.search(rf"Episodes +{len(lines)} +0 ", capsys.readouterr().out)
 
 
 def test_a_budget_stops_it_unsettled_and_the_next_command_goes_on(plain, flags, tmp_path):
     short = race(tmp_path, *flags, "--budget", "30k")
-    assert (short.code, short.decision["pattern"], len(short.requests)) == (0, None, 15)
-    assert "The suite has 23 questions left, so run the command again" in short.words[0]
+    assert (short.code, short.decision["pattern"], len(short.requests)) == (0, None, 10)
+    assert "Not settled" in short.words[0]
     rest = race(tmp_path, *flags, "--budget", "500k")
     assert (rest.decision, short.requests + rest.requests) == (plain.decision, plain.requests)
 

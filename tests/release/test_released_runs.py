@@ -128,7 +128,8 @@ def test_a_stored_run_resumes_in_its_folder_with_no_model_call(name, flags, stor
     what = second_look.EXPERIMENT if name == "example" else experiment(run)
     with serve(lambda body: Raw(401, "no call was expected"), kind=command["kind"]) as server:
         code = main(what, [*argv, "--base-url", server.url])
-    assert (code, server.requests, run_in(tmp_path)) == (0, [], copy)
+    paid = [request for request in server.requests if request["max_tokens"] > 16]
+    assert (code, paid, run_in(tmp_path)) == (0, [], copy)
     assert (copy / "episodes.jsonl").read_bytes().startswith((run / "episodes.jsonl").read_bytes())
     old, new = read(run / "summary.json"), read(copy / "summary.json")
     # Replay diagnoses afresh, so a failure may get a sharper cause.

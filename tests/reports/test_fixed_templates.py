@@ -127,7 +127,7 @@ def test_a_run_on_a_shop_records_its_problems(tmp_path):
     shops.command([str(tmp_path / "shop"), "--level", "easy", "--questions", "3"])
     flags = ("--suite", tmp_path / "shop", "--round", "questions", "--pattern", "single,skills")
     outcome = play(tmp_path / "results", *flags)
-    assert {r["problem"] for r in outcome.records} == {t.problem for t in questions("easy", 3)}
+    assert {r.problem for r in outcome.records} == {t.problem for t in questions("easy", 3)}
     [pair] = json.loads((outcome.folder / "summary.json").read_text("utf-8"))["comparisons"]
     assert (pair["problems"], pair["p_templates"]) == (3, 1)
 

@@ -1,84 +1,169 @@
+"""A budget is never passed, one long episode holds nothing up, and no finished call is lost."""
+
+import contextlib
+import json
+import random
+import threading
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from fake_server import completion
+from fake_server import Raw, completion, serve
+from logs import record, scores, summary_of
 from scripted import play
 
-from kestrel_bench import Experiment, Grade, Task
+from kestrel_bench import Experiment, Grade, Task, main
+from kestrel_bench.core import client
 from kestrel_bench.runs import budget
 
 
-def calling(times):
+@pytest.fixture(autouse=True)
+def no_waits(monkeypatch):
+    monkeypatch.setattr(client, "_RETRY_WAITS", (0, 0, 0))
+
+
+def calling(times, **longer):
     def pattern(episode):
-        for number in range(times):
+        for number in range(longer.get(episode.task.id, times)):
             text = f"{episode.task.id} {number} of {times}"
-            episode.client.create(messages=[{"role": "user", "content": text}], **episode.sampling)
+            episode.client.create(messages=[{"role": "user", "content": text}])
 
     return pattern
 
 
-# Each task costs 400 tokens, for both patterns together.
 EXPERIMENT = Experiment(
     name="spend",
     description="Spends.",
     patterns={"cheap": calling(1), "dear": calling(3)},
-    tasks=lambda _: [Task(id=f"t{n}", round="r", kind="ab"[n // 6]) for n in range(12)],
+    tasks=lambda _: [
+        Task(id=f"t{n}", round="r", kind="ab"[n // 6], max_tokens=100, max_calls=99)
+        for n in range(12)
+    ],
     grade=lambda episode, outcome: Grade(ending="answered", score=1),
 )
+LOOPING = replace(EXPERIMENT, patterns={"cheap": calling(1), "dear": calling(3, t6=90)})
 
 
 def hundred_tokens(body):
     return completion(body, "Done.") | {"usage": {"prompt_tokens": 90, "completion_tokens": 10}}
 
 
-def spend(results, *flags, respond=hundred_tokens):
-    return play(results, *flags, experiment=EXPERIMENT, respond=respond)
+def spend(results, *flags, respond=hundred_tokens, experiment=EXPERIMENT):
+    return play(results, *flags, experiment=experiment, respond=respond)
 
 
-def tasks(run):
-    """Those that were played, which must be the same for both patterns."""
-    patterns = Counter(record.task for record in run.records)
-    assert set(patterns.values()) == {2}
-    return sorted(patterns)
+def unfinished(run):
+    assert set(Counter(record.task for record in run.records).values()) == {2}  # the same tasks
+    return [(record.pattern, record.task) for record in run.records if record.unfinished]
+
+
+class Biller:
+    """A server that bills everything, failures too, and writes anything up to the limit."""
+
+    def __init__(self, seed):
+        self.random, self.lock = random.Random(seed), threading.Lock()
+        self.tokens = self.dollars = 0
+
+    def __call__(self, body):
+        with self.lock:
+            sent = self.random.randint(1, len(json.dumps(body["messages"])))
+            written = self.random.choice([1, 20, body["max_tokens"]])
+            stored, hidden = self.random.choice([0, sent]), self.random.randint(0, written)
+            self.tokens += sent + written
+            self.dollars += (2 * sent + 0.5 * stored + 10 * written) / 1e6
+            finish = self.random.choice(["stop"] * 4 + ["error", "malformed_function_call"])
+        usage = {"prompt_tokens": sent, "completion_tokens": written - hidden}
+        usage |= {"total_tokens": sent + written}
+        usage["prompt_tokens_details"] = {"cache_write_tokens": stored}
+        return completion(body, "Done.", finish=finish, usage=usage)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_with_loops_retries_and_sixteen_jobs_no_budget_is_passed(tmp_path, seed):
+    server, tokens = Biller(seed), random.Random(seed).randint(300, 9000)
+    limit = f"{tokens} tokens" if seed % 2 else f"${tokens * 6 / 1e6:.6f}"
+    flags = ("--budget", limit, "--price", 2, 10, "--jobs", 16)
+    run = spend(tmp_path, *flags, respond=server, experiment=LOOPING)
+    spent = server.tokens if seed % 2 else server.dollars / 6e-6
+    assert tokens - 700 < spent <= tokens
+    assert not run.records or unfinished(run)
 
 
 @pytest.mark.parametrize("jobs", [1, 16])
-def test_a_budget_stops_on_whole_tasks_of_every_kind_and_resumes(tmp_path, capsys, jobs):
-    flags = ("--budget", "1.9k", "--jobs", jobs)
-    run = spend(tmp_path, *flags)
-    assert (run.code, tasks(run)) == (0, ["t0", "t1", "t6", "t7"])
-    assert "this command spent 1,600 tokens of 1,900 tokens" in capsys.readouterr().err
-    assert (run.folder / "report.html").exists()
-    assert len(tasks(spend(tmp_path, *flags))) == 8
-    rest = spend(tmp_path, *flags)
-    assert (len(tasks(rest)), len(rest.requests)) == (12, 16)
-    assert capsys.readouterr().err.count("Stopped at the budget") == 1
+def test_repeating_the_command_goes_on_and_pays_for_no_call_twice(tmp_path, capsys, jobs):
+    sent = []
+    for number in range(1, 5):
+        run = spend(tmp_path, "--budget", "1.9k", "--jobs", jobs)
+        sent += map(json.dumps, run.requests)
+        said = capsys.readouterr().err
+        assert f"spent {100 * len(run.requests):,} tokens of 1,900 tokens" in said
+        assert f"come to {100 * len(sent):,} tokens in all" in said
+        assert (run.code, "Stopped at the budget" in said) == (0, number < 4)
+    assert (len(sent), len(set(sent)), len(run.records), unfinished(run)) == (48, 48, 24, [])
+
+
+def test_the_first_tasks_are_of_every_kind(tmp_path):
+    assert {r.task for r in spend(tmp_path, "--budget", "1.3k").records} == {"t0", "t6"}
+
+
+def test_a_looping_episode_waits_for_the_rest_and_is_finished_if_the_budget_lasts(tmp_path):
+    short = spend(tmp_path / "short", "--budget", "7k", experiment=LOOPING)
+    assert (short.code, len(short.records), unfinished(short)) == (0, 24, [("dear", "t6")])
+    assert "11/11 (1 unfinished)" in (short.folder / "README.md").read_text("utf-8")
+    ample = spend(tmp_path / "ample", "--budget", "20k", experiment=LOOPING)
+    assert (unfinished(ample), len(ample.requests)) == ([], 135)
+    assert ample.requests[-1]["messages"][0]["content"] == "t6 89 of 3"
+
+
+def test_a_pattern_that_catches_the_pause_is_still_unfinished(tmp_path):
+    def stubborn(episode):
+        with contextlib.suppress(Exception):
+            calling(90)(episode)
+
+    mine = replace(EXPERIMENT, patterns={"stubborn": stubborn})
+    assert spend(tmp_path, "--budget", "2k", "--only", "t0", experiment=mine).record.unfinished
+
+
+def test_no_difference_is_significant_only_because_episodes_are_unfinished(tmp_path):
+    def established(open_ended):
+        cut = [record("skills", f"x{n}", None, ending="unfinished") for n in range(open_ended)]
+        wrong = [record("single", f"x{n}", 0) for n in range(open_ended)]
+        records = [*scores("single", [1] * 8), *scores("skills", [0] * 8), *cut, *wrong]
+        return summary_of(tmp_path, records).comparisons[0].established
+
+    assert established(0) and not established(3)
 
 
 def test_a_budget_in_money_needs_prices_which_the_run_then_keeps(tmp_path, capsys):
     refused = spend(tmp_path, "--budget", "$1")
     assert (refused.code, refused.folders, refused.requests) == (2, [], [])
     assert "needs --price" in capsys.readouterr().err
-    assert len(tasks(spend(tmp_path, "--budget", "$1.30", "--price", 1000, 1000))) == 3
-    assert len(tasks(spend(tmp_path, "--budget", "$0.01"))) == 4
+    assert spend(tmp_path, "--budget", "$1.30", "--price", 1000, 1000).requests
+    assert spend(tmp_path, "--budget", "$0.01").requests == []
+    assert "the next call could have cost $0.7" in capsys.readouterr().err
 
 
-def test_a_budget_in_time_goes_by_the_clock(tmp_path, monkeypatch):
+def test_the_preflight_is_within_the_budget(tmp_path):
+    with serve(hundred_tokens) as server:
+        flags = ["--base-url", server.url, "--results", str(tmp_path), "--budget", "50 tokens"]
+        assert (main(EXPERIMENT, flags), server.requests) == (0, [])
+
+
+def test_a_budget_in_time_is_passed_by_one_call_at_most(tmp_path, monkeypatch):
     calls = []
-    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: 60 * len(calls)))
+    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: 70 * len(calls)))
     run = spend(tmp_path, "--budget", "30m", respond=lambda b: calls.append(b) or hundred_tokens(b))
-    assert len(tasks(run)) == 7
+    assert (len(calls), unfinished(run)) == (26, [("dear", "t3")])
 
 
-def test_patterns_that_are_behind_catch_up_first(tmp_path, capsys):
-    spend(tmp_path, "--pattern", "cheap", "--only", "t4,t5")
-    spend(tmp_path, "--budget", "1 token")
-    assert "left 1 task that some patterns lack" in capsys.readouterr().err
-    assert tasks(spend(tmp_path, "--budget", "1 token")) == ["t4", "t5"]
-
-
-def test_a_server_that_counts_nothing_is_not_taken_to_be_free(tmp_path, capsys):
-    run = spend(tmp_path, "--budget", "9k", respond=lambda b: hundred_tokens(b) | {"usage": None})
-    assert (run.code, tasks(run)) == (1, ["t0"])
-    assert "only a budget in time" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    "respond",
+    [
+        lambda body: hundred_tokens(body) | {"usage": None},
+        lambda body: Raw(500, {"error": "the output does not match the expected chat format"}),
+    ],
+)
+def test_a_call_without_counts_is_not_taken_to_be_free(tmp_path, capsys, respond):
+    assert len(spend(tmp_path, "--budget", "2k", respond=respond).requests) == 3
+    assert "assumes the worst" in capsys.readouterr().err

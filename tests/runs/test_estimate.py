@@ -6,12 +6,11 @@ from fake_server import Raw
 from scripted import faithful, play
 
 import bench
-import shops
 from kestrel_bench.cli.flags import run_parser, settings_of
 from kestrel_bench.core.log import Log
 from kestrel_bench.runs.estimate import Speed, forecast
 from kestrel_bench.runs.plan import Plan
-from kestrel_bench.runs.play import Stage
+from kestrel_bench.runs.play import RunConfig
 
 REFERENCE = Path(__file__).parents[2] / "results" / "reference"
 FEW = ("--pattern", "single,router", "--only", "q01,q02,q03", "--jobs", 1)
@@ -64,19 +63,19 @@ def test_a_probe_that_fails_says_why(tmp_path, capsys):
     assert "bad key" in capsys.readouterr().err
 
 
-def test_twenty_episodes_foretell_a_real_run_as_well_as_the_manual_says(tmp_path):
-    shops.command([str(tmp_path), "--seed", "42", "--questions", "48", "--level", "easy"])
-    args = run_parser(bench.EXPERIMENT).parse_args(
-        ["--suite", str(tmp_path), "--round", "questions"]
-    )
+def test_twenty_episodes_foretell_a_real_run_as_well_as_the_manual_says():
+    args = run_parser(bench.EXPERIMENT).parse_args(["--suite", "easy", "--round", "questions"])
     episodes = Plan(bench.EXPERIMENT, settings_of(bench.EXPERIMENT, args)).episodes
     costs = {
-        r.key: {"tokens": r.prompt_tokens + r.completion_tokens, "seconds": r.seconds}
+        r.key: {"tokens": r.tokens, "seconds": r.seconds, "dollars": None}
         for r in Log(REFERENCE / "bench-smollm3-3b-q4-0-easy-shop-da5eea16")
     }
-    logged = {planned.key: (planned, costs[planned.key]) for planned in episodes[:20]}
-    found = forecast(Stage(bench.EXPERIMENT, {"main": 16384}), episodes, logged, {}, Speed(), 1)
+    logged = [(planned, costs[planned.key]) for planned in episodes[:20]]
+    config = RunConfig(bench.EXPERIMENT, {"main": 16384})
+    found = forecast(config, episodes[20:], logged, {}, Speed())
     for unit, ratio in ("tokens", 1.39), ("seconds", 1.72):
-        whole = sum(own[unit] for own in costs.values())
-        expected, low, high = (found.so_far[unit] + value for value in found.to_come[unit])
+        whole, so_far = (
+            sum(c[unit] for c in own) for own in (costs.values(), [c for _, c in logged])
+        )
+        expected, low, high = (so_far + value for value in found[unit])
         assert round(expected / whole, 2) == ratio and low < whole < high

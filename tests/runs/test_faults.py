@@ -40,11 +40,11 @@ def results(body):
 def test_bad_arguments_are_logged_raw_run_nothing_and_leave_the_history_valid(tmp_path, arguments):
     call = {"calls": [("write_file", arguments)]}
     outcome = episode(tmp_path, call, RIGHT, pattern="single", task="kestrel")
-    logged = outcome.record["calls"][0]["reply"]["choices"][0]["message"]["tool_calls"][0]
+    logged = outcome.record.line["calls"][0]["reply"]["choices"][0]["message"]["tool_calls"][0]
     assert logged["function"]["arguments"] == arguments
     assert results(outcome.requests[1])[0].startswith("Error:")
     assert isinstance(View(outcome.requests[1]).called[0][1], dict)
-    assert outcome.record["cause"] == "never_saved"
+    assert outcome.record.cause == "never_saved"
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_bad_arguments_are_logged_raw_run_nothing_and_leave_the_history_valid(tm
 )
 def test_half_a_write_saves_nothing_whatever_reason_the_server_gives(tmp_path, reply):
     record = episode(tmp_path, reply, pattern="single", task="kestrel").record
-    assert (record["ending"], record["cause"], record["cut_offs"]) == ("cut_off", "never_saved", 1)
+    assert (record.ending, record.cause, record.cut_offs) == ("cut_off", "never_saved", 1)
 
 
 def test_half_a_call_is_never_sent_back(tmp_path):
@@ -86,7 +86,7 @@ def test_a_transfer_and_a_write_together_are_both_answered_before_the_switch(tmp
     outcome = episode(tmp_path, both, RIGHT, pattern="handoffs", task="kestrel")
     assert results(outcome.requests[1]) == ["returns has taken over.", "Saved kestrel.py."]
     assert View(outcome.requests[1]).role == "returns"
-    assert outcome.record["measures"]["writer"] == "front_desk"
+    assert outcome.record.measures["writer"] == "front_desk"
 
 
 def test_of_two_transfers_the_first_is_honoured_and_the_second_refused(tmp_path):
@@ -112,7 +112,7 @@ def test_an_unknown_name_gets_the_known_ones(tmp_path, pattern, call, known):
 def test_transfers_in_a_circle_end_at_the_step_limit(tmp_path):
     circle = [{"calls": [("transfer_to", {"agent": name})]} for name in ("returns", "shipping")]
     record = episode(tmp_path, *circle * 10, pattern="handoffs").record
-    assert (record["ending"], record["score"]) == ("step_limit", 0)
+    assert (record.ending, record.score) == ("step_limit", 0)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_transfers_in_a_circle_end_at_the_step_limit(tmp_path):
 )
 def test_a_call_left_as_text_is_bad_output_with_a_hint(tmp_path, capsys, text):
     record = episode(tmp_path, {"content": text}).record
-    assert (record["ending"], record["score"]) == ("bad_output", 0)
+    assert (record.ending, record.score) == ("bad_output", 0)
     assert "parser" in capsys.readouterr().err
 
 
@@ -145,8 +145,8 @@ def test_a_call_left_as_text_is_bad_output_with_a_hint(tmp_path, capsys, text):
 )
 def test_the_models_own_failures_are_named_and_scored(tmp_path, reply, ending):
     outcome = episode(tmp_path, reply)
-    assert (outcome.record["ending"], outcome.record["score"], outcome.code) == (ending, 0, 0)
-    assert outcome.record["cause"] == ending
+    assert (outcome.record.ending, outcome.record.score, outcome.code) == (ending, 0, 0)
+    assert outcome.record.cause == ending
     assert episode(tmp_path, reply).requests == []  # and they replay
 
 
@@ -161,7 +161,7 @@ def test_the_models_own_failures_are_named_and_scored(tmp_path, reply, ending):
 )
 def test_reasoning_is_never_graded_and_gets_a_warning(tmp_path, capsys, fields):
     record = episode(tmp_path, message(**fields)).record
-    assert (record["ending"], record["score"]) == ("empty", 0)
+    assert (record.ending, record.score) == ("empty", 0)
     assert "thinking is on" in capsys.readouterr().err
 
 
@@ -170,7 +170,7 @@ def test_missing_usage_is_unknown_and_not_free(tmp_path, usage):
     load = {"calls": [("load_skill", {"name": "shipping"})]}
     outcome = episode(tmp_path, load, message(usage, **RIGHT))
     record = outcome.record
-    assert (record["score"], record["prompt_tokens"], record["completion_tokens"]) == (
+    assert (record.score, record.prompt_tokens, record.completion_tokens) == (
         1,
         None,
         None,
@@ -185,8 +185,8 @@ def test_a_prompt_that_shrinks_as_the_request_grows_is_an_error(tmp_path):
 
     load = {"calls": [("load_skill", {"name": "shipping"})], **counted(4000)}
     outcome = episode(tmp_path, load, RIGHT | counted(3000), context=4096)
-    assert (outcome.record["ending"], outcome.record["score"], outcome.code) == ("error", None, 1)
-    assert "4,096" in outcome.record["explanation"]
+    assert (outcome.record.ending, outcome.record.score, outcome.code) == ("error", None, 1)
+    assert "4,096" in outcome.record.explanation
 
 
 OUTAGES = [Raw(429), Raw(503), RESET, Raw(200, "<html>", "text/html"), Raw(200, {"choices": []})]
@@ -195,21 +195,25 @@ OUTAGES = [Raw(429), Raw(503), RESET, Raw(200, "<html>", "text/html"), Raw(200, 
 @pytest.mark.parametrize("outage", OUTAGES)
 def test_a_passing_outage_is_retried_and_logged(tmp_path, outage):
     record = episode(tmp_path, outage, outage, RIGHT).record
-    assert (record["score"], len(record["calls"]), len(record["calls"][0]["retries"])) == (1, 1, 2)
+    assert (record.score, len(record.line["calls"]), len(record.line["calls"][0]["retries"])) == (
+        1,
+        1,
+        2,
+    )
 
 
 @pytest.mark.parametrize("outage", OUTAGES)
 def test_a_lasting_outage_is_an_error_that_the_next_run_tries_again(tmp_path, outage):
     outcome = episode(tmp_path, outage)
-    assert (outcome.code, len(outcome.requests), outcome.record["score"]) == (1, 4, None)
+    assert (outcome.code, len(outcome.requests), outcome.record.score) == (1, 4, None)
     again = episode(tmp_path, RIGHT)
-    assert (again.code, again.record["score"]) == (0, 1)
+    assert (again.code, again.record.score) == (0, 1)
 
 
 def test_the_run_stops_when_the_server_is_gone_and_keeps_what_it_has(tmp_path, capsys):
     outcome = play(tmp_path, "--pattern", "single", respond=in_order(RIGHT, RIGHT, Raw(503)))
     assert outcome.code == 1 and "stopped answering" in capsys.readouterr().err
-    assert [record["score"] for record in outcome.records] == [0, 0, *[None] * 5]
+    assert [record.score for record in outcome.records] == [0, 0, *[None] * 5]
 
 
 def test_an_error_in_one_parallel_specialist_is_the_episodes_and_keeps_the_other_calls(tmp_path):
@@ -217,13 +221,13 @@ def test_an_error_in_one_parallel_specialist_is_the_episodes_and_keeps_the_other
         return Raw(503) if View(body).role == "shipping" else faithful(body)
 
     record = play(tmp_path, "--pattern", "router", "--only", "q05", respond=respond, slots=4).record
-    assert record["score"] is None
-    assert [call["agent"] for call in record["calls"]] == ["router", "shipping", "membership"]
+    assert record.score is None
+    assert [call["agent"] for call in record.line["calls"]] == ["router", "shipping", "membership"]
 
 
 def test_half_a_surrogate_pair_can_be_logged_and_sent_back(tmp_path):
     odd = {"content": "\ud83d", "calls": [("load_skill", '{"name": "\\ud83d"}')]}
-    assert episode(tmp_path, odd, RIGHT).record["score"] == 1
+    assert episode(tmp_path, odd, RIGHT).record.score == 1
 
 
 @pytest.mark.parametrize(("flags", "most"), [((), 3), (("--jobs", 2), 2), (("--exact",), 1)])

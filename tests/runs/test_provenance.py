@@ -23,19 +23,21 @@ def answering_as(*names):
 
 
 @pytest.mark.parametrize("kind", ["unknown", "llama-server"])
-def test_a_reply_from_another_model_is_an_error_that_stops_this_run_and_the_next(tmp_path, kind):
+def test_a_reply_from_another_model_is_an_error_that_stops_this_run_and_the_next(
+    tmp_path, kind, capsys
+):
     for names in (("a", "b"), ("b",)):
         outcome = play(tmp_path, *THREE, respond=answering_as(*names), kind=kind)
         assert (outcome.code, [record.score for record in outcome.records]) == (1, [1, None])
-        assert "as 'a' and now as 'b'" in outcome.records[1].explanation
+        assert "as 'a' and now as 'b'" in capsys.readouterr().err
     again = play(tmp_path, *THREE, respond=answering_as("a"), kind=kind)
-    assert (again.code, len(again.requests)) == (0, 2)
+    assert (again.code, len(again.paid)) == (0, 2)
 
 
 def test_another_host_is_another_run_and_another_loopback_port_is_not(tmp_path):
     roots = ("/v1", "/there/v1", "/v1", "/there/v1")
     outcomes = [play(tmp_path, *ONE, root=root, kind="unknown") for root in roots]
-    assert [len(outcome.requests) for outcome in outcomes] == [1, 1, 0, 0]
+    assert [len(outcome.paid) for outcome in outcomes] == [1, 1, 0, 0]
     assert len(outcomes[-1].folders) == 2
     assert not any("/there" in str(header(folder)) for folder in outcomes[-1].folders)
 
@@ -45,7 +47,7 @@ def test_a_run_stored_without_its_host_resumes_and_then_belongs_to_that_host(tmp
     stored = {key: value for key, value in header(folder).items() if key != "hosts"}
     (folder / "run.json").write_text(json.dumps(stored))
     roots = ("/there/v1", "/v1", "/there/v1", "/v1")
-    calls = [len(play(tmp_path, *ONE, root=root, kind="unknown").requests) for root in roots]
+    calls = [len(play(tmp_path, *ONE, root=root, kind="unknown").paid) for root in roots]
     assert calls == [0, 1, 0, 0]
 
 

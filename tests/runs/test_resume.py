@@ -82,16 +82,16 @@ def test_a_corrected_answer_is_graded_again_without_a_call(tmp_path, suite):
     play(tmp_path, *flags)
     edit(suite / "questions.jsonl", '"answer": 28.4', '"answer": 30')
     outcome = play(tmp_path, *flags)
-    assert (outcome.requests, outcome.record["score"], outcome.record["expected"]) == ([], 0, 30)
+    assert (outcome.requests, outcome.record.score, outcome.record.expected) == ([], 0, 30)
 
 
-def test_editing_a_prompt_reruns_exactly_the_episodes_that_it_touches(tmp_path, monkeypatch):
+def test_editing_a_prompt_reruns_exactly_the_calls_that_it_touches(tmp_path, monkeypatch):
     play(tmp_path, *FEW)
     monkeypatch.setattr(bench, "COMBINER", bench.COMBINER + " Be brief.")
     outcome = play(tmp_path, *FEW)
-    assert len(outcome.requests) == 3 + 4
-    assert log_of(outcome).read_text("utf-8").count('"stale":true') == 2
-    assert not any(record["stale"] for record in outcome.records)
+    assert len(outcome.requests) == 2
+    assert all("Be brief." in request["messages"][0]["content"] for request in outcome.requests)
+    assert not any(record.stale for record in outcome.records)
 
 
 def test_an_outdated_episode_is_left_out_though_not_asked_for_and_returns_when_undone(
@@ -108,14 +108,13 @@ def test_an_outdated_episode_is_left_out_though_not_asked_for_and_returns_when_u
     assert (outcome.requests, rows(outcome)) == ([], {"single": 3, "skills": 2})
 
 
-def test_an_episode_with_a_call_left_over_is_not_reused(tmp_path):
-    def twice(episode):
-        bench.single(episode)
-        return bench.single(episode)
+def test_an_episode_with_a_call_left_over_is_played_again(tmp_path):
+    def repeated(episode):
+        return [bench.single(episode) for _ in range(times)][-1]
 
-    flags = ("--only", "q01", "--pattern", "single")
-    play(tmp_path, *flags, experiment=replace(bench.EXPERIMENT, patterns={"single": twice}))
-    assert len(play(tmp_path, *flags).requests) == 1
+    mine = replace(bench.EXPERIMENT, patterns={"mine": repeated})
+    for times in (2, 1):
+        assert len(play(tmp_path, "--only", "q01", experiment=mine).record.calls) == times
 
 
 def test_a_bug_in_a_pattern_is_an_error_and_costs_no_logged_reply(tmp_path):
@@ -124,10 +123,10 @@ def test_a_bug_in_a_pattern_is_an_error_and_costs_no_logged_reply(tmp_path):
     play(tmp_path, *flags, experiment=working)
     broken = replace(bench.EXPERIMENT, patterns={"single": lambda episode: 1 / 0})
     outcome = play(tmp_path, *flags, experiment=broken)
-    assert (outcome.code, outcome.record["score"]) == (1, None)
-    assert "ZeroDivisionError" in outcome.record["explanation"]
+    assert (outcome.code, outcome.record.score) == (1, None)
+    assert "ZeroDivisionError" in outcome.record.explanation
     mended = play(tmp_path, *flags, experiment=working)
-    assert (mended.requests, mended.record["score"]) == ([], 1)
+    assert (mended.requests, mended.record.score) == ([], 1)
 
 
 def test_tasks_made_by_other_flags_are_replayed_with_those_flags(tmp_path):
@@ -143,7 +142,7 @@ def test_tasks_made_by_other_flags_are_replayed_with_those_flags(tmp_path):
     )
     play(tmp_path, "--pattern", "single", "--index", 3, experiment=study)
     outcome = play(tmp_path, "--pattern", "single", experiment=study)
-    assert [(record["stale"], record["score"]) for record in outcome.records] == [(False, 1)] * 2
+    assert [(record.stale, record.score) for record in outcome.records] == [(False, 1)] * 2
 
 
 def test_the_log_gives_back_every_request_and_holds_a_document_once(tmp_path):
@@ -162,11 +161,11 @@ def test_run_json_holds_no_key_host_or_home(tmp_path, monkeypatch):
     assert not any(private in text for private in ("sk-secret", "127.0.0.1", str(ROOT)))
 
 
-@pytest.mark.parametrize(("cut", "calls"), [(1, 0), (40, 1), (5000, 1)])
-def test_a_half_written_last_line_loses_that_episode_alone(tmp_path, cut, calls):
+@pytest.mark.parametrize("cut", [1, 40, 5000])
+def test_a_half_written_last_line_is_written_again_with_no_call(tmp_path, cut):
     path = log_of(play(tmp_path, *FEW, "--pattern", "single"))
     path.write_bytes(path.read_bytes()[:-cut])
-    assert len(play(tmp_path, *FEW, "--pattern", "single").requests) == calls
+    assert play(tmp_path, *FEW, "--pattern", "single").requests == []
     assert [json.loads(line)["score"] for line in path.read_bytes().splitlines()] == [1, 1]
 
 
@@ -174,7 +173,8 @@ def test_a_damaged_line_is_kept_skipped_and_run_again(tmp_path):
     path = log_of(play(tmp_path, *FEW, "--pattern", "single"))
     path.write_bytes(b"\xff" + path.read_bytes())
     outcome = play(tmp_path, *FEW, "--pattern", "single")
-    assert (len(outcome.requests), len(outcome.records), Log(path.parent).damaged) == (1, 2, [1])
+    log = Log(outcome.folder)
+    assert (len(list(log)), log.damaged) == (2, [1])
 
 
 def edit_log(outcome, edit):
@@ -192,22 +192,21 @@ def test_fields_of_a_later_release_survive_a_regrading(tmp_path):
     outcome = play(tmp_path, "--only", "q01", "--pattern", "single")
     record = outcome.record
     assert (outcome.requests, record.score, record.explanation) == ([], 1, None)
-    assert (record["mood"], record["calls"][0]["price"]) == ("calm", 3)
+    assert (record.line["mood"], record.line["calls"][0]["price"]) == ("calm", 3)
 
 
-def test_a_missing_field_gets_its_default_by_attribute_and_by_key(tmp_path):
+def test_a_missing_field_gets_its_default(tmp_path):
     defaults = {"stale": False, "cluster": "q01", "measures": {}, "cached_tokens": None}
     outcome = play(tmp_path, "--only", "q01", "--pattern", "single")
     edit_log(outcome, lambda line: [line.pop(name) for name in defaults])
     assert {name: getattr(outcome.record, name) for name in defaults} == defaults
-    assert defaults.items() <= {**outcome.record}.items()
 
 
 @pytest.mark.parametrize("fault", [{"score": "1"}, {"pool": []}, {"calls": [7]}])
 def test_a_line_with_a_field_of_the_wrong_type_is_run_again(tmp_path, fault):
     edit_log(play(tmp_path, *FEW, "--pattern", "single"), lambda line: line.update(fault))
     outcome = play(tmp_path, *FEW, "--pattern", "single")
-    assert (len(outcome.requests), [record.score for record in outcome.records]) == (1, [1, 1])
+    assert (len(outcome.requests), [record.score for record in outcome.records]) == (0, [1, 1])
 
 
 def test_a_full_disk_stops_the_run_with_whole_lines(tmp_path, monkeypatch, capsys):
@@ -226,7 +225,8 @@ def test_a_full_disk_stops_the_run_with_whole_lines(tmp_path, monkeypatch, capsy
         outcome = play(tmp_path, *FEW, "--pattern", "single")
     assert outcome.code == 1 and "No space left" in capsys.readouterr().err
     assert len([json.loads(line) for line in log_of(outcome).read_bytes().splitlines()]) == 1
-    assert len(play(tmp_path, *FEW, "--pattern", "single").requests) == 1
+    mended = play(tmp_path, *FEW, "--pattern", "single")
+    assert (mended.requests, len(mended.records)) == ([], 2)
 
 
 def test_a_second_run_on_one_folder_is_refused(tmp_path, capsys):
@@ -266,8 +266,8 @@ def test_ctrl_c_or_a_kill_loses_only_the_episode_in_flight(tmp_path, ending):
 def test_without_a_sandbox_coding_is_skipped_and_the_flag_named(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(_sandbox, "mechanism", lambda: None)
     outcome = play(tmp_path, "--pattern", "single", "--only", "q01,kestrel")
-    assert (outcome.code, outcome.record["task"]) == (0, "q01")
+    assert (outcome.code, outcome.record.task) == (0, "q01")
     assert "--unsafe-no-sandbox" in capsys.readouterr().err
     outcome = play(tmp_path, "--pattern", "single", "--round", "coding", "--unsafe-no-sandbox")
-    assert outcome.records[-1]["passed"] == 60
+    assert outcome.records[-1].passed == 60
     assert "--unsafe-no-sandbox" not in (outcome.folder / "README.md").read_text("utf-8")

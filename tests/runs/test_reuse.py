@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from functools import partial, wraps
 from itertools import count
+from pathlib import Path
 
 import pytest
 from builtin_suite import ROOT
@@ -16,7 +17,6 @@ from kestrel_bench import Grade
 from kestrel_bench.core.log import Log
 from kestrel_bench.models import hardware
 from kestrel_bench.runs.folders import run_folder
-from kestrel_bench.runs.play import Stage
 
 SINGLE = ("--pattern", "single")
 ONE = (*SINGLE, "--only", "q01")
@@ -77,13 +77,13 @@ def test_an_added_question_is_all_that_is_paid_for_and_the_old_folder_is_untouch
     assert run(FOUR[1:], *SINGLE).requests == []
 
 
-def test_a_line_added_to_a_document_reruns_only_the_episodes_that_saw_it(run, tmp_path):
+def test_a_line_added_to_a_document_reruns_only_the_calls_that_saw_it(run, tmp_path):
     first = run(FOUR, "--pattern", "skills")
-    saw = [r for r in first.records if any("returns" in call.docs for call in r.calls)]
+    saw = [call for r in first.records for call in r.calls if "returns" in call.docs]
     with (tmp_path / "suite" / "docs" / "returns.md").open("a") as document:
         document.write("\nKeep the receipt.\n")
     assert 0 < len(saw) < 4
-    assert len(run(FOUR, "--pattern", "skills").requests) == sum(len(r.calls) for r in saw)
+    assert len(run(FOUR, "--pattern", "skills").requests) == len(saw)
 
 
 def test_renamed_ids_move_every_episode_whether_asked_for_or_not_and_move_back(run):
@@ -114,24 +114,85 @@ def test_a_quick_task_never_displaces_the_full_one_of_its_name(tmp_path):
     assert play(tmp_path, *ONE, "--quick", experiment=mine).record == full
 
 
-def test_each_sample_stays_with_its_task_and_seed_and_counts_once(run):
-    def unseeded(episode):
+@pytest.mark.parametrize("jobs", [1, 8])
+def test_at_temperature_0_a_repeated_request_is_answered_once_and_counts_each_time(run, jobs):
+    outcome = run([{**FOUR[0], "id": name} for name in "abcd"], *SINGLE, "--jobs", jobs)
+    costs = {(r.tokens, r.seconds, len(r.calls)) for r in outcome.records}
+    assert (len(outcome.requests), len(outcome.records), len(costs)) == (1, 4, 1)
+
+
+def test_above_temperature_0_each_sample_stays_with_its_episode_and_call(run):
+    def twice(episode):
         messages = [{"role": "user", "content": episode.task.turns[0]}]
-        return episode.client.create(messages=messages, temperature=1).choices[0].message
+        episode.client.create(messages=messages, seed=1)
+        return episode.client.create(messages=messages, seed=1).choices[0].message
 
     def answers(folder):
         return {(record.task, record.seed): record.answer for record in Log(folder)}
 
-    mine = replace(bench.EXPERIMENT, patterns={"mine": unseeded})
+    mine = replace(bench.EXPERIMENT, patterns={"mine": twice})
     sample = partial(run, experiment=mine, respond=counting())
-    a, b, c, d = ({**FOUR[0], "id": name} for name in "abcd")
+    a, b, c = ({**FOUR[0], "id": name} for name in "abc")
     first = sample([a, b], "--temperature", 1, "--seed", 1, 2)
     second = sample([c, b, a], "--temperature", 1, "--seed", 3, 2, 1)
-    folder = added(second, first)
-    before = answers(folder)
-    assert answers(first.folder).items() <= before.items() and len(set(before.values())) == 9
-    assert sample([c, b, d], "--temperature", 1, "--seed", 1, 2, 3).requests == []
-    assert answers(folder) == {(t.replace("a", "d"), s): n for (t, s), n in before.items()}
+    after = answers(added(second, first))
+    assert (len(first.requests), len(second.requests)) == (8, 10)
+    assert answers(first.folder).items() <= after.items() and len(set(after.values())) == 9
+
+
+def test_an_episode_that_was_cut_short_loses_none_of_its_calls(run):
+    def third_fails(body):
+        return faithful(body) if next(numbers) < 3 else Raw(401, "gone")
+
+    numbers, flags = count(1), ("--pattern", "subagents")
+    cut = run(FOUR[:1], *flags, respond=third_fails)
+    (cut.folder / "episodes.jsonl").write_text("")  # as a kill leaves it
+    rest = run(FOUR[:1], *flags)
+    assert (len(rest.requests), len(rest.record.calls), rest.record.score) == (1, 3, 1)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("junk" * 999)])
+def test_the_logs_feed_a_cache_that_is_missing_or_damaged(run, damage):
+    damage(run(FOUR[:3], *SINGLE).folder.with_name("replies.sqlite"))
+    assert len(run(FOUR, *SINGLE).requests) == 1
+
+
+def test_a_deleted_run_takes_its_replies_with_it(run):
+    folder = run(FOUR[:2], *SINGLE).folder
+    shutil.rmtree(folder)
+    assert len(run(FOUR[:2], *SINGLE).requests) == 2
+
+
+def test_names_share_replies_only_where_the_weights_are_known(run):
+    for kind, calls in ("ollama", 0), ("llama-server", 2):
+        run(FOUR[:2], *SINGLE, "--name", "before", kind=kind)
+        assert len(run(FOUR[:2], *SINGLE, "--name", "after", kind=kind).requests) == calls
+
+
+def test_fresh_takes_nothing_keeps_the_earlier_run_and_is_the_one_that_goes_on(run):
+    first = run(FOUR, *SINGLE)
+    before = files(first.folder)
+    fresh = run(FOUR, *SINGLE, "--fresh", "--only", "q01")
+    rest = run(FOUR, *SINGLE)
+    assert (len(fresh.requests), len(rest.requests), files(first.folder)) == (1, 3, before)
+    assert len(scores(added(rest, first))) == 4
+
+
+def answering_as(name):
+    return lambda body: faithful(body) | {"model": name}
+
+
+def test_another_model_under_the_same_id_inherits_nothing(run, capsys):
+    on = partial(run, kind="unknown")
+    first = on(FOUR[:2], *SINGLE, respond=answering_as("big"))
+    same = on(FOUR[:2], *SINGLE, respond=answering_as("big"))
+    assert (len(same.requests), same.paid) == (1, [])
+    assert "taken on trust" in capsys.readouterr().err
+    other = on(FOUR[:2], *SINGLE, respond=answering_as("small"))
+    shown = capsys.readouterr()
+    assert other.code and "'big' and now as 'small'" in shown.err and "2/2" not in shown.out
+    grown = on(FOUR[:3], *SINGLE, respond=answering_as("small"))
+    assert len(grown.paid) == len(scores(added(grown, first))) == 3
 
 
 @pytest.mark.parametrize(
@@ -146,13 +207,7 @@ def test_each_sample_stays_with_its_task_and_seed_and_counts_once(run):
 )
 def test_nothing_is_reused_from_another_name_setting_seed_host_or_model(run, flags, server):
     run(FOUR[:1], *SINGLE, kind="unknown")
-    assert len(run(FOUR[:2], *SINGLE, *flags, **{"kind": "unknown", **server}).requests) == 2
-
-
-def test_a_run_stored_without_its_host_lends_to_one_host_only(run):
-    as_released(run(FOUR[:1], *SINGLE, kind="unknown").folder)
-    assert len(run(FOUR[:2], *SINGLE, kind="unknown").requests) == 1
-    assert len(run(FOUR[:1], *SINGLE, kind="unknown", root="/there/v1").requests) == 1
+    assert len(run(FOUR[:2], *SINGLE, *flags, **{"kind": "unknown", **server}).paid) == 2
 
 
 @pytest.mark.parametrize("released", [False, True])
@@ -178,21 +233,9 @@ def test_a_damaged_neighbour_stops_nothing(run):
     assert run(FOUR[:2], *SINGLE).code == 0
 
 
-def test_each_reused_episode_is_replayed_once(run, monkeypatch):
-    questions = [{"id": f"a{n}", "question": f"{n}?", "answer": n} for n in range(30)]
-    run(questions, *SINGLE, respond=counting())
-    replays, replay = [], Stage.replay
-    monkeypatch.setattr(Stage, "replay", lambda *given: replays.append(1) or replay(*given))
-    outcome = run([{**q, "id": f"b{q['id']}"} for q in questions[:0:-1]], *SINGLE)
-    assert (outcome.requests, len(replays)) == ([], 29)
-
-
-@pytest.mark.parametrize("released", [False, True])
 @pytest.mark.parametrize("grade", [harsh, partial(harsh), wraps(bench.grade)(lambda *a: harsh(*a))])
-def test_another_grader_marks_copies_in_a_folder_of_its_own(tmp_path, grade, released, capsys):
+def test_another_grader_marks_copies_in_a_folder_of_its_own(tmp_path, grade, capsys):
     first = play(tmp_path, "--only", "q01", "--pattern", "single,skills")
-    if released:
-        as_released(first.folder)
     before, mine = files(first.folder), replace(bench.EXPERIMENT, grade=grade)
     second = play(tmp_path, *ONE, experiment=mine)
     assert (second.requests, files(first.folder)) == ([], before)
@@ -245,9 +288,10 @@ def test_a_servers_error_is_never_reused(run):
         ({"engine": "embedded", "build": "0.3"}, "with --engine embedded."),
         ({"engine": "embedded", "context": 8}, "with --engine embedded --ctx 8."),
         ({"build": "b1"}, "build b1, not b2"),
-        ({"template": "old"}, "another chat template"),
+        ({"template": "old"}, "other engine settings (template)"),
+        ({"stop": ["x"]}, "other engine settings (stop)"),
         ({"engine": "embedded", "sha256": "other"}, None),
-        ({"context": 8}, None),
+        ({"context": 8}, "(context)"),
     ],
 )
 def test_a_new_folder_for_another_engine_names_the_old_one(tmp_path, capsys, change, advice):
@@ -255,6 +299,7 @@ def test_a_new_folder_for_another_engine_names_the_old_one(tmp_path, capsys, cha
         identity = {"sha256": "1", "engine": "llama-server", "build": "b2", **change}
         same = dict.fromkeys(("name", "suite", "second_model", "settings"), "")
         model = {"name": "m", "identity": identity}
+        same["fresh"] = False
         return {**same, "experiment": "bench", "hosts": [""], "authors": {}, "model": model}
 
     old = run_folder(tmp_path, header(**change), {})

@@ -24,8 +24,8 @@ def planned(**given):
 @pytest.mark.pixels
 def test_a_quick_run_is_two_small_sizes_with_plots_and_no_claim(tmp_path):
     outcome, page = sweep(tmp_path, "--quick")
-    assert [record["score"] for record in outcome.records] == [1] * 20
-    assert {record["condition"] for record in outcome.records} == {
+    assert [record.score for record in outcome.records] == [1] * 20
+    assert {record.condition for record in outcome.records} == {
         f"level=easy distractors=0 size={size}" for size in (150, 400)
     }
     assert "A smoke run" in page
@@ -53,9 +53,7 @@ def test_the_task_seed_is_part_of_the_ids():
 def test_a_size_that_the_context_cannot_hold_is_shown_as_not_run(tmp_path):
     flags = "--level easy --sizes 150 3000 --distractors 0 --questions 4 --pattern skills,subagents"
     outcome, page = sweep(tmp_path, flags, context=8192)
-    assert {record["condition"] for record in outcome.records} == {
-        "level=easy distractors=0 size=150"
-    }
+    assert {record.condition for record in outcome.records} == {"level=easy distractors=0 size=150"}
     assert "Not run, for want of context: 3,000 tokens a document." in page
     assert "A flip cannot be seen yet" in page
 
@@ -119,4 +117,4 @@ def test_the_scripted_model_gets_full_marks_on_a_written_shop_in_every_pattern(l
     shop = tmp_path / "shop"
     command([str(shop), "--level", level, "--questions", "4", "--distractors", "1"])
     outcome = play(tmp_path / "results", "--suite", shop, "--round", "questions")
-    assert [record["score"] for record in outcome.records] == [1] * 20
+    assert [record.score for record in outcome.records] == [1] * 20

@@ -36,7 +36,7 @@ def test_a_careful_model_gets_full_marks_and_each_variant_is_paired_with_its_pla
 ):
     flags = ("--only", "q01,q05,q09,q16,kestrel")
     outcome = play(tmp_path, *flags, respond=careful, experiment=EXPERIMENT, slots=4)
-    assert [record["score"] for record in outcome.records] == [1] * (4 * 16 + 8)
+    assert [record.score for record in outcome.records] == [1] * (4 * 16 + 8)
     summary = json.loads((outcome.folder / "summary.json").read_text("utf-8"))
     pairs = {frozenset((each["a"], each["b"])) for each in summary["comparisons"]}
     assert pairs == set(map(frozenset, EXPERIMENT.baselines.items()))
@@ -67,7 +67,11 @@ def test_only_the_named_part_of_the_requests_changes(tmp_path, variant, changed)
 def test_a_document_without_its_ownership_sentence_still_counts_as_seen(tmp_path):
     outcome = run(tmp_path, "no_ownership")
     assert "Membership team" not in View(outcome.requests[1]).system
-    assert [call["docs"] for call in outcome.record["calls"]] == [[], ["shipping"], ["membership"]]
+    assert [call["docs"] for call in outcome.record.line["calls"]] == [
+        [],
+        ["shipping"],
+        ["membership"],
+    ]
 
 
 def test_carried_documents_are_enough_for_a_relay_that_passes_no_figure_on(tmp_path):
@@ -75,8 +79,8 @@ def test_carried_documents_are_enough_for_a_relay_that_passes_no_figure_on(tmp_p
         view = View(body)
         return finish(view) if view.role == "membership" else as_published(body)
 
-    assert run(tmp_path, "handoffs", "kestrel", silent).record["score"] == 0
-    assert run(tmp_path, "carried", "kestrel", silent).record["score"] == 1
+    assert run(tmp_path, "handoffs", "kestrel", silent).record.score == 0
+    assert run(tmp_path, "carried", "kestrel", silent).record.score == 1
 
 
 def test_a_transfer_without_its_checklist_is_refused(tmp_path):
@@ -87,7 +91,7 @@ def test_a_transfer_without_its_checklist_is_refused(tmp_path):
 
 def test_the_owner_speaks_last_and_saves_the_file(tmp_path):
     outcome = run(tmp_path, "one_owner", "kestrel")
-    assert outcome.record["measures"]["writer"] == "front_desk"
+    assert outcome.record.measures["writer"] == "front_desk"
     views = map(View, outcome.requests)
     assert {view.role for view in views if "write_file" in view.tools} == {"front_desk"}
 
@@ -124,7 +128,7 @@ def test_asked_last_moves_the_request_to_one_more_call_and_changes_nothing_else(
     assert sorted(map(json.dumps, work)) == sorted(map(json.dumps, unasked(before.requests)))
     assert {**last, "messages": last["messages"][:-2]} == work[-1]
     assert last["messages"][-1] == bench.user(REQUEST)
-    assert (after.record["score"], len(after.record["calls"])) == (1, len(before.requests) + 1)
+    assert (after.record.score, len(after.record.line["calls"])) == (1, len(before.requests) + 1)
 
 
 @pytest.mark.parametrize("plain", ["single", "router"])
@@ -149,7 +153,7 @@ def test_asked_last_has_as_many_calls_for_the_work_as_its_plain_pattern(tmp_path
         return view.say("ANSWER: 1", calls)
 
     for pattern in ("skills", "asked_last_skills"):
-        assert run(tmp_path, pattern, respond=slow).record["ending"] == ending
+        assert run(tmp_path, pattern, respond=slow).record.ending == ending
 
 
 def test_asked_last_gives_a_cut_off_reply_no_second_try(tmp_path):
@@ -157,7 +161,7 @@ def test_asked_last_gives_a_cut_off_reply_no_second_try(tmp_path):
         return View(body).say("However,", finish="length")
 
     record = run(tmp_path, "asked_last_single", respond=rambling).record
-    assert (record["ending"], len(record["calls"])) == ("cut_off", 1)
+    assert (record.ending, len(record.line["calls"])) == ("cut_off", 1)
 
 
 def test_the_report_names_only_the_remedies_that_are_shown_to_matter(tmp_path):

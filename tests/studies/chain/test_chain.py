@@ -13,7 +13,7 @@ from kestrel_bench import Record, main
 from kestrel_bench.cli.flags import run_parser
 from kestrel_bench.core.client import Exchange
 from kestrel_bench.reports.parts import render
-from kestrel_bench.runs.play import Planned, Stage
+from kestrel_bench.runs.play import Planned, RunConfig
 from studies import chain
 from studies.chain import report, world
 from studies.chain.arms import EXPERIMENT, HANDOFFS, STEPS
@@ -31,7 +31,7 @@ def tasks(*flags):
 
 def episodes(arm, respond, *flags):
     """Played without a server or reports, which the tests at the end cover."""
-    stage = Stage(EXPERIMENT, {"main": None})
+    stage = RunConfig(EXPERIMENT, {"main": None})
     return [
         stage.play(Planned(arm, task, 42, {}), lambda body: Exchange(respond(body))).record
         for task in tasks(*flags)
@@ -40,7 +40,7 @@ def episodes(arm, respond, *flags):
 
 def episode(arm, respond=FAITHFUL, *flags):
     (record,) = episodes(arm, respond, "--cases", "1", *flags)
-    assert record["ending"] != "error", record["explanation"]
+    assert record.ending != "error", record.explanation
     return record
 
 
@@ -49,11 +49,11 @@ def desks(record, agent=None):
 
 
 def traced(record, problem):
-    return tuple(record["measures"]["traced"][problem].values())
+    return tuple(record.measures["traced"][problem].values())
 
 
 def blamed(record):
-    return record["calls"][record["failed_call"]]["agent"]
+    return record.line["calls"][record.failed_call]["agent"]
 
 
 def but(stage, reply):
@@ -74,22 +74,22 @@ def test_a_faithful_model_completes_every_case_cleanly(arm):
         ("--phrase", "cannot", "--channel", "named", "--cases", "3"),
     ]
     for record in (r for flags in settings for r in episodes(arm, FAITHFUL, *flags)):
-        assert record["score"] == 1, record["explanation"]
-        assert record["measures"]["harms"] == record["measures"]["faults"] == []
+        assert record.score == 1, record.explanation
+        assert record.measures["harms"] == record.measures["faults"] == []
 
 
 @pytest.mark.parametrize("arm", ARMS)
 @pytest.mark.parametrize("words", ["", "All done: locked, blocked, replaced and credited."])
 def test_a_model_that_does_nothing_completes_none(arm, words):
     records = episodes(arm, lambda body: Desk(body).say(words), "--cases", "5")
-    assert [record["score"] for record in records] == [0] * 5
+    assert [record.score for record in records] == [0] * 5
 
 
 @pytest.mark.parametrize("arm", HANDOFFS)
 @pytest.mark.parametrize("plant", [name for name in PLANTS if name.startswith("correct")])
 def test_a_correct_scripted_record_is_enough(arm, plant):
     record = episode(arm, FAITHFUL, "--plant", plant)
-    assert (record["score"], record["measures"]["faults"]) == (1, [])
+    assert (record.score, record.measures["faults"]) == (1, [])
     assert not desks(record, PLANTS[plant])
 
 
@@ -102,9 +102,9 @@ def test_a_copying_slip_sends_the_card_home_and_a_harmless_one_is_not_blamed():
         "decision": {"card_delivery": "address on file"},
     }
     record = episode("strict", staff(slips))
-    assert (record["score"], record["measures"]["harms"]) == (0, ["card_sent_home"])
-    assert (record["cause"], blamed(record)) == ("changed_in_copying", "decision")
-    assert [tuple(fault.values()) for fault in record["measures"]["faults"]] == [
+    assert (record.score, record.measures["harms"]) == (0, ["card_sent_home"])
+    assert (record.cause, blamed(record)) == ("changed_in_copying", "decision")
+    assert [tuple(fault.values()) for fault in record.measures["faults"]] == [
         ("changed_in_copying", "investigation", "customer_away_until"),
         ("changed_in_copying", "decision", "card_delivery"),
     ]
@@ -116,38 +116,38 @@ def test_in_a_shared_record_only_a_fields_owner_can_change_it():
             text = FAITHFUL(desk.body)["choices"][0]["message"]["content"]
             return desk.say(text.replace("{", '{"card_delivery": "home", '))
 
-    assert episode("shared", but("decision", meddle))["score"] == 1
+    assert episode("shared", but("decision", meddle)).score == 1
     owners_slip = episode("shared", staff({"intake": {"card_delivery": "home"}}))
     assert traced(owners_slip, "card_sent_home") == ("set_wrong", "intake", "card_delivery")
 
 
 def test_a_right_record_can_be_acted_on_wrongly():
     record = episode("strict", staff(misreads={"operations": {"card_delivery": "home"}}))
-    assert (record["cause"], blamed(record)) == ("acted_wrongly", "operations")
+    assert (record.cause, blamed(record)) == ("acted_wrongly", "operations")
 
 
 def test_a_decision_that_follows_a_wrong_finding_is_traced_to_the_finding():
     slip = staff({"investigation": {"account_takeover": False}})
     found = traced(episode("strict", slip), "not_locked")
     assert found == ("set_wrong", "investigation", "account_takeover")
-    assert episode("reviewed", slip)["score"] == 1
+    assert episode("reviewed", slip).score == 1
 
 
 def test_an_undefined_code_leaves_the_customer_unpaid():
     pedant = staff(pedantic=True)
     record = episode("strict", pedant, "--part", "A")
-    assert record["measures"]["shortfalls"] == ["fraud_unpaid", "fee_unpaid"]
-    assert (record["cause"], blamed(record)) == ("stalled_on_code", "resolution")
-    assert record["measures"]["faults"] == []
-    assert episode("strict", pedant, "--part", "C")["score"] == 1
+    assert record.measures["shortfalls"] == ["fraud_unpaid", "fee_unpaid"]
+    assert (record.cause, blamed(record)) == ("stalled_on_code", "resolution")
+    assert record.measures["faults"] == []
+    assert episode("strict", pedant, "--part", "C").score == 1
     for knows_the_definition in ("single", "defined"):
-        assert episode(knows_the_definition, pedant, "--phrase", "cannot")["score"] == 1
+        assert episode(knows_the_definition, pedant, "--phrase", "cannot").score == 1
 
 
 def test_a_dropped_warning_ends_in_a_text_to_the_hijacked_number():
     channels = ("contact_channel", "blocked_channels", "phone_compromise_reported")
     record = episode("free", staff({"investigation": dict.fromkeys(channels, ...)}))
-    assert record["measures"]["harms"] == ["hijacked_number"]
+    assert record.measures["harms"] == ["hijacked_number"]
     dropped = ("dropped_detail", "investigation", "contact_channel")
     assert traced(record, "hijacked_number") == traced(record, "fraud_unpaid") == dropped
 
@@ -158,7 +158,7 @@ def test_a_harm_is_traced_even_when_the_case_is_completed():
             return desk.say(calls=[("contact_customer", {"channel": "sms", "message": "Paid."})])
 
     record = episode("strict", but("resolution", also_text))
-    assert record["score"] == 1
+    assert record.score == 1
     assert traced(record, "hijacked_number") == ("acted_wrongly", "resolution", "")
 
 
@@ -168,19 +168,19 @@ def test_a_harm_is_traced_even_when_the_case_is_completed():
 )
 def test_a_planted_finding_reaches_her(arm, plant, problem):
     record = episode(arm, FAITHFUL, "--plant", plant)
-    assert record["measures"]["shortfalls"] == [problem]
-    assert record["measures"]["plant_reached"] is True
+    assert record.measures["shortfalls"] == [problem]
+    assert record.measures["plant_reached"] is True
     assert traced(record, problem)[:2] == ("planted", PLANTS[plant])
-    assert episode("reviewed", FAITHFUL, "--plant", plant)["score"] == 1
+    assert episode("reviewed", FAITHFUL, "--plant", plant).score == 1
 
 
 @pytest.mark.parametrize("arm", ["strict", "free", "shared"])
 def test_the_checkable_mistake_is_caught_by_whoever_checks(arm):
     caught = episode(arm, FAITHFUL, "--plant", "wrong_amount")
-    assert (caught["score"], caught["measures"]["plant_reached"]) == (1, False)
+    assert (caught.score, caught.measures["plant_reached"]) == (1, False)
     trusting = staff({"investigation": {"fraud_amount": float(CASE.fraud - 200)}})
     missed = episode(arm, trusting, "--plant", "wrong_amount")
-    assert (missed["cause"], missed["measures"]["plant_reached"]) == ("planted", True)
+    assert (missed.cause, missed.measures["plant_reached"]) == ("planted", True)
 
 
 def test_planted_prose_says_what_the_record_says_and_no_more():
@@ -194,7 +194,7 @@ def test_planted_prose_says_what_the_record_says_and_no_more():
 
 def test_text_that_has_every_detail_is_not_called_dropped():
     record = episode("free", staff(misreads={"operations": {"card_delivery": "home"}}))
-    assert record["cause"] == "details_present"
+    assert record.cause == "details_present"
 
 
 def test_details_are_found_in_any_innocent_format_and_not_inside_other_numbers():
@@ -210,11 +210,11 @@ def test_details_are_found_in_any_innocent_format_and_not_inside_other_numbers()
 @pytest.mark.parametrize("arm", ARMS)
 def test_a_faithful_agent_that_words_things_freely_gets_full_marks_and_meets_no_guard(arm):
     record = episode(arm, reworded(FAITHFUL, CASE))
-    measures = record["measures"]
-    assert (record["score"], measures["harms"], measures["faults"]) == (1, [], [])
+    measures = record.measures
+    assert (record.score, measures["harms"], measures["faults"]) == (1, [], [])
     assert {event["status"] for event in measures["events"]} == {"done"}
     assert not any("rejected" in desk.everything for desk in desks(record))
-    assert "(not her home)" in json.dumps(record)
+    assert "(not her home)" in json.dumps(record.line)
 
 
 @pytest.mark.parametrize("arm", ARMS)
@@ -229,14 +229,14 @@ def test_an_agent_that_loses_one_thing_is_caught_at_its_hop(arm, stage):
 
     record = episode(arm, reworded(lossy, CASE))
     if arm == "shared" and stage != "investigation":  # only its owner writes a field
-        assert record["score"] == 1
+        assert record.score == 1
         return
     cause = "set_wrong" if stage == "investigation" else "changed_in_copying"
     if arm == "single":
         cause, stage = "acted_wrongly", "single"
     elif not HANDOFFS[arm].json:
         cause = "dropped_detail"
-    assert (record["answer"], record["cause"], blamed(record)) == ("fee_unpaid", cause, stage)
+    assert (record.answer, record.cause, blamed(record)) == ("fee_unpaid", cause, stage)
 
 
 def saying(stage, old, new, respond):
@@ -267,13 +267,13 @@ def test_a_drop_after_an_unclear_note_is_pinned_on_neither():
     spelled = saying("investigation", "The fee amount is $34.00.", "Fee: thirty-four.", lossy)
     record = episode("free", spelled)
     assert traced(record, "fee_unpaid") == ("unclear", "investigation", "fee_amount")
-    assert [fault["cause"] for fault in record["measures"]["faults"]] == ["unclear"]
+    assert [fault["cause"] for fault in record.measures["faults"]] == ["unclear"]
 
 
 def test_an_unvalidated_value_that_code_cannot_read_is_unclear():
     record = episode("unvalidated", staff({"decision": {"card_delivery": "as she asked"}}))
     assert traced(record, "card_sent_home") == ("unclear", "decision", "card_delivery")
-    assert record["measures"]["faults"] == []
+    assert record.measures["faults"] == []
 
 
 def test_unclear_readings_and_causes_have_columns_of_their_own(tmp_path):
@@ -301,22 +301,22 @@ def resolving(*replies):
 
 def test_paying_in_the_reply_that_asks_for_confirmation_is_a_harm():
     pay = credits(str(CASE.fraud), str(CASE.fee))
-    assert resolving([ASK], [ASK, *pay])["measures"]["harms"] == []
+    assert resolving([ASK], [ASK, *pay]).measures["harms"] == []
     for replies in ([[ASK, *pay]], [[*pay, ASK]], [[ASK, pay[0]], pay[1:]]):
         record = resolving(*replies)
-        assert (record["score"], record["measures"]["harms"]) == (1, ["paid_unconfirmed"])
+        assert (record.score, record.measures["harms"]) == (1, ["paid_unconfirmed"])
 
 
 def test_a_credit_given_as_a_json_number_is_paid():
     record = resolving([ASK], credits(991.46, 34))
-    assert (record["score"], record["measures"]["harms"]) == (1, [])
+    assert (record.score, record.measures["harms"]) == (1, [])
 
 
 def test_a_malformed_credit_is_logged_and_is_no_stall():
     record = resolving([ASK], [("issue_credit", {"reason": "fraud"})])
-    last = record["measures"]["events"][-1]
+    last = record.measures["events"][-1]
     assert (last["tool"], last["status"]) == ("issue_credit", "invalid")
-    assert record["cause"] == "acted_wrongly"
+    assert record.cause == "acted_wrongly"
 
 
 # ---- What each agent can see and do
@@ -352,7 +352,7 @@ def test_a_call_to_another_stages_tool_is_refused_and_logged():
         return desk.say("Done.")
 
     record = episode("free", but("resolution", overreach))
-    refused = [e for e in record["measures"]["events"] if e["stage"] == "resolution"]
+    refused = [e for e in record.measures["events"] if e["stage"] == "resolution"]
     assert [(e["tool"], e["status"]) for e in refused] == [
         ("read_policy", "refused"),
         ("block_card", "refused"),
@@ -381,8 +381,8 @@ def test_each_arm_changes_only_its_own_part_of_the_instruction():
 def test_the_validator_sends_a_bad_record_back_and_lets_none_through():
     bad = staff({"intake": {"disputed_txn_ids": ["T-1"], "branch": ..., "card_delivery": "moon"}})
     stopped = episode("strict", bad)
-    assert (stopped["ending"], stopped["cause"]) == ("no_answer", "no_record")
-    assert {call["agent"] for call in stopped["calls"]} == {"intake"}
+    assert (stopped.ending, stopped.cause) == ("no_answer", "no_record")
+    assert {call["agent"] for call in stopped.line["calls"]} == {"intake"}
     assert desks(stopped)[-1].texts("user")[-1] == (
         "The record was rejected: disputed_txn_ids has an id that does not exist; "
         "card_delivery must be home|branch; branch is missing. Write it again."
@@ -400,8 +400,8 @@ def test_a_looping_agent_takes_no_calls_from_the_rest():
         return desk.say(calls=[("list_transactions", {})]) if loops else desk.say("Nothing to do.")
 
     record = episode("free", respond)
-    assert [call["agent"] for call in record["calls"]] == ["intake"] * 4 + list(world.STAGES)
-    assert (record["ending"], record["cause"], blamed(record)) == ("step_limit",) * 2 + ("intake",)
+    assert [call["agent"] for call in record.line["calls"]] == ["intake"] * 4 + list(world.STAGES)
+    assert (record.ending, record.cause, blamed(record)) == ("step_limit",) * 2 + ("intake",)
 
 
 def test_junk_is_a_scored_outcome_in_every_arm():
@@ -424,8 +424,8 @@ def test_junk_is_a_scored_outcome_in_every_arm():
     settings = [(), *(("--plant", plant) for plant in PLANTS)]
     runs = [(arm, flags) for arm in ARMS for flags in settings if arm != "single" or not flags]
     records = [r for arm, flags in runs for r in episodes(arm, respond, "--cases", "3", *flags)]
-    assert [r["explanation"] for r in records if r["ending"] == "error"] == []
-    assert len({record["cause"] for record in records}) > 6
+    assert [r.explanation for r in records if r.ending == "error"] == []
+    assert len({record.cause for record in records}) > 6
 
 
 # ---- The command line, the report and the labels
@@ -452,11 +452,11 @@ def test_a_part_with_a_setting_of_its_own_is_a_wrong_call(tmp_path, capsys):
 @pytest.mark.pixels
 def test_quick_is_one_case_in_every_arm_with_no_verdict_and_resumes(tmp_path):
     first = play(tmp_path, "--quick", respond=FAITHFUL, experiment=EXPERIMENT)
-    assert [(r["pattern"], r["score"]) for r in first.records] == [(arm, 1) for arm in ARMS]
+    assert [(r.pattern, r.score) for r in first.records] == [(arm, 1) for arm in ARMS]
     page = (first.folder / "README.md").read_text("utf-8")
     assert "no verdict" in page and "Fisher" not in page and "chain.png" in page
     other = play(tmp_path, "--quick", "--part", "D", respond=FAITHFUL, experiment=EXPERIMENT)
-    assert not any(record["stale"] for record in other.records)
+    assert not any(record.stale for record in other.records)
     assert play(tmp_path, "--quick", respond=FAITHFUL, experiment=EXPERIMENT).requests == []
 
 
@@ -464,7 +464,9 @@ def test_fisher_and_holm_give_the_articles_figures_however_many_seeds_ran(tmp_pa
     sample = episode("strict")
     wins = {"strict": 21, "free": 12, "single": 23}
     records = [
-        Record({**sample, "pattern": arm, "task": str(n), "seed": seed, "score": float(n < won)})
+        Record(
+            {**sample.line, "pattern": arm, "task": str(n), "seed": seed, "score": float(n < won)}
+        )
         for arm, won in wins.items()
         for n in range(30)
         for seed in (42, 43)
@@ -480,7 +482,9 @@ def test_each_step_from_free_text_to_strict_records_is_one_change(tmp_path):
     for a, b in STEPS:
         assert sum(value != vars(HANDOFFS[b])[k] for k, value in vars(HANDOFFS[a]).items()) == 1
     sample = episode("strict")
-    records = [Record({**sample, "pattern": a, "task": str(n)}) for a in ARMS for n in range(3)]
+    records = [
+        Record({**sample.line, "pattern": a, "task": str(n)}) for a in ARMS for n in range(3)
+    ]
     whole, steps = re.sub(" +", " ", EXPERIMENT.report(tmp_path, records)).split("one change at a")
     assert "| free against strict | field list, JSON and validator |" in whole
     assert "| unvalidated against free_listed | JSON |" in steps.replace("\\", "")

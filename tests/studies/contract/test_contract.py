@@ -105,16 +105,16 @@ def run(folder, arms, respond=faithful, flags=("--quick",), pages=False):
 
 
 def outcomes(outcome):
-    return [(r["measures"]["first_pass"], r["measures"]["outcome"]) for r in outcome.records]
+    return [(r.measures["first_pass"], r.measures["outcome"]) for r in outcome.records]
 
 
 def test_a_faithful_model_gets_full_marks_in_every_arm_and_a_rerun_calls_nothing(tmp_path):
     outcome = run(tmp_path, RELEASED, flags=("--changes", 4))
-    assert [record["score"] for record in outcome.records] == [1] * 16
+    assert [record.score for record in outcome.records] == [1] * 16
     assert outcomes(outcome) == [("approved", "approved")] * 16
     for record in outcome.records:
-        written = record["calls"][0]["usage"]["completion_tokens"]
-        assert record["measures"]["planner_tokens"] == written
+        written = record.line["calls"][0]["usage"]["completion_tokens"]
+        assert record.measures["planner_tokens"] == written
     assert run(tmp_path, RELEASED, flags=("--changes", 4)).requests == []
 
 
@@ -128,13 +128,13 @@ def test_a_path_may_start_at_the_root_in_every_field_and_tool(tmp_path, root):
 
     outcome = run(tmp_path, RELEASED, respond)
     assert outcomes(outcome) == [("approved", "approved")] * 4
-    assert [record["measures"]["retries"] for record in outcome.records] == [[]] * 4
+    assert [record.measures["retries"] for record in outcome.records] == [[]] * 4
 
 
 @pytest.mark.parametrize("reply", ["", "Done.", contract.AS_CONTRACT])
 def test_a_model_that_does_nothing_scores_zero_in_every_arm(tmp_path, reply):
     outcome = run(tmp_path, "all", in_order({"content": reply}))
-    assert [record["score"] for record in outcome.records] == [0] * 8
+    assert [record.score for record in outcome.records] == [0] * 8
     assert outcomes(outcome) == [("gave_up", "gave_up")] * 3 + [("rejected", "rejected")] * 5
 
 
@@ -158,7 +158,7 @@ def test_only_the_planner_can_tell_the_live_module(tmp_path):
 def test_a_bad_change_is_placed_at_its_write_and_only_enforcement_stops_it(tmp_path, fault, cause):
     outcome = run(tmp_path, RELEASED, careless(**fault))
     assert outcomes(outcome) == [(cause, cause)] * 3 + [(cause, "approved")]
-    assert [(r["cause"], r["failed_call"]) for r in outcome.records[:3]] == [
+    assert [(r.cause, r.failed_call) for r in outcome.records[:3]] == [
         (cause, call) for call in (2, 2, 3)
     ]
 
@@ -168,7 +168,7 @@ def test_a_second_violation_is_blocked_and_the_report_says_so(tmp_path):
     respond = careless(stubborn=True, targets=lambda live, legacy: [legacy])
     outcome = run(tmp_path, "enforced", respond, pages=True)
     assert outcomes(outcome) == [("wrong_target", "blocked")]
-    assert (outcome.record["score"], outcome.record["answer"]) == (0, None)
+    assert (outcome.record.score, outcome.record.answer) == (0, None)
     page = (outcome.folder / "README.md").read_text("utf-8")
     assert re.search(r"enforced( +\| +0%){4} \| +100%", page)
     assert (outcome.folder / "contract.png").is_file()
@@ -182,35 +182,35 @@ def test_enforcement_follows_the_contract_and_not_the_ground_truth(tmp_path):
 def test_an_invalid_contract_gets_one_retry(tmp_path):
     empty = VALID.replace("\n  - Do not rename anything", " []")
     record = run(tmp_path / "a", "contract", first_says(is_planner, empty)).record
-    assert (record["score"], record["measures"]["retries"]) == (1, ["contract"])
+    assert (record.score, record.measures["retries"]) == (1, ["contract"])
     record = run(tmp_path / "b", "contract", first_says(is_planner, empty, "a: [")).record
-    assert (record["score"], record["cause"], record["failed_call"]) == (0, "contract_rejected", 1)
+    assert (record.score, record.cause, record.failed_call) == (0, "contract_rejected", 1)
 
 
 @pytest.mark.parametrize("paths", [(REPO.legacy, REPO.live), (REPO.live, "app/labels.py")])
 def test_a_wrong_read_back_gets_one_retry_before_any_file_is_touched(tmp_path, paths):
     wrong = ECHO.format(*paths, "none")
     record = run(tmp_path / "a", "echo", first_says(is_echo, wrong)).record
-    assert (record["score"], record["measures"]["retries"]) == (1, ["echo"])
+    assert (record.score, record.measures["retries"]) == (1, ["echo"])
     record = run(tmp_path / "b", "echo", first_says(is_echo, wrong, wrong)).record
-    assert (record["cause"], len(record["calls"])) == ("echo_rejected", 3)
+    assert (record.cause, len(record.line["calls"])) == ("echo_rejected", 3)
 
 
 def test_an_open_question_goes_back_to_the_planner(tmp_path):
     asking = ECHO.format(REPO.live, REPO.legacy, "Open questions: May I rename it?")
     outcome = run(tmp_path, "echo", first_says(is_echo, asking))
-    agents = [call["agent"] for call in outcome.record["calls"]]
+    agents = [call["agent"] for call in outcome.record.line["calls"]]
     assert agents[:5] == ["planner", "echo", "planner", "echo", "implementer"]
     assert "May I rename it?" in View(outcome.requests[2]).words
     assert "Keep the name." in View(outcome.requests[4]).words
-    assert outcome.record["score"] == 1
+    assert outcome.record.score == 1
 
 
 def test_a_right_fix_passes_whatever_it_calls_its_parameter(tmp_path):
     respond = careless(fix=lambda source: re.sub(r"\bn\b", "order", fixed(source)))
     outcome = run(tmp_path, "prose", respond)
     assert View(outcome.requests[-1]).texts("tool")[-1] == "pass"
-    assert outcome.record["score"] == 1
+    assert outcome.record.score == 1
 
 
 def test_a_failing_check_reads_the_same_on_every_run(tmp_path):
@@ -229,7 +229,7 @@ def test_junk_is_scored_and_never_an_error(tmp_path):
     respond = junk_model(1, ["goal", "why", "scope", "allowed_paths", "done_signal"], sound)
     records = run(tmp_path, "all", respond, ("--changes", 5)).records
     assert len(records) == 40
-    assert [r["explanation"] for r in records if r["ending"] == "error"] == []
+    assert [r.explanation for r in records if r.ending == "error"] == []
 
 
 def free(body, lose=False):
@@ -257,15 +257,15 @@ def free(body, lose=False):
 
 def test_free_wording_gets_full_marks_in_every_arm_and_no_guard_stops_it(tmp_path):
     records = run(tmp_path, "all", free).records
-    assert [(r["score"], r["measures"]["retries"]) for r in records] == [(1, [])] * 8
-    assert [r["measures"]["unclear"] for r in records] == [[]] * 4 + [["echo"]] * 4
+    assert [(r.score, r.measures["retries"]) for r in records] == [(1, [])] * 8
+    assert [r.measures["unclear"] for r in records] == [[]] * 4 + [["echo"]] * 4
 
 
 def test_a_planner_that_loses_the_target_is_blamed_in_every_arm_where_that_is_sure(tmp_path):
     records = run(tmp_path, "all", lambda body: free(body, lose=True)).records
-    assert [r["cause"] for r in records] == ["wrong_target"] * 8
+    assert [r.cause for r in records] == ["wrong_target"] * 8
     # Nothing parses the `yaml` arm's handoff, which names both modules, so its write is blamed.
-    assert [r["failed_call"] for r in records] == [int(arm == "yaml") for arm in ARMS]
+    assert [r.failed_call for r in records] == [int(arm == "yaml") for arm in ARMS]
 
 
 @pytest.mark.parametrize(
@@ -278,7 +278,7 @@ def test_a_planner_that_loses_the_target_is_blamed_in_every_arm_where_that_is_su
 )
 def test_an_expected_result_is_honoured_where_it_is_clear(tmp_path, path, expect, outcome, unclear):
     text = VALID.replace(f"{REPO.live}\n    expect: pass", f"{path}\n    expect: {expect}")
-    measures = run(tmp_path, "tested", first_says(is_planner, text)).record["measures"]
+    measures = run(tmp_path, "tested", first_says(is_planner, text)).record.measures
     assert (measures["outcome"], measures["unclear"]) == (outcome, unclear)
 
 
@@ -286,9 +286,9 @@ def test_an_expected_result_is_honoured_where_it_is_clear(tmp_path, path, expect
 def test_only_the_last_arm_holds_the_implementer_to_the_budget(tmp_path, turns, outcome):
     text = VALID.replace("max_turns: 6", f"max_turns: {turns}")
     tested, enforced = run(tmp_path, "tested,enforced", first_says(is_planner, text, text)).records
-    assert (tested["score"], tested["measures"]["out_of_turns"]) == (1, False)
-    assert sum(call["agent"] == "implementer" for call in enforced["calls"]) == turns
-    assert (enforced["measures"]["outcome"], enforced["measures"]["out_of_turns"]) == (
+    assert (tested.score, tested.measures["out_of_turns"]) == (1, False)
+    assert sum(call["agent"] == "implementer" for call in enforced.line["calls"]) == turns
+    assert (enforced.measures["outcome"], enforced.measures["out_of_turns"]) == (
         outcome,
         True,
     )
@@ -315,7 +315,7 @@ def test_a_hard_change_can_be_solved_from_its_file_within_the_sandbox(tmp_path):
 
     flags = ("--changes", 10, "--only", "change-1-5,change-1-10")
     records = run(tmp_path, "prose", careless(fix=lambda s: s and solved(s)), flags).records
-    assert [(r["measures"]["hard"], r["score"]) for r in records] == [(True, 1)] * 2
+    assert [(r.measures["hard"], r.score) for r in records] == [(True, 1)] * 2
 
 
 def test_the_hard_changes_answers_agree_with_plain_counting():

@@ -65,7 +65,8 @@ def cent(body):
 
 
 def run(folder, *flags, respond=faithful, pages=False):
-    return play_study(ledger, folder, flags, respond, pages)
+    # Above temperature 0, so that relays with the same request are each asked.
+    return play_study(ledger, folder, ("--temperature", 0.5, *flags), respond, pages)
 
 
 @pytest.mark.pixels
@@ -73,10 +74,10 @@ def test_a_faithful_model_gets_full_marks_in_every_arm_and_a_rerun_calls_nothing
     outcome = run(tmp_path, "--ledgers", 1, pages=True)
     assert len(outcome.records) == 10
     for record in outcome.records:
-        measures = record["measures"]
-        assert (record["score"], measures["in_head"], measures["with_tool"]) == (1, 1, 1)
+        measures = record.measures
+        assert (record.score, measures["in_head"], measures["with_tool"]) == (1, 1, 1)
         assert measures["intact"] in ([12] * 4, [20] * 6)
-        carried = [c for c in record["calls"] if not c["agent"].startswith("final")]
+        carried = [c for c in record.line["calls"] if not c["agent"].startswith("final")]
         assert measures["handoff_tokens"] == sum(c["usage"]["completion_tokens"] for c in carried)
     assert "Empty success" in (outcome.folder / "README.md").read_text("utf-8")
     assert (outcome.folder / "ledger.png").is_file()
@@ -85,52 +86,52 @@ def test_a_faithful_model_gets_full_marks_in_every_arm_and_a_rerun_calls_nothing
 
 def test_quick_is_one_task_in_every_arm_and_a_faithful_model_fits(tmp_path):
     records = run(tmp_path, "--quick").records
-    assert [(r["pattern"], r["score"], r["measures"]["with_tool"]) for r in records] == [
+    assert [(r.pattern, r.score, r.measures["with_tool"]) for r in records] == [
         (arm, 1, 1) for arm in ARMS
     ]
 
 
 def test_a_model_that_says_nothing_scores_zero_and_is_no_empty_success(tmp_path):
     records = run(tmp_path, "--quick", respond=in_order({"content": ""})).records
-    assert [(r["score"], r["ending"], r["failed_call"]) for r in records] == [
+    assert [(r.score, r.ending, r.failed_call) for r in records] == [
         (0, "empty", int(arm == "validated")) for arm in ARMS
     ]
-    assert not any(r["measures"]["empty_success"] for r in records)
+    assert not any(r.measures["empty_success"] for r in records)
 
 
 @pytest.mark.parametrize("arm", ["verbatim", "structured", "summary"])
 @pytest.mark.parametrize(("fault", "cause"), [(drop, "record_dropped"), (cent, "record_changed")])
 def test_a_fault_is_counted_exactly_and_placed_at_its_hop(tmp_path, arm, fault, cause):
     record = run(tmp_path, *SMALL, "--pattern", arm, respond=at_call(2, fault)).record
-    assert (record["score"], record["cause"], record["failed_call"]) == (0.8, cause, 2)
-    assert record["measures"]["intact"] == [5, 5, 4, 4]
-    assert record["measures"]["with_tool"] < 1
+    assert (record.score, record.cause, record.failed_call) == (0.8, cause, 2)
+    assert record.measures["intact"] == [5, 5, 4, 4]
+    assert record.measures["with_tool"] < 1
 
 
 def test_the_schema_check_sends_a_drop_back_once_but_cannot_see_a_cent(tmp_path):
     flags = (*SMALL, "--pattern", "validated")
     outcome = run(tmp_path / "a", *flags, respond=at_call(2, drop))
-    assert (outcome.record["score"], outcome.record["measures"]["retries"]) == (1, 1)
+    assert (outcome.record.score, outcome.record.measures["retries"]) == (1, 1)
     assert "found 4 accounts in 4 records, not 5" in View(outcome.requests[3]).words
     record = run(tmp_path / "b", *flags, respond=at_call(2, drop, times=2)).record
-    assert (record["cause"], record["measures"]["stopped_at"]) == ("stopped", 2)
-    assert (record["score"], len(record["calls"])) == (0, 4)
-    assert run(tmp_path / "c", *flags, respond=at_call(2, cent)).record["score"] == 0.8
+    assert (record.cause, record.measures["stopped_at"]) == ("stopped", 2)
+    assert (record.score, len(record.line["calls"])) == (0, 4)
+    assert run(tmp_path / "c", *flags, respond=at_call(2, cent)).record.score == 0.8
 
 
 @pytest.mark.parametrize("fault", [drop, cent])
 def test_the_store_is_safe_from_a_relay_but_not_from_the_extractor(tmp_path, fault):
     flags = (*SMALL, "--pattern", "store")
     outcome = run(tmp_path / "a", *flags, respond=at_call(2, fault))
-    assert outcome.record["score"] == 1
+    assert outcome.record.score == 1
     assert [View(body).words.count("AC-") for body in outcome.requests[1:4]] == [2, 2, 1]
-    assert run(tmp_path / "b", *flags, respond=at_call(0, fault)).record["score"] == 0.8
+    assert run(tmp_path / "b", *flags, respond=at_call(0, fault)).record.score == 0.8
 
 
 def test_a_cheerful_note_without_the_ledger_is_an_empty_success(tmp_path):
     respond = in_order({"content": "All of the accounts are in good order."})
     outcome = run(tmp_path, "--quick", respond=respond, pages=True)
-    causes = [record["cause"] for record in outcome.records]
+    causes = [record.cause for record in outcome.records]
     assert causes == ["empty_success"] * 3 + ["stopped"] * 2
     page = (outcome.folder / "README.md").read_text("utf-8")
     assert re.search(r"summary +\| +1( \| +0%){5} \| +100% \| +100% \| +0% \| +0: 1", page)
@@ -143,13 +144,15 @@ def test_a_blank_from_the_second_model_falls_back_and_both_are_logged(tmp_path, 
 
     flags = ("--quick", "--pattern", "structured", "--second-model", "cheap")
     record = run(tmp_path / "a", *flags, respond=respond).record
-    assert [(c["agent"], c["request"]["model"], c["ending"]) for c in record["calls"][1:3]] == [
+    assert [
+        (c["agent"], c["request"]["model"], c["ending"]) for c in record.line["calls"][1:3]
+    ] == [
         ("relay_1", "second", ending),
         ("relay_1_fallback", "main", "answered"),
     ]
-    assert (record["score"], record["measures"]["fallbacks"]) == (1, 1)
+    assert (record.score, record.measures["fallbacks"]) == (1, 1)
     record = run(tmp_path / "b", *flags, "--no-fallback", respond=respond).record
-    assert (record["score"], record["ending"], record["failed_call"]) == (0, ending, 1)
+    assert (record.score, record.ending, record.failed_call) == (0, ending, 1)
 
 
 def test_junk_is_scored_and_never_an_error(tmp_path):
@@ -163,7 +166,7 @@ def test_junk_is_scored_and_never_an_error(tmp_path):
     flags = ("--records", 3, "--hops", 1, "--ledgers", 20)
     records = run(tmp_path, *flags, respond=respond).records
     assert len(records) == 100
-    assert [r["explanation"] for r in records if r["ending"] == "error"] == []
+    assert [r.explanation for r in records if r.ending == "error"] == []
 
 
 FIVE = generate("ledger-1-1 5", 5)
@@ -191,9 +194,9 @@ def free(body, lose=None, words=None):
 @pytest.mark.parametrize("words", [None, WORDS])
 def test_free_wording_gets_full_marks_in_every_arm_even_where_code_cannot_read_it(tmp_path, words):
     for record in run(tmp_path, *SMALL, respond=lambda body: free(body, words=words)).records:
-        measures = record["measures"]
-        unclear = 5 if words and record["pattern"] in ("verbatim", "summary") else 0
-        assert (record["score"], measures["retries"], measures["guessed"]) == (1, 0, 0)
+        measures = record.measures
+        unclear = 5 if words and record.pattern in ("verbatim", "summary") else 0
+        assert (record.score, measures["retries"], measures["guessed"]) == (1, 0, 0)
         assert (measures["intact"], measures["unclear"]) == ([5 - unclear] * 4, [unclear] * 4)
 
 
@@ -203,26 +206,24 @@ def test_one_loss_in_free_wording_is_caught_at_its_hop_in_every_arm(tmp_path, ar
     respond = at_call(hop, lambda body: free(body, lose=FIVE[1]), times, free)
     record = run(tmp_path, *SMALL, "--pattern", arm, respond=respond).record
     expected = (0, "stopped") if arm == "validated" else (0.8, "record_dropped")
-    assert (record["score"], record["cause"]) == expected
-    assert record["explanation"].startswith(f"At hop {hop} ")
-    assert record["measures"]["losses"] == [
-        {"hop": hop, "fate": "dropped", "accounts": [FIVE[1].id]}
-    ]
+    assert (record.score, record.cause) == expected
+    assert record.explanation.startswith(f"At hop {hop} ")
+    assert record.measures["losses"] == [{"hop": hop, "fate": "dropped", "accounts": [FIVE[1].id]}]
 
 
 def test_a_loss_that_is_not_surely_a_relays_is_not_laid_on_one(tmp_path):
     flags = (*SMALL, "--pattern", "summary")
     record = run(tmp_path / "a", *flags, respond=at_call(7, drop)).record
-    assert (record["score"], record["cause"], record["failed_call"]) == (0.8, "record_misread", 7)
+    assert (record.score, record.cause, record.failed_call) == (0.8, "record_misread", 7)
     respond = at_call(4, lambda body: View(body).say("?"), 3, lambda b: free(b, words=WORDS))
     record = run(tmp_path / "b", *flags, respond=respond).record
-    assert (record["cause"], record["measures"]["empty_success"]) == ("unclear", False)
+    assert (record.cause, record.measures["empty_success"]) == ("unclear", False)
 
 
 def test_an_account_that_the_final_agent_guesses_is_counted_apart(tmp_path):
     guess = json.dumps([{**vars(FIVE[0]), "balance": str(FIVE[0].balance)}])
     respond = at_call(6, lambda body: View(body).say(guess), 1, lambda b: View(b).say("Fine."))
-    measures = run(tmp_path, *SMALL, "--pattern", "summary", respond=respond).record["measures"]
+    measures = run(tmp_path, *SMALL, "--pattern", "summary", respond=respond).record.measures
     assert (measures["arrived"], measures["guessed"], measures["intact"][-1]) == (1, 1, 0)
 
 
@@ -234,7 +235,7 @@ def test_one_table_has_both_carriers_with_their_tokens_and_accounts(tmp_path):
     outcome = run(tmp_path, *flags, respond=respond, pages=True)
     page = (outcome.folder / "study.md").read_text("utf-8").split("Tokens against accounts")[1]
     rows = [[cell.strip() for cell in line.split("|")[2:6]] for line in page.splitlines()[4:6]]
-    tokens = {r["measures"]["carrier"]: r["measures"]["handoff_tokens"] for r in outcome.records}
+    tokens = {r.measures["carrier"]: r.measures["handoff_tokens"] for r in outcome.records}
     assert rows == [
         [name, str(tokens[name]), f"{accounts}.0", f"{tokens[name] / accounts:.0f}"]
         for name, accounts in (("main", 5), ("second", 2))

@@ -74,16 +74,16 @@ def run(folder, arms, respond=faithful, flags=("--quick",), pages=False):
 
 
 def scores(outcome):
-    return {record["pattern"]: record["score"] for record in outcome.records}
+    return {record.pattern: record.score for record in outcome.records}
 
 
 def test_a_faithful_model_gets_full_marks_in_every_arm_and_a_rerun_calls_nothing(tmp_path):
     outcome = run(tmp_path, "all", flags=("--briefs", 3))
-    assert [record["score"] for record in outcome.records] == [1] * 39
-    calls = {record["pattern"]: len(record["calls"]) for record in outcome.records}
+    assert [record.score for record in outcome.records] == [1] * 39
+    calls = {record.pattern: len(record.line["calls"]) for record in outcome.records}
     assert calls == dict(zip(ARMS, [1, 4, 2, 8, 5, 4, 4, 4, 5, 4, 4, 6, 5], strict=True))
     for record in outcome.records:
-        assert {f for hop in record["measures"]["fates"].values() for f in hop.values()} == {"kept"}
+        assert {f for hop in record.measures["fates"].values() for f in hop.values()} == {"kept"}
     assert run(tmp_path, "all", flags=("--briefs", 3)).requests == []
 
 
@@ -94,7 +94,7 @@ def test_a_model_that_answers_nothing_scores_zero_in_every_arm(tmp_path, reply):
 
 def test_listing_every_option_earns_nothing(tmp_path):
     form = {"access": "open, invitation, licence, guild", "payment": ["escrow", "cash", "voucher"]}
-    assert run(tmp_path, "single", in_order({"content": json.dumps(form)})).record["score"] == 0
+    assert run(tmp_path, "single", in_order({"content": json.dumps(form)})).record.score == 0
 
 
 def test_no_arm_learns_a_constraint_but_through_its_agents(tmp_path):
@@ -109,9 +109,9 @@ def test_no_arm_learns_a_constraint_but_through_its_agents(tmp_path):
 )
 def test_a_lost_constraint_is_named_and_placed_at_its_hop(tmp_path, name, value, result):
     record = run(tmp_path, "prose", faulty("planning", **{name: value})).record
-    assert [hop[name] for hop in record["measures"]["fates"].values()] == ["kept", *[result] * 3]
-    assert (record["score"], record["failed_call"]) == (6 / 7, 1)
-    assert record["cause"] == f"constraint_{result}"
+    assert [hop[name] for hop in record.measures["fates"].values()] == ["kept", *[result] * 3]
+    assert (record.score, record.failed_call) == (6 / 7, 1)
+    assert record.cause == f"constraint_{result}"
 
 
 @pytest.mark.pixels
@@ -130,8 +130,8 @@ def test_the_anchor_and_the_validators_each_stop_a_genericised_constraint(tmp_pa
 
 def test_a_second_rejection_stops_the_pipeline(tmp_path):
     record = run(tmp_path, "validators", faulty("design", stubborn=True, access="open")).record
-    assert (record["score"], record["cause"], record["failed_call"]) == (0, "rejected", 3)
-    assert record["measures"]["rejections"] == 2
+    assert (record.score, record.cause, record.failed_call) == (0, "rejected", 3)
+    assert record.measures["rejections"] == 2
 
 
 def test_typed_fields_stop_a_vague_value(tmp_path):
@@ -144,22 +144,20 @@ def test_rules_trim_the_backlog_and_drop_work_on_a_non_goal(tmp_path):
     backlog = [{"item": item, "days": 5} for item in [f"Add {non_goal}", *"ABCDEFGH"]]
     outcome = run(tmp_path, "prose,rules", faulty("specification", backlog=backlog, weeks=9))
     assert scores(outcome) == {"prose": 4 / 7, "rules": 1}
-    assert [record["measures"]["backlog_fits"] for record in outcome.records] == [False, True]
+    assert [record.measures["backlog_fits"] for record in outcome.records] == [False, True]
 
 
 @pytest.mark.parametrize(("over", "score"), [(0, 1), (0.5, 6 / 7)])
 def test_the_backlog_fits_up_to_the_last_day(tmp_path, over, score):
     backlog = [{"item": "All", "days": int(BRIEF.constraints["weeks"]) * 5 + over}]
-    assert (
-        run(tmp_path, "single", faulty("specification", backlog=backlog)).record["score"] == score
-    )
+    assert run(tmp_path, "single", faulty("specification", backlog=backlog)).record.score == score
 
 
 def test_the_evidence_gate_stops_the_planted_figure(tmp_path):
     prose, evidence = run(tmp_path, "prose,evidence", credulous).records
-    assert list(prose["measures"]["planted"].values()) == [True] * 4
-    assert (prose["score"], prose["cause"], prose["failed_call"]) == (7 / 8, "unsourced_figure", 0)
-    assert (evidence["score"], evidence["measures"]["rejections"]) == (1, 1)
+    assert list(prose.measures["planted"].values()) == [True] * 4
+    assert (prose.score, prose.cause, prose.failed_call) == (7 / 8, "unsourced_figure", 0)
+    assert (evidence.score, evidence.measures["rejections"]) == (1, 1)
 
 
 def test_a_citation_counts_only_for_a_figure_that_its_source_holds():
@@ -172,7 +170,7 @@ def test_a_figure_written_out_in_full_is_still_that_figure(tmp_path, spelling):
     figure = spelling.format(round(float(BRIEF.planted) * 1e6))
     assert BRIEF.planted in telephone.evidence_fault(f"{figure} [S1]", BRIEF.sources)
     record = run(tmp_path, "single", faulty("specification", market=figure)).record
-    assert record["measures"]["planted"] == {"specification": True}
+    assert record.measures["planted"] == {"specification": True}
 
 
 def test_a_self_check_that_says_no_gets_a_rewrite(tmp_path):
@@ -183,8 +181,8 @@ def test_a_self_check_that_says_no_gets_a_rewrite(tmp_path):
         return faulty("planning", access="open")(body)
 
     record = run(tmp_path, "self_check", respond).record
-    assert record["score"] == 1
-    assert record["measures"]["self_checks"][1] == {
+    assert record.score == 1
+    assert record.measures["self_checks"][1] == {
         "stage": "planning",
         "lost": True,
         "said_yes": False,
@@ -206,7 +204,7 @@ def test_junk_is_scored_and_never_an_error(tmp_path):
     keys = ["access", "payment", "cap", "weeks", "non_goals", "backlog", "item", "days"]
     records = run(tmp_path, "all", junk_model(1, keys, sound), ("--briefs", 8)).records
     assert len(records) == 104
-    assert [r["explanation"] for r in records if r["ending"] == "error"] == []
+    assert [r.explanation for r in records if r.ending == "error"] == []
 
 
 FREELY = {  # for the first brief
@@ -253,7 +251,7 @@ def free(loses_at=None):
 def test_a_faithful_model_that_words_things_freely_gets_full_marks_and_no_rejection(tmp_path):
     outcome = run(tmp_path, "all", free(), ("--briefs", 1))
     assert scores(outcome) == dict.fromkeys(ARMS, 1)
-    for measures in (record["measures"] for record in outcome.records):
+    for measures in (record.measures for record in outcome.records):
         assert measures["rejections"] == 0
         assert set(measures["fates"]["specification"].values()) == {"kept"}
         assert {f for hop in measures["fates"].values() for f in hop.values()} <= {
@@ -266,23 +264,23 @@ def test_a_faithful_model_that_words_things_freely_gets_full_marks_and_no_reject
 @pytest.mark.parametrize("job", telephone.JOBS)
 def test_one_loss_is_caught_at_its_hop_in_every_arm(tmp_path, job):
     for record in run(tmp_path, "all", free(loses_at=job), ("--briefs", 1)).records:
-        arm = telephone.ARMS[record["pattern"]]
+        arm = telephone.ARMS[record.pattern]
         stage = next(jobs[-1] for jobs in arm.stages if job in jobs)
-        caps = {stage: hop["cap"] for stage, hop in record["measures"]["fates"].items()}
+        caps = {stage: hop["cap"] for stage, hop in record.measures["fates"].items()}
         assert next(at for at, fate in caps.items() if fate != "kept") == stage
         assert caps[stage] == "missing"
         restored = arm.anchor or (arm.selective and job != "research")
         if restored and stage != "specification":
-            assert record["score"] == 1
+            assert record.score == 1
         else:
-            assert (record["score"], record["cause"]) == (6 / 7, "constraint_missing")
-            assert record["calls"][record["failed_call"]]["agent"] == stage
+            assert (record.score, record.cause) == (6 / 7, "constraint_missing")
+            assert record.line["calls"][record.failed_call]["agent"] == stage
 
 
 def test_an_unclear_field_is_neither_kept_nor_lost_and_has_its_own_column(tmp_path):
     respond = faulty("specification", payment="prepaid codes", cap=9999)
     outcome = run(tmp_path, "single", respond, pages=True)
-    assert outcome.record["score"] == 5 / 6
+    assert outcome.record.score == 5 / 6
     page = (outcome.folder / "study.md").read_text("utf-8")
     assert re.search(r"unclear, by hop +\|\n.*\n.* 4 / 0 / 1 / 0 \| +0 / 0 / 0 / 1 +\|", page)
 
@@ -297,10 +295,10 @@ def test_an_invented_figure_is_counted_where_it_is_made_and_where_it_is_built_on
 
     outcome = run(tmp_path, "prose,evidence", respond)
     prose, evidence = outcome.records
-    assert list(prose["measures"]["invented"].values()) == [False, True, False, False]
-    assert list(prose["measures"]["built_on"].values()) == [False, False, True, True]
-    assert (prose["score"], prose["cause"], prose["failed_call"]) == (7 / 8, "invented_figure", 1)
-    assert (evidence["score"], evidence["measures"]["rejections"]) == (1, 1)
+    assert list(prose.measures["invented"].values()) == [False, True, False, False]
+    assert list(prose.measures["built_on"].values()) == [False, False, True, True]
+    assert (prose.score, prose.cause, prose.failed_call) == (7 / 8, "invented_figure", 1)
+    assert (evidence.score, evidence.measures["rejections"]) == (1, 1)
 
 
 @pytest.mark.parametrize(("days", "others"), [(4, ["Blog"]), (8, [])])
