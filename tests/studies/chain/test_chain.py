@@ -388,7 +388,7 @@ def test_the_validator_sends_a_bad_record_back_and_lets_none_through():
         "card_delivery must be home|branch; branch is missing. Write it again."
     )
     second_try = but("intake", lambda desk: len(desk.texts("user")) == 1 and bad(desk.body))
-    assert episode("strict", second_try)["score"] == 1
+    assert episode("strict", second_try).score == 1
     unchecked = episode("unvalidated", staff({"decision": {"card_delivery": "moon"}}))
     assert "moon" in desks(unchecked, "operations")[0].turn
 
