@@ -102,14 +102,15 @@ def _document(name: str, paths: list[Path], notes: list[str]) -> Document:
 
 
 def read_document(path: Path, notes: list[str]) -> tuple[str, str]:
-    """The description in its front matter, if any, and its text."""
+    """The description in its front matter, if any, and its text, headed by the title there."""
     text, description = read_text(path, FILE_MEGABYTES, notes), ""
     front = _FRONT_MATTER.match(text[:20_000] + "\n")
     if front and _is_yaml(front[1]):
-        description = " ".join(
-            settings(path, front[1], "description").get("description", "").split()
-        )
+        keys = settings(path, front[1], "description")
+        description, title = (" ".join(keys.get(k, "").split()) for k in ("description", "title"))
         text = text[front.end() :]
+        if title and text.strip() and _heading(text.strip().partition("\n")[0]) != title:
+            text = f"# {title}\n\n{text.strip()}"
     elif re.match(r"\s*---\s*description *:", text, re.IGNORECASE):
         raise fault(path, 1, "the front matter never ends. Follow its keys with a --- line.")
     if not text.strip():

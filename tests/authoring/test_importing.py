@@ -1,9 +1,10 @@
-import io
+import os
+import pkgutil
 import random
-import zipfile
 import zlib
 
 import pytest
+from import_files import at, cell, pdf, word
 
 import bench
 from kestrel_bench.authoring.importing.split import specialists
@@ -28,35 +29,6 @@ def run(tmp_path, capsys):
     return go
 
 
-def pdf(*pages, trailer=""):
-    kids = " ".join(f"{3 + 2 * n} 0 R" for n in range(len(pages)))
-    font = "/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
-    objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
-    for page in pages:
-        objects += [
-            f"<</Type/Page/MediaBox[0 0 600 800]{font}/Contents {len(objects) + 2} 0 R>>",
-            f"<</Length {len(page)}>>\nstream\n{page}\nendstream",
-        ]
-    body = "".join(f"{n} 0 obj\n{text}\nendobj\n" for n, text in enumerate(objects, 1))
-    return f"%PDF-1.4\n{body}trailer\n<</Root 1 0 R{trailer}>>\n%%EOF"
-
-
-def at(x, y, text, size=10):
-    return f"BT /F {size} Tf {x} {y} Td ({text}) Tj ET "
-
-
-def cell(x, y, text, width=100, height=20):
-    return f"{x} {y} {width} {height} re S " + at(x + 4, y + 6, text)
-
-
-def word(body):
-    packed, space = io.BytesIO(), "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
-    with zipfile.ZipFile(packed, "w") as archive:
-        xml = f'<w:document xmlns:w="{space}"><w:body>{body}</w:body></w:document>'
-        archive.writestr("word/document.xml", xml)
-    return packed.getvalue()
-
-
 def test_a_pdf_keeps_a_table_over_pages_and_loses_its_running_lines(run):
     def page(number, top, rows):
         table = cell(50, top, "Bicycle") + cell(150, top, "Day") + rows
@@ -68,7 +40,7 @@ def test_a_pdf_keeps_a_table_over_pages_and_loses_its_running_lines(run):
     _, texts, said = run({"Hire.PDF": pdf(first + page(1, 120, merged), second)})
     rows = "| City | 12.50 |\n| City | 9 |\n| Ask us | Ask us |"
     assert texts == {"hire": f"# Rates\n\nThese hold all the year round.\n\n{RATES}{rows}"}
-    assert '"Internal" and "Sheet 1"' in said
+    assert 'header: from page 1 ("Internal")' in said and '("Sheet 1")' in said
 
 
 def test_a_table_without_rules_keeps_wrapped_and_empty_cells_in_place(run):
@@ -92,7 +64,7 @@ def test_a_table_with_no_full_row_keeps_its_columns(run):
     assert (
         texts["a"] == "|  | Gold | Basic |\n| --- | --- | --- |\n| Bags |  | 1 |\n| Seats | 3 |  |"
     )
-    assert "Check the columns of the unruled tables on page 1" in said
+    assert "Compare the cells of a table that has no grid: page 1" in said
 
 
 def test_an_unruled_cell_runs_on_to_the_next_page(run):
@@ -127,7 +99,7 @@ def test_a_sentence_is_whole_over_a_lines_or_a_pages_end(run, above, below, with
 @pytest.mark.parametrize(
     ("typed", "program", "decide"),
     [
-        (["python3", "bench.py"], "python3 bench.py", "python3 -m studies.decide"),
+        (["python3", "bench.py"], "python3 bench.py", "python3 bench.py decide"),
         (["python3", "env/kestrel-bench"], "env/kestrel-bench", "env/kestrel-bench decide"),
     ],
 )
@@ -135,7 +107,7 @@ def test_the_next_steps_can_be_pasted(run, monkeypatch, tmp_path, typed, program
     monkeypatch.setattr("sys.orig_argv", [*typed, "import"])
     monkeypatch.setattr("sys.argv", ["bench.py", "import"])
     said = run({"a.md": "One"})[2]
-    assert f" {program} check --suite {tmp_path / 's'}\n" in said and "answer and type" in said
+    assert f" {program} check --suite {tmp_path / 's'}\n" in said and "question and answer." in said
     assert f" {decide} --suite {tmp_path / 's'} " in said.splitlines()[-1]
 
 
@@ -214,8 +186,8 @@ def test_a_page_keeps_its_blocks_and_a_cells_lines_apart(run):
     page = """<details><summary>Bags</summary>2</details><p hidden>Old</p><table>
     <tr><td><h2>Bicycle</h2><td><h2>Day</h2><tr><td><img alt=Yes><td>5<br>600</table>"""
     _, texts, said = run({"a.html": page})
-    assert texts == {"a": f"Bags\n\n2\n\nOld\n\n{RATES}| Yes | 5; 600 |"}
-    assert "hides was kept" in said
+    assert texts == {"a": f"Bags\n\n2\n\n{RATES}| Yes | 5; 600 |"}
+    assert 'hidden text: at the start ("Old")' in said
 
 
 def test_a_suite_with_a_policies_folder_gets_its_documents_there(run, tmp_path):
@@ -228,7 +200,10 @@ def test_a_specialist_of_several_sections_says_so_and_names_them_all():
     titles = [f"The rules on subject {n}" for n in range(12)]
     text = f"# Big\n{'word ' * 100}\n" + "".join(f"# {title}\nText\n" for title in titles)
     _, rest = specialists("a", "", text, 100)
-    assert (rest.name, rest.description) == ("a_the_rules_on_subject_0_etc", "; ".join(titles))
+    assert (rest.name, rest.description) == (
+        "a_the_rules_on_subject_0_etc",
+        "a: " + "; ".join(titles),
+    )
 
 
 def test_each_unreadable_file_is_named_with_its_cause_and_the_rest_go_on(run, monkeypatch):
@@ -277,3 +252,64 @@ def test_a_split_loses_nothing_and_only_a_lone_section_is_too_large(seed):
     parts = specialists("a", "", text, 60)
     assert "\n\n".join(part.text for part in parts) == text
     assert all(tokens_in(part.text) <= 60 or part.text.count("# T") == 1 for part in parts)
+
+
+@pytest.mark.parametrize(
+    ("page", "text", "description"),
+    [
+        ("---\ntitle: Refunds\n---\nWithin 30 days.", "# Refunds\n\nWithin 30 days.", "Refunds"),
+        ('---\nTitle: "A: B"\n---\n\n## Fees\n5', "# A: B\n\n## Fees\n5", "A: B; Fees"),
+        ("---\ntitle: Refunds\n---\n\n# Refunds\n5", "# Refunds\n5", "Refunds"),
+        ("---\ntitle: Refunds\ndescription: Money\n---\n5", "# Refunds\n\n5", "Money"),
+    ],
+)
+def test_a_title_in_front_matter_heads_and_describes_the_document(run, page, text, description):
+    _, texts, said = run({"a.md": page})
+    assert texts == {"a": text} and f"tokens): {description}\n" in said
+
+
+@pytest.mark.parametrize("title", ["", "# Guide\n\nRead this.\n\n"])
+def test_sections_of_one_name_are_described_with_their_documents(run, tmp_path, title):
+    text = f"{title}## Parts\n\n{'word ' * 30}\n\n## Before you start\n\n{'word ' * 30}"
+    run({"oven.md": text, "mixer.md": text}, "--split", "45")
+    found = {doc.name: doc.description for doc in read_documents(tmp_path / "s" / "docs", [])}
+    guide = "Guide: " if title else ""
+    for name in ("oven", "mixer"):
+        assert found[f"{name}_before_you_start"] == f"{name}: {guide}Before you start"
+
+
+@pytest.mark.parametrize(("link", "target"), [("faq.md", "private/pay.md"), ("more", "private")])
+def test_a_link_out_of_the_folder_is_refused_by_name(tmp_path, capsys, link, target):
+    for name, text in (("private/pay.md", "Salaries"), ("source/hours.md", "Nine to five")):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    (tmp_path / "source" / link).symlink_to(tmp_path / target)
+    assert main(bench.EXPERIMENT, ["import", str(tmp_path / "source"), "--to", str(tmp_path / "s")])
+    error = capsys.readouterr().err
+    assert f"source/{link}" in error and "outside" in error
+    assert not any("Salaries" in path.read_text() for path in tmp_path.glob("s/**/*.md"))
+
+
+@pytest.mark.parametrize("step", ["pathlib.Path.open", "pathlib.Path.rename", "shutil.rmtree"])
+@pytest.mark.parametrize("calls", [1, 2])
+def test_a_killed_import_leaves_all_or_nothing_and_can_be_repeated(
+    run, tmp_path, monkeypatch, step, calls
+):
+    run({"old.md": "Old"})
+    files = {f"{name}.md": name for name in "abc"}
+    real, made = pkgutil.resolve_name(step), []
+
+    def die(path, *args, **options):
+        made.extend([path] * (".import-" in str((path, args))))
+        return os._exit(9) if len(made) == calls else real(path, *args, **options)
+
+    if not (child := os.fork()):
+        try:
+            monkeypatch.setattr(step, die)
+            run(files)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+    assert len(list((tmp_path / "s" / "docs").glob("?.md"))) in (0, 3)
+    assert run(files)[:2] == (0, {"a": "a", "b": "b", "c": "c", "old": "Old"})
+    assert [path.name for path in (tmp_path / "s").iterdir() if path.is_dir()] == ["docs"]

@@ -1,40 +1,48 @@
-"""HTML as Markdown, and Word by way of HTML."""
+"""HTML as Markdown, with what a browser shows and without a site's menus."""
 
-import io
 import re
 import warnings
-import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-import mammoth
+import css_inline
 from bs4 import BeautifulSoup, Tag
 from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
-from kestrel_bench.authoring.importing.tables import pipe_table
-from kestrel_bench.core.text import count
-from kestrel_bench.suites.files import SOURCE_MEGABYTES, fault, office_parts, read_text
+from kestrel_bench.authoring.importing.common import (
+    HIDDEN,
+    PICTURES,
+    STRUCK,
+    Notes,
+    pipe_table,
+    with_footnotes,
+)
+from kestrel_bench.suites.files import SOURCE_MEGABYTES, fault, read_text
 
 MOST_CELLS = 1_000_000
 
 _HEADINGS = ["h1", "h2", "h3", "h4", "h5", "h6"]
-_NOT_CONTENT = (
-    "title, script, style, template, noscript, svg, iframe, select, nav, del, [role=navigation], "
-    "span[style*='display: none'], span[style*='display:none'], "
-    "[role=search], div[title=header], div[title=footer]"  # the last two are LibreOffice's
-)
-_HIDDEN = "[hidden], [style*='display: none'], [style*='display:none']"
+_MENUS = "Left out menus, headers and footers"
+_LEFT_OUT = {
+    HIDDEN: "[hidden], dialog:not([open])",
+    STRUCK: "del, s, strike",
+    PICTURES: "img, svg, canvas, video",
+    "Left out an embedded document": "iframe, object, embed",
+    # The two divs are LibreOffice's.
+    _MENUS: "nav, [role=navigation], [role=search], div[title=header], div[title=footer]",
+}
+_LEFT_OUT_STYLES = {
+    HIDDEN: r"(?<![-\w])(display:none|visibility:(?:hidden|collapse)|mso-hide:all|color:transparent"
+    r"|opacity:0(?![.\d])|(?:left|text-indent):-\d{4}|font-size:0(?![.\d]))",
+    STRUCK: r"text-decoration[^;]*line-through",
+}
 _BLOCKS = "address, aside, button, center, details, figure, footer, header, legend, summary"
+_BLOCKS += ", span[style*=' block'], span[style*=':block']"
 _MENU = re.compile(r"nav|menu|breadcrumb|sidebar|skip|\btoc\b", re.IGNORECASE)
-_STYLES = """
-p[style-name='Title'] => h1:fresh
-p[style-name='List Bullet 2'] => ul|ol > li > ul > li:fresh
-p[style-name='List Bullet 3'] => ul|ol > li > ul|ol > li > ul > li:fresh
-p[style-name^='toc '] => !
-p[style-name^='Contents '] => !
-highlight[color='hidden'] => !
-"""
+_LIST_TYPES = {"a": "lower-alpha", "A": "upper-alpha", "i": "lower-roman", "I": "upper-roman"}
+_ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
+_ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 _AS_BROWSERS_READ = {"gb2312": "gb18030", "shift_jis": "cp932", "euc-kr": "cp949"}
 _GRID = "kestrel-grid"
 
@@ -43,11 +51,16 @@ class _Converter(MarkdownConverter):
     def convert_pre(self, el: Tag, text: str, parent_tags: set[str]) -> str:
         return f"\n\n{text}\n\n" if el.get("class") == _GRID else f"\n\n```\n{text}\n```\n\n"
 
+    def convert_li(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        label = f"{el.get('data-label', '-')} "
+        if not text.strip() or (label == "- " and text.startswith("\n- ")):  # only holds a list
+            return f"{text.strip()}\n"
+        return label + re.sub(r"\n(?=.)", "\n" + " " * len(label), text.strip()) + "\n"
+
 
 _CONVERTER = _Converter(
     heading_style="atx",
-    bullets="-",
-    strip=["a", "img"],
+    strip=["a"],
     escape_underscores=False,
     escape_asterisks=False,
     wrap=True,  # with no width, this joins the lines of a paragraph
@@ -55,7 +68,8 @@ _CONVERTER = _Converter(
 )
 
 
-def from_html(path: Path, notes: list[str]) -> str:
+def from_html(path: Path, notes: Notes) -> str:
+    """The Markdown of a web page. Nothing that the page links to is opened."""
     data = path.read_bytes()
     declared = EncodingDetector.find_declared_encoding(data, is_html=True) or "utf-8"
     text = None
@@ -64,91 +78,198 @@ def from_html(path: Path, notes: list[str]) -> str:
     if not (is_utf or re.fullmatch(r"utf.*|unicode|.*(8859-1|1252|ascii|latin-?1)", declared)):
         with suppress(LookupError, UnicodeError):
             text = data.decode(_AS_BROWSERS_READ.get(declared, declared))
-    return _markdown(path, text or read_text(path, SOURCE_MEGABYTES, notes), notes)
+    text = text or read_text(path, SOURCE_MEGABYTES, notes.general)
+    if re.search(r"content *:[^;}]{0,80}counters?\(", text):
+        notes.general.append("Numbers that the page's style sheet adds were left out.")
+    if re.search(r"<link[^>]{0,300}stylesheet", text):
+        notes.general.append("Linked style sheets were not read, so text that they hide was kept.")
+    return markdown(path, css_inline.inline(text, load_remote_stylesheets=False), notes)
 
 
-def from_word(path: Path, notes: list[str]) -> str:
-    packed, clauses = io.BytesIO(), False
-    with zipfile.ZipFile(packed, "w") as archive:
-        for name, xml in office_parts(path).items():
-            # Mammoth would drop the text of a simple field, and show hidden text.
-            xml = xml.replace(b"w:fldSimple", b"w:smartTag")
-            xml = re.sub(rb"<w:vanish ?/>", b'<w:highlight w:val="hidden"/>', xml)
-            archive.writestr(name, xml)
-            if re.search(rb"<w:(ins|del) ", xml):
-                notes.append("Tracked changes were read as accepted.")
-            clauses = clauses or bool(re.search(rb'<w:lvlText w:val="[^"]*%\d\.%\d', xml))
-    unread = mammoth.images.img_element(lambda image: {"src": ""})
-    result = mammoth.convert_to_html(
-        packed, style_map=_STYLES, convert_image=unread, include_embedded_style_map=False
-    )
-    if clauses or result.value.count("<ol>") > 1:
-        notes.append("Word's own numbering, such as 2.1 or (b), is not kept: lists count from 1.")
-    if any("oMath" in message.message for message in result.messages):
-        notes.append("Equations were left out.")
-    return _markdown(path, result.value, notes)
+def numeral(number: int, form: str) -> str:
+    """A list item's number in a form that Word or CSS names, such as lowerRoman or upper-alpha."""
+    text = f"{number:02}" if "zero" in form.lower() else "" if form == "none" else str(number)
+    if 0 < number < 4000 and "roman" in form.lower():
+        text = ""
+        for letters, value in _ROMAN.items():
+            text, number = text + letters * (number // value), number % value
+    elif 0 < number < 4000 and re.search("Letter|alpha|latin", form):
+        rounds, letter = divmod(number - 1, 26)
+        text = chr(ord("a") + letter)
+        # After z and aa, Word goes on with bb and a browser with ab.
+        text = (
+            text * (rounds + 1) if "Letter" in form or not rounds else numeral(rounds, form) + text
+        )
+    return text.upper() if form.startswith("upper") else text
 
 
-def _markdown(path: Path, html: str, notes: list[str]) -> str:
+def markdown(path: Path, html: str, notes: Notes) -> str:
+    """Convert HTML. An element with a `data-note` is left out, and that note is given for it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that XHTML looks like XML
         soup = BeautifulSoup(html, "lxml")
-    _drop_furniture(soup)
-    for icon in soup.select("td img[alt]"):  # a tick or a cross
-        if 0 < len(icon["alt"]) < 20:
-            icon.replace_with(f" {icon['alt']} ")
-    if pictures := soup.find_all("img"):
-        notes.append(f"Left out {count(len(pictures), 'picture')}.")
-    if any(tag.get_text(strip=True) for tag in soup.select(_HIDDEN)):  # a closed tab, or a leftover
-        notes.append("Text that the page hides was kept.")
-    for block in soup.select(_BLOCKS):  # the converter would run their words together
-        block.name = "div"
-    for raised in soup.find_all("sup"):  # or a footnote's mark would turn 50 into 501
-        if raised.get_text().strip()[:1].isdigit():
-            raised.insert(0, "^")
-    for mark in soup.select("a.sdfootnotesym, a.sdendnotesym"):
-        mark.append(". ")
-    for struck in soup.select("strike, span[style*=line-through]"):
-        struck.name = "s"
+    title = soup.head.title.get_text().strip() if soup.head and soup.head.title else ""
+    for tag in soup.select("title, script, style, template, noscript"):
+        tag.extract()
+    _write_out_controls(soup)
+    _mark_unseen(soup)
     if len(soup.find_all(_HEADINGS, limit=2)) < 2:
         _promote_bold_lines(soup)
+    _leave_out(soup, notes)
+    footnotes = _take_footnotes(soup)
+    _number_lists(soup)
+    for block in soup.select(_BLOCKS):  # the converter would run their words together
+        block.name = "div"
+    for raised in soup.select("sup, [style*=super]"):  # or a footnote's mark would turn 50 into 501
+        if raised.get_text().strip()[:1].isdigit():
+            raised.insert(0, "^")
     for table in reversed(soup.find_all("table")):
-        cells = table.find_all(["td", "th"])
-        if len(cells) < 2 or table.find("table") or any(map(_holds_a_section, cells)):
-            for part in table.find_all(["tr", "td", "th"]):  # it only lays out the page
-                part.name = "div"
-            table.name = "section"
+        _convert_table(path, table)
+    text = re.sub(r"\n{3,}", "\n\n", _CONVERTER.convert_soup(soup)).strip()
+    # LibreOffice saves a heading's number with no space after it.
+    text = re.sub(r"(?m)^(#+ (?:[\d.]+|(?:\w+ )?[IVX]+\.))(?=[A-Z][a-z])", r"\1 ", text)
+    text = re.sub(" *([☐☒]) +", lambda box: re.sub(" +", " ", box[0]), text)
+    if title and text and not soup.h1:
+        text = f"# {' '.join(title.split())}\n\n{text}"
+    return with_footnotes(text, footnotes)
+
+
+def _style(tag: Tag) -> str:
+    return "".join(str(tag.get("style", "")).lower().split())
+
+
+def _write_out_controls(soup: BeautifulSoup) -> None:
+    """Replace tick boxes, filled-in fields and a table's icons with the text that they show."""
+    for field in soup.select("input, select, td img[alt]"):
+        kind = str(field.get("type", "text")).lower()
+        if field.name == "select":
+            chosen = field.select_one("option[selected]") or field.option
+            text = chosen.get_text() if chosen else ""
+        elif field.name == "img":
+            text = str(field["alt"]) if len(field["alt"]) < 20 else ""
+        elif kind in ("checkbox", "radio"):
+            text = "☒" if field.has_attr("checked") else "☐"
         else:
-            if table.caption:
-                table.insert_before(caption := table.caption.extract())
-                caption.name = "p"
-            text = pipe_table(_grid(path, table))
-            table.name, table.string = "pre", text  # so that its lines stay apart
-            table["class"] = _GRID
-    return re.sub(r"\n{3,}", "\n\n", _CONVERTER.convert_soup(soup))
+            text = str(field.get("value", "")) if kind in ("text", "number", "date") else ""
+        if text:
+            field.name, field.string = "span", f" {text.strip()} "
 
 
-def _drop_furniture(soup: BeautifulSoup) -> None:
-    for tag in soup.select(_NOT_CONTENT):
-        tag.extract()
+def _mark_unseen(soup: BeautifulSoup) -> None:
+    """Give a `data-note` to all that a reader doesn't see, or doesn't take for the document."""
+    for note, selector in _LEFT_OUT.items():
+        for tag in soup.select(selector):
+            tag["data-note"] = note
+    for tag in soup.select("body [style]"):
+        for note, pattern in _LEFT_OUT_STYLES.items():
+            found = set(re.findall(pattern, _style(tag)))
+            # A box may have no font size, while what it holds has one.
+            if found and not (found == {"font-size:0"} and tag.select_one("[style*=font-size]")):
+                tag["data-note"] = note
+    # A closed tab or answer is part of the document: one click shows it.
+    opened = {tag["aria-controls"] for tag in soup.select("[aria-controls]")}
+    for tag in soup.select(f"[data-note='{HIDDEN}']"):
+        if tag.get("id") in opened or tag.css.match("[role=tabpanel], [hidden=until-found]"):
+            del tag["data-note"]
     for tag in soup.select("header, footer, [role=banner], [role=contentinfo]"):
-        if not tag.find_parent(["main", "article", "section", "table", "blockquote"]):
-            tag.replace_with(*tag.find_all("h1"), "")
+        has_sentence = re.search(r"\w \S+[.!](\s|$)|[*†‡] ?\w", tag.get_text(" "))
+        if not (
+            has_sentence or tag.find_parent(["main", "article", "section", "table", "blockquote"])
+        ):
+            tag.insert_before(*tag.find_all("h1"), "")
+            tag["data-note"] = _MENUS
     for tag in soup.find_all(["div", "ul", "aside", "a"]):
         if _MENU.search(f"{tag.get('id')} {tag.get('class')}") and not tag.find(_HEADINGS[:2]):
             links = [tag] if tag.name == "a" else tag.find_all("a")
             linked = sum(len(link.get_text(strip=True)) for link in links)
             if linked > 0.8 * len(tag.get_text(strip=True)):
-                tag.extract()
+                tag["data-note"] = _MENUS
+
+
+def _leave_out(soup: BeautifulSoup, notes: Notes) -> None:
+    """Remove the elements that have a `data-note`, and list each under the heading before it."""
+    place, removed = "at the start", set[int]()
+    for tag in soup.find_all(True):
+        if id(tag) in removed:
+            continue
+        if note := tag.get("data-note"):
+            if tag.get_text().strip() or note not in (HIDDEN, STRUCK, _MENUS):
+                notes.add(str(note), place, tag.get_text(" "))
+            removed.update(map(id, tag.find_all(True)))
+            # What is struck out still takes up room: a cell its column, and an item its number.
+            if (note != HIDDEN and tag.name in ("td", "th", "li")) or "visibility" in _style(tag):
+                tag.clear()
+            else:
+                tag.name, tag.string = "span", ""
+        elif tag.name in _HEADINGS:
+            place = f'under "{" ".join(tag.get_text().split())[:60]}"'
+
+
+def _take_footnotes(soup: BeautifulSoup) -> list[tuple[str, str]]:
+    """Remove the footnotes that Mammoth or LibreOffice wrote, and give each one's mark and text."""
+    bodies = {
+        tag["id"]: tag
+        for tag in soup.find_all(["li", "div"], id=re.compile(r"^(sd)?(foot|end)note-?\d+$"))
+    }
+    footnotes = []
+    for link in soup.select("a[href^='#']"):
+        if body := bodies.pop(str(link["href"])[1:].removesuffix("sym"), None):
+            mark = link.get_text().strip("[] \n")
+            link.string = f"[^{mark}]"
+            for back in body.select("a[href*='note-ref-'], a[href$=anc]"):
+                back.extract()
+            body.name = "div"
+            footnotes.append((mark, _CONVERTER.convert_soup(body.extract())))
+    return footnotes
+
+
+def _number_lists(soup: BeautifulSoup) -> None:
+    for ordered in soup.find_all("ol"):
+        items = ordered.select(":scope > li, :scope > :not(li, ol, ul) > li")
+        step = -1 if ordered.has_attr("reversed") else 1
+        number = _number(ordered, "start", 1 if step == 1 else len(items))
+        for item in items:
+            number = _number(item, "value", number)
+            styled = re.search(r"list-style(?:-type)?:([^;]+)", f"{_style(item)};{_style(ordered)}")
+            form = (
+                styled[1]
+                if styled
+                else _LIST_TYPES.get(str(item.get("type", ordered.get("type"))), "")
+            )
+            item["data-label"] = "-" if form == "none" else f"{numeral(number, form)}."
+            number += step
+
+
+def _number(tag: Tag, attribute: str, default: int) -> int:
+    given = re.match(r"\s*(-?\d{1,9})", str(tag.get(attribute)))
+    return int(given[1]) if given else default
 
 
 def _promote_bold_lines(soup: BeautifulSoup) -> None:
-    """Many writers make a heading with the bold button."""
+    """Many writers make a heading with the bold button. Its number need not be bold."""
     for line in soup.find_all("p"):
         text = line.get_text(strip=True)
         bold = "".join(part.get_text(strip=True) for part in line.find_all(["b", "strong"]))
-        if text == bold and re.fullmatch(r".{1,80}[^.:!,]", text) and not line.find_parent("table"):
-            line.name, line.string = "h2", line.get_text()
+        all_bold = bold in (text, text.lstrip("0123456789."))
+        if all_bold and re.fullmatch(r".{1,80}[^.:!,]", bold) and not line.find_parent("table"):
+            line.name = "h2"
+            for part in line.find_all(["b", "strong"]):
+                part.name = "span"
+
+
+def _convert_table(path: Path, table: Tag) -> None:
+    cells = table.find_all(["td", "th"])
+    if len(cells) < 2 or table.find("table") or any(map(_holds_a_section, cells)):
+        for part in table.find_all(["tr", "td", "th"]):  # it only lays out the page
+            part.name = "div"
+        table.name = "section"
+        return
+    if table.caption:
+        table.insert_before(caption := table.caption.extract())
+        caption.name = "p"
+    text = pipe_table(_grid(path, table))
+    table.name, table.string = "pre", text  # so that its lines stay apart
+    table["class"] = _GRID
 
 
 def _holds_a_section(cell: Tag) -> bool:
@@ -169,14 +290,10 @@ def _grid(path: Path, table: Tag) -> list[list[str]]:
             for block in (cell, *cell.find_all(_HEADINGS)):
                 block.name = "div"
             text = re.sub(r"(?<=\d) *\n\s*(?=\d)", "; ", _CONVERTER.convert_soup(cell))
-            across, down = _span(cell, "colspan"), _span(cell, "rowspan")
+            across = min(max(_number(cell, "colspan", 1), 1), 1000)
+            down = min(max(_number(cell, "rowspan", 1), 0) or len(rows), len(rows) - top)
             if (size := size + across * down) > MOST_CELLS:
                 raise fault(path, None, f"the limit for a table is {MOST_CELLS:,} cells. Split it.")
             for covered in grid[top : top + down]:
                 covered.update(dict.fromkeys(range(left, left + across), text))
     return [[row.get(column, "") for column in range(max(row, default=-1) + 1)] for row in grid]
-
-
-def _span(cell: Tag, name: str) -> int:
-    given = re.match(r"\s*([1-9]\d{0,2})", str(cell.get(name)))
-    return int(given[1]) if given else 1

@@ -9,54 +9,63 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from filelock import FileLock
+
+from kestrel_bench.authoring.importing.common import TICKS, Notes
 from kestrel_bench.authoring.importing.split import specialists
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.progress import say
-from kestrel_bench.core.suite import TYPES, Document
-from kestrel_bench.core.text import count, listed
+from kestrel_bench.core.suite import Document
+from kestrel_bench.core.text import count, plain
 from kestrel_bench.suites import documents
-from kestrel_bench.suites.built_in import CHECKOUT
 from kestrel_bench.suites.files import BROKEN, MEGABYTE, SOURCE_MEGABYTES, fault, shown
 
 _KINDS = (".pdf", ".docx", ".docm", ".html", ".htm", ".xhtml", *documents.SUFFIXES)
-_UNSEEN = str.maketrans("\xa0", " ", "\xad\u200b\ufeff\0")
+_UNSEEN = str.maketrans("\xa0\u2011", " -", "\xad\u200b\ufeff\0")
 
 
 def import_sources(sources: Sequence[Path], suite: Path, tokens: int | None) -> int:
-    """Returns 0 if every source was imported, 1 if some were not, and 2 if none was."""
+    """Convert the sources, and add them to the suite's documents in one step.
+
+    Returns 0 if every source was imported, 1 if some were not, and 2 if none was.
+    """
     folder = suite / "docs"
     if (folder / "policies").is_dir():  # a suite then reads nothing else
         folder /= "policies"
-    paths = _files(sources, folder)
-    before = {documents.slug(entry.stem) for entry in folder.glob("*") if _is_document(entry)}
-    written: dict[str, Document] = {}
+    _recover(folder.resolve())
+    before = {documents.slug(e.stem): e for e in folder.glob("*") if _is_document(e)}
+    made: dict[str, Document] = {}
     failed = 0
-    for path in paths:
-        notes: list[str] = []
+    for path, root in _files(sources, folder):
+        notes = Notes()
         try:
-            parts = specialists(path.stem, *_convert(path, notes), tokens)
-            _check(path, parts, before, len(written))
+            if not path.resolve().is_relative_to(root.resolve()):
+                cause = f"this links to a file outside {root}. Copy the file there, or name it."
+                raise fault(path, None, cause)
+            parts = specialists(path.stem, *convert(path, notes), tokens)
+            named = _named(path, parts, before, made)
         except UsageError as error:
             say(f"error: {error}")
             failed += 1
             continue
+        made |= named
         print(shown(path))
-        for part in parts:
-            names = (part.name if n == 1 else f"{part.name[:45]}_{n}" for n in itertools.count(1))
-            name = next(name for name in names if name not in written and name not in before)
-            _write(folder / f"{name}.md", part)
-            written[name], size = part, documents.tokens_in(part.text)
+        for name, part in named.items():
+            size = documents.tokens_in(part.text)
             print(f"  {name}.md (about {size:,} tokens): {shown(part.description)}")
             if tokens and size > tokens:
-                notes.append(f"{name} is over {tokens:,} tokens, but has no heading to cut at.")
-        for note in dict.fromkeys(notes):
-            print(f"  Note: {shown(note)}", flush=True)
-    if not written:
+                notes.general.append(
+                    f"{name} is over {tokens:,} tokens, but has no heading to cut at."
+                )
+        for note in notes:
+            print(f"  Note: {plain(note)}", flush=True)
+    if not made:
         return 2
+    _write(folder.resolve(), {name: part for name, part in made.items() if name not in before})
     lost = f"; {count(failed, 'file')} could not be imported" if failed else ""
-    print(f"Wrote {count(len(written), 'specialist')} in {shown(folder)}{lost}.")
-    if len(written) + len(before) == 1:
-        third = max(documents.tokens_in(next(iter(written.values())).text) // 3, 50)
+    print(f"Wrote {count(len(made), 'specialist')} in {shown(folder)}{lost}.")
+    if len(made | before) == 1:
+        third = max(documents.tokens_in(next(iter(made.values())).text) // 3, 50)
         print(f"One specialist is no team. Import to a new folder with, say, --split {third}.")
     print(_next_steps(shown(shlex.quote(str(suite)), 5000)))
     return 1 if failed else 0
@@ -64,33 +73,32 @@ def import_sources(sources: Sequence[Path], suite: Path, tokens: int | None) -> 
 
 def _next_steps(suite: str) -> str:
     python, *typed = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1] or ["python"]
-    program, decide = shlex.join([python, *typed]), f"{shlex.quote(python)} -m studies.decide"
+    program = shlex.join([python, *typed])
     if typed and (script := Path(typed[0])).stem == "kestrel-bench":
         program = script.stem if shutil.which(script.stem) == typed[0] else shlex.quote(typed[0])
-        decide = f"{program} decide"
-    elif Path.cwd() != CHECKOUT:
-        decide = f"PYTHONPATH={shlex.quote(str(CHECKOUT))} {decide}"
     return f"""Next:
-  1. Read them against the originals, and correct any text or description.
+  1. Compare them with the originals, first at the places in the notes, and correct any text
+     or description.
   2. Put suite.yaml in {suite}, with a line like "business: a law firm".
-  3. Put questions.csv or questions.xlsx there, with the columns question, answer and type
-     ({listed(TYPES, "or")}). Or have a model of your choice write some:
+  3. Put questions.csv or questions.xlsx there, with the columns question and answer.
+     Or have a model of your choice write some:
        {program} draft --suite {suite} --questions 50 --model smollm3-3b
   4. See how the suite is read:
        {program} check --suite {suite}
   5. Find which pattern to build (add --estimate to see the cost first):
-       {decide} --suite {suite} --model smollm3-3b --budget 2h"""
+       {program} decide --suite {suite} --model smollm3-3b --budget 2h"""
 
 
 def _is_document(entry: Path) -> bool:
     return entry.is_dir() or entry.suffix.lower() in documents.SUFFIXES
 
 
-def _files(sources: Sequence[Path], target: Path) -> list[Path]:
-    found: dict[Path, Path] = {}
+def _files(sources: Sequence[Path], target: Path) -> list[tuple[Path, Path]]:
+    """Each file to import, with the source that the user named and that it must stay inside."""
+    found: dict[Path, tuple[Path, Path]] = {}
     for source in sources:
         if not source.is_dir():
-            found.setdefault(source.resolve(), source)
+            found[source.resolve()] = (source, source)
             continue
         for path in documents.files_in(source):
             saved_with_page = any(p.endswith("_files") for p in path.relative_to(source).parts[:-1])
@@ -98,7 +106,7 @@ def _files(sources: Sequence[Path], target: Path) -> list[Path]:
             if saved_with_page or imported:
                 continue
             if path.suffix.lower() in (*_KINDS, *documents.UNREADABLE):
-                found.setdefault(path.resolve(), path)
+                found.setdefault(path.resolve(), (path, source))
             else:
                 say(f"{shown(path)} is not a document that can be imported, and was left out.")
     if not found:
@@ -106,7 +114,7 @@ def _files(sources: Sequence[Path], target: Path) -> list[Path]:
     return list(found.values())
 
 
-def _convert(path: Path, notes: list[str]) -> tuple[str, str]:
+def convert(path: Path, notes: Notes) -> tuple[str, str]:
     """The description that the file gives, if any, and its text."""
     suffix = path.suffix.lower()
     if not path.is_file():
@@ -114,42 +122,79 @@ def _convert(path: Path, notes: list[str]) -> tuple[str, str]:
     if suffix not in _KINDS:
         raise fault(path, None, "this kind is not read. Save it as .docx, .pdf, .html or .txt.")
     if suffix in documents.SUFFIXES:
-        return documents.read_document(path, notes)
+        return documents.read_document(path, notes.general)
     if path.stat().st_size > SOURCE_MEGABYTES * MEGABYTE:
         raise fault(path, None, f"the limit for this file is {SOURCE_MEGABYTES} MB. Split it.")
     if suffix == ".pdf":
-        from kestrel_bench.authoring.importing.pdf import from_pdf as convert
+        from kestrel_bench.authoring.importing.pdf import from_pdf as to_markdown
     elif suffix.startswith(".doc"):
-        from kestrel_bench.authoring.importing.markup import from_word as convert
+        from kestrel_bench.authoring.importing.word import from_word as to_markdown
     else:
-        from kestrel_bench.authoring.importing.markup import from_html as convert
+        from kestrel_bench.authoring.importing.markup import from_html as to_markdown
     try:
-        text = convert(path, notes)
+        text = to_markdown(path, notes)
     except UsageError:
         raise
     except OSError as error:
         raise fault(path, None, f"{error.strerror or error}. Check the file.") from error
     except Exception as error:  # the libraries name no set of errors for a damaged file
         raise fault(path, None, BROKEN.format(error)) from error
-    text = unicodedata.normalize("NFC", text.translate(_UNSEEN)).strip()
+    text = unicodedata.normalize("NFC", text.translate(_UNSEEN | TICKS)).strip()
     if not text:
         raise fault(path, None, "this has no text. If pictures or scripts hold it, copy it out.")
     return "", "\n".join(line.rstrip() for line in text.split("\n"))
 
 
-def _check(path: Path, parts: list[Document], before: set[str], written: int) -> None:
-    if taken := [part.name for part in parts if part.name in before]:
-        raise fault(path, None, f"the suite already has {taken[0]}. Remove it, or change --to.")
-    if len(before) + written + len(parts) > documents.MOST_SPECIALISTS:
+def _named(
+    path: Path, parts: list[Document], before: dict[str, Path], made: dict[str, Document]
+) -> dict[str, Document]:
+    """Give each part a free name. A file that already says the same is no obstacle."""
+    named: dict[str, Document] = {}
+    for part in parts:
+        names = (part.name if n == 1 else f"{part.name[:45]}_{n}" for n in itertools.count(1))
+        name = next(name for name in names if name not in made and name not in named)
+        named[name], saved = part, _saved(part)
+        if (old := before.get(name)) and not (old.is_file() and old.read_bytes() == saved):
+            raise fault(path, None, f"the suite already has {name}. Remove it, or change --to.")
+        if len(saved) > (most := documents.FILE_MEGABYTES) * MEGABYTE:
+            raise fault(
+                path, None, f"the limit for a specialist is {most} MB of text. Use --split."
+            )
+    if len({*before, *made, *named}) > documents.MOST_SPECIALISTS:
         cause = f"the limit is {documents.MOST_SPECIALISTS:,} specialists. Try a larger --split."
         raise fault(path, None, cause)
-    most = documents.FILE_MEGABYTES
-    if any(len(part.text.encode(errors="replace")) > most * MEGABYTE - 2_000 for part in parts):
-        raise fault(path, None, f"the limit for a specialist is {most} MB of text. Use --split.")
+    return named
 
 
-def _write(path: Path, part: Document) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+def _saved(part: Document) -> bytes:
     description = json.dumps(part.description, ensure_ascii=False)
-    with path.open("x", encoding="utf-8", errors="replace") as file:
-        file.write(f"---\ndescription: {description}\n---\n\n{part.text}\n")
+    return f"---\ndescription: {description}\n---\n\n{part.text}\n".encode(errors="replace")
+
+
+def _write(folder: Path, parts: dict[str, Document]) -> None:
+    """Fill a copy of the folder and swap it in, so that a killed import leaves all or nothing."""
+    folder.mkdir(parents=True, exist_ok=True)
+    new, old = _spare(folder, "new"), _spare(folder, "old")
+    with FileLock(_spare(folder, "lock")):
+        shutil.rmtree(new, ignore_errors=True)
+        shutil.copytree(folder, new, symlinks=True)
+        for name, part in parts.items():
+            with (new / f"{name}.md").open("xb") as file:
+                file.write(_saved(part))
+        folder.rename(old)
+        new.rename(folder)
+        shutil.rmtree(old)
+
+
+def _recover(folder: Path) -> None:
+    """Finish the swap of an import that was killed during it."""
+    if (old := _spare(folder, "old")).exists():
+        with FileLock(_spare(folder, "lock")):
+            if not folder.exists():
+                _spare(folder, "new").rename(folder)
+            if not _spare(folder, "new").exists():
+                shutil.rmtree(old, ignore_errors=True)
+
+
+def _spare(folder: Path, role: str) -> Path:
+    return folder.with_name(f".{folder.name}.import-{role}")

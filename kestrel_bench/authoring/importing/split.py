@@ -20,17 +20,24 @@ class _Section:
 
 
 def specialists(name: str, description: str, text: str, tokens: int | None) -> list[Document]:
+    """The document as one specialist, or as several of at most `tokens` where headings allow."""
     sections = _sections(text)
     parts = _cut(sections, tokens * CHARACTERS_PER_TOKEN) if tokens else [sections]
     if len(parts) == 1:
         return [Document(slug(name), description or _description(sections) or name, text)]
+    first, *others = (section for section in sections if section.title)
+    title = first.title if all(section.level > first.level for section in others) else ""
     found: list[Document] = []
     for part in parts:
         label = f"{slug(name)[:20]} {part[0].title if found else 'overview'}"[:42]
         if found and any(section.level <= part[0].level for section in part[1:]):
             label += " etc"  # or the name would steer an agent away from the other sections
         whole = "".join(section.text for section in part).strip()
-        found.append(Document(slug(label), _description(part) or name, whole))
+        about = _description(part)
+        for source in filter(None, (title, name)):  # two guides may have sections of one name
+            if not f"{slug(about)}_".startswith(f"{slug(source)}_"):
+                about = f"{source}: {about}" if about else source
+        found.append(Document(slug(label), about, whole))
     return found
 
 
