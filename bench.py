@@ -33,9 +33,9 @@ from kestrel_bench import (
     ToolCall,
     built_in_suite,
     diagnose,
+    is_right,
     main,
     read_value,
-    same_text,
     unwrap,
 )
 
@@ -201,7 +201,7 @@ def use_tool(agent: Agent, call: ToolCall) -> str | Agent:
 
 def put(episode: Episode, agent: Agent, history: list[Message], *turn: str) -> tuple[Agent, Reply]:
     """Put one turn to an agent, closed by the request for an answer or a file."""
-    history.append(user(*turn, closing(episode)))
+    history.append(user(*turn, *filter(None, [closing(episode)])))
     return run(episode, agent, history)
 
 
@@ -244,6 +244,8 @@ def specialist(episode: Episode, doc: Document) -> Agent:
 def closing(episode: Episode) -> str:
     if episode.workspace:
         return ASK_FOR_FILE
+    if episode.task.data.type == "reply":  # the whole reply is the answer
+        return ""
     way_out = OR_NOT_STATED if episode.suite.has_unsettled else ""
     return ASK_FOR_ANSWER.format(form=FORMS[episode.task.data.form]) + way_out
 
@@ -383,8 +385,6 @@ PATTERNS: dict[str, Callable[[Episode], Reply]] = {
 
 # ---- The tasks, and how they are marked --------------------------------------------------------
 
-TOLERANCE = Decimal("0.005")
-
 
 def last_line(text: str, label: str) -> str:
     """What follows `label:` on the last line, if that is how it starts."""
@@ -393,22 +393,21 @@ def last_line(text: str, label: str) -> str:
     return found[1] if found else ""
 
 
-def mark(text: str, question: Any) -> tuple[object, bool]:
-    """The rule: the last line, labelled, one answer. Returns that answer, and whether it is right.
+def answer_line(text: str, question: Any) -> str:
+    """What follows ANSWER: at the end of a reply, without its markup. Empty if there is none."""
+    return "" if question.type == "reply" else last_line(unwrap(text), "ANSWER")
 
-    Markup, brackets, a currency, a unit and a sum before its result are read through. A scale word,
-    a fraction, a negation or a second candidate is never read as the bare value.
+
+def mark(text: str, question: Any) -> tuple[object, bool | None]:
+    """Return the value that a reply gives, and its mark: True, False, or None for unsure.
+
+    Right: the answer line has the expected value (a number within half a cent), and all else in it
+    is harmless: markup, small words, or the words of the question.
+    Wrong: it gives another number, unit, date or option, or shares no word with the expected text.
+    Unsure: anything else, such as "not 5", "5 or 6", or a reply with no answer line.
     """
-    given = last_line(unwrap(text), "ANSWER")
-    answer = read_value(given, question) if given else None
-    match answer, question.answer:
-        case Decimal() as number, Decimal() as expected:
-            return answer, abs(number - expected) <= TOLERANCE
-        case str(words), tuple(accepted):
-            return answer, same_text(words, accepted)
-        case tuple(members), tuple(required):
-            return answer, set(members) == set(required)
-    return answer, False
+    given = answer_line(text, question)
+    return (read_value(given, question), is_right(given, question)) if given else (None, None)
 
 
 def grade(episode: Episode, reply: Reply | str) -> Grade:
@@ -421,12 +420,22 @@ def grade(episode: Episode, reply: Reply | str) -> Grade:
 
     # A reply's content comes without its reasoning, so an answer in <think> is no answer.
     text = reply.content if reply.ending == "answered" else ""  # cut off is wrong, whatever it says
-    answer, correct = mark(text, episode.task.data)
+    question = episode.task.data
+    value, right = mark(text, question)
+    given = answer_line(text, question)
+    # A person or a judge settles an unsure mark. Against the calculator it is wrong.
+    unsure = bool(text) and right is None and not question.is_calculated
+    if unsure:
+        answer = given or text
+    else:
+        answer = value if question.is_calculated or isinstance(value, Decimal) else given or None
+    has_answer = question.type == "reply" or (given and answer is not None)
     marks = Grade(
-        ending="no_answer" if text and answer is None else reply.ending,
-        score=float(correct),
+        ending="no_answer" if text and not has_answer else reply.ending,
+        score=float(bool(right)),
+        unsure=unsure,
         answer=answer,
-        expected=episode.task.data.answer,
+        expected=question.answer,
     )
     return diagnose(episode, marks, calculator.work)  # says why it failed; the score stays
 

@@ -12,7 +12,7 @@ from kestrel_bench.core.suite import Document
 from kestrel_bench.core.task import Grade, Task
 from kestrel_bench.grading.answers import unwrap
 from kestrel_bench.grading.diagnosis import diagnose
-from kestrel_bench.grading.typed import read_value
+from kestrel_bench.grading.typed import is_right, read_value
 from kestrel_bench.suites.answers import same_text
 from kestrel_bench.suites.built_in import built_in_suite
 
@@ -27,6 +27,7 @@ __all__ = [
     "ToolCall",
     "built_in_suite",
     "diagnose",
+    "is_right",
     "main",
     "read_value",
     "same_text",

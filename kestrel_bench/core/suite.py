@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 DEFAULT_BUSINESS = "Kestrel Supply, an online shop"
-TYPES = ("number", "text", "yes_no", "date", "choice", "set", "contains")
+TYPES = ("number", "text", "yes_no", "date", "choice", "set", "contains", "reply")
 NOT_STATED = "NOT STATED"
 
 
@@ -34,11 +34,26 @@ class Question:
     quote: str = ""  # the passage that settles it
     drafted_by: str = ""  # the model that wrote it, if one did
     topic: str = ""  # a label by which results are broken down; the model never sees it
+    unit: str = ""  # what was written beside a number: "$", "%", "days", "$/month"
 
     @property
     def form(self) -> str:
         """The type, or else the one that the answer shows."""
         return self.type or ("number" if isinstance(self.answer, Decimal) else "text")
+
+    @property
+    def expected(self) -> str:
+        """The expected answer, as a person would read it."""
+        if not isinstance(self.answer, Decimal):
+            return ("; " if self.type == "set" else " | ").join(self.answer)
+        if self.unit.startswith(tuple("$€£¥₹")):
+            return f"{self.unit[0]}{self.answer:f}{self.unit[1:]}"
+        return f"{self.answer:f}{'' if self.unit in ('', '%') else ' '}{self.unit}"
+
+    @property
+    def is_calculated(self) -> bool:
+        """Whether its answer comes from the shop's calculator, so that nobody reviews its marks."""
+        return "function" in (self.case or {})
 
     @property
     def unsettled(self) -> bool:

@@ -1,93 +1,135 @@
 # ruff: noqa: RUF001
-"""The words that change what an answer says.
+"""The grader's vocabulary: words that are harmless beside an answer, and the units that it knows.
 
-Units are an open class (days, chairs, 个工作日), so no list could hold them. The words that scale,
-negate or hedge are few in each language, so those are listed, and any other word is a unit.
+A word that is not listed here, and is not in the question or the expected answer, leaves the mark
+open. So a gap in these lists costs a review, and never a wrong mark.
 """
 
 import re
 import unicodedata
+from fractions import Fraction
 
 
 def folded(text: str) -> str:
-    """Without case or accents."""
+    """Return the text without case or accents."""
     marked = unicodedata.normalize("NFKD", text.casefold())
     return unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", marked))
 
 
-def _words(whole: str, anywhere: str = "") -> re.Pattern[str]:
-    """Matches folded text. `*` is any ending, and `anywhere` is for scripts without spaces."""
-    letter = r"[^\W\d_]|[\u0900-\u0dff]"  # an Indic vowel sign is no \w
-    words = "|".join(folded(whole).replace("*", f"(?:{letter})*").split())
-    parts = [f"(?<!{letter})(?:{words})(?!{letter})", *folded(anywhere).split()]
-    return re.compile("|".join(parts))
+def _words(text: str) -> frozenset[str]:
+    return frozenset(folded(text).split())
 
+
+# Left out of both answers before they are compared.
+SMALL = _words(
+    """a an the is are was were be been am it its this that there they their them you your i my we
+    our he his she her per each within der die das le la les el"""
+)
+# Harmless beside an answer.
+PREPOSITIONS = _words("of to for in on at by with as from")
+HARMLESS = PREPOSITIONS | _words(
+    """can may must should will would do does did has have had get receive take last cost pay owe
+    need require give go come use entitled allowed permitted eligible called named known who which
+    answer correct total only exactly about approximately approx around fee amount price charge
+    refund also team department so when where what due held located found happen occur place"""
+)
+WEEKDAYS = _words("monday tuesday wednesday thursday friday saturday sunday")
+# A limit is harmless only if the question asks for one: "up to 9 days" for "How long may I ...?".
+LIMITS = {
+    "maximum": _words("may can allowed limit cap most longest largest highest entitled"),
+    "minimum": _words("must need required notice least shortest smallest lowest"),
+}
+
+# These can reverse an answer, so it is not enough that the question has them too.
+DENIALS = _words("no not non never none nothing neither nor without")
+NEGATION = re.compile(rf"\b(?:{'|'.join(sorted(DENIALS))}|cannot|\w+n't)\b")
+TURNING = DENIALS | _words(
+    """or and but if unless except instead than before after over under above below more less
+    plus minus half double twice"""
+)
 
 COUNTING = re.findall(
     r"\w+",
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
     "sixteen seventeen eighteen nineteen twenty",
 )
+TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
+MULTIPLES = {"dozen": 12, "hundred": 100, "thousand": 1000, "million": 10**6, "billion": 10**9}
 
-# Multiples, parts, the small coins of a currency, and numbers in words.
-SCALE = _words(
-    " ".join(COUNTING)
-    + r"""
-    (thir|for|fif|six|seven|eigh|nine)ty tens hundred* thousand* thou grand(?!\stotal) dozen* doz dz
-    gross scores? myriads? lakhs? lacs? crores? cr arab half halves thirds? quarters? fourths?
-    (fif|six|seven|eigh|nin|ten|eleven|twelf|[a-z]+teen|[a-z]+tie)ths? ths twice double[d]? triple*
-    squared cubed factorial pi π fold times(?=\s\w) power root percentile permille bps? basis
-    (m|b|tr|quadr|z)il+i?[jhy]?(o|a[nor]|un|wn)* mil mill? mille mila mils miles(?=\sde) milers?
-    mil[ij]?oon* millier* miliyoni mio mrd mia md mds mln mld mlrd bn bln bil bill(?=\W?$) mn tn trn
-    tsd tys tis tausend* hundert* dutzend* duizend* honderd* dozijn tusen* tusind* tuhat* hundra
-    hundre hundrede dussin tysi* tisíc* tisuć* hiljad* ezer mii mie bin yüz ribu rb juta jt ratus
-    lusin nghìn ngàn triệu tỷ tỉ trăm libo elfu laki tūkst* cien ciento[s]? cento cem centaine*
-    docena* dúzia* douzaine* dozzin* tuzin* düzine medi[oa] mei[oa] demie?s? mezz[oa] (ein)?halb*
-    tercios? terços? tiers terz[oi] drittel viertel [cq]uart[oi]?s? pół buçuk setengah rưỡi
-    [a-z]+illion* halved multiplied divided
-    duisend mjd trln bio bilj milj mljrd trilj tril tri bi tr mlr hilj tuh þús* tisoč mijë ming
-    cents? ct cts ¢ centavo* céntimo* centime* centesim* penny pennies pence dimes? nickels? paise
-    paisa øre öre rappen grosz* kuruş sen fils kobo ‰ ‱
-    тыс* тис* хил* хиљад* мил+[иь]?[оая]* мільйон* мільярд* млн млрд трлн трил* сот* сто дюжин*
-    десят* половин* трет* четверт* коп копе* копі* цент цент(а|ов) к м(?=\s\w)
-    мільён* трыл* бил билион* мил милиј* милј илјад* млд мың миң мянга сая тэрбум τρισ*
-    հազար միլի* տրիլի* մլն մլրդ ათასი მილი(ონ|არდ)* ტრილიონ* მლნ მლრდ ሺ ሚሊዮን ቢሊዮን
-    ترليون تریلیون ٹریلین کھرب טריליון करोड अब्ज ट्रिलियन અબજ ਹਜ਼ਾਰ ਲੱਖ ਕਰੋੜ ਅਰਬ பில்லியன்
-    మిలియన్* బిలియన్* వేయి ಮಿಲಿಯನ್ ಬಿಲಿಯನ್ ദശലക്ഷം ബില്യൺ දහස මිලියන බිලියන
-    χιλ χιλιάδ* εκ εκατ* δισ* μισ[όή]
-    ألف الف آلاف الاف ألفا مليون* ملايين مليار* بليون* تريليون* مائة مئة و?نصف ثلث ربع فلس قرش هللة
-    هزار میلیون میلیارد ہزار لاکھ کروڑ ارب אלף אלפים מיליון מיליארד מאות ו?חצי אגורות
-    सौ हज़ार हजार लाख करोड़ कोटी अरब खरब मिलियन बिलियन दर्जन आधा तिहाई पैसे হাজার লাখ লক্ষ কোটি
-    ஆயிரம் லட்சம் கோடி மில்லியன் వేలు వేల లక్ష* కోట్* ಸಾವಿರ ಲಕ್ಷ ಕೋಟಿ ആയിരം ലക്ഷം കോടി હજાર લાખ કરોડ
-    """,
-    r"""[〇一二两兩三四五六七八九十百万萬亿億兆半倍打割成折角毛厘] 千(?![克米瓦卡]) 美分
-    分(?![钟鐘間]) ダース セント (?<![가-힣])[십백천만억조] 센트 반$
-    ร้อย พัน หมื่น แสน ล้าน ครึ่ง โหล สตางค์ ພັນ ແສນ ລ້ານ ពាន់ លាន ထောင် သောင်း သိန်း သန်း""",
+# Units that are compared: what each measures, and its size.
+UNITS: dict[str, tuple[str, int | Fraction]] = {
+    "second": ("time", Fraction(1, 60)),
+    "minute": ("time", 1),
+    "hour": ("time", 60),
+    "day": ("time", 1440),
+    "week": ("time", 10_080),
+    "month": ("time", 43_830),
+    "year": ("time", 525_960),
+    "gram": ("weight", 1),
+    "kg": ("weight", 1000),
+    "cm": ("length", 1),
+    "metre": ("length", 100),
+    "km": ("length", 100_000),
+    "mile": ("length", 160_934),
+    "cent": ("money", 1),
+    **dict.fromkeys("$€£¥₹₽₩", ("money", 100)),
+    "%": ("share", 1),
+}
+KINDS_OF_DAY = _words("business calendar")
+# Harmless beside a number for which the suite names no unit.
+OTHER_UNITS = _words(
+    """night point item unit lb litre sqm us canadian australian cad aud nzd chf cny sek nok dkk pln
+    brl mxn kr zł tl 元 円 税込 درهم ريال"""
 )
 
-NEGATION = _words(
-    r"""not no non never neither nor none nothing cannot [a-z]+n't isnt except* exclud* wrong
-    incorrect false invalid unavailable ineligible nicht kein* nein pas não nao nie niet inte ikke
-    değil bukan tidak không не нет ні ليس لا नहीं לא ❌ ✗ ✘ ❎ 🚫""",
-    "[不非否没沒] ない なく ません 아니 아닌 아님 ไม่",
-)
-
-# A second candidate, or a doubt about the first.
-HEDGE = _words(
-    r"""or either maybe perhaps possibly probably likely might unless otherwise else depend*
-    alternatively versus vs wait actually correction guess unsure uncertain unclear
-    tentative* unconfirmed scratch retract* withdrawn i\s(think|believe)
-    o(?!') ou oder oppure lub albo eller nebo veya atau hoặc vielleicht quizás? talvez
-    или либо або чи ή أو یا או या अथवा \? ¿ ؟ 🤔 ❓""",
-    "或 还是 還是 可能 または 又は かも 또는 혹은 หรือ",
-)
-
-# A bound or a further sum: the number is then not the answer itself.
-BOUND = _words(
-    r"""plus minus negative less more fewer greater higher lower least most max maximum minimum over
-    under above below upwards? (and|&)\s(up|change) something odd ish if but however could
-    onwards? short\sof
-    más menos mais moins meno più mehr weniger mindestens höchstens négatif negativ*
-    более больше менее меньше минус плюс с\sлишним""",
-    "以上 以下 未満 [多余餘负負] 至少 マイナス 이상 이하 미만",
-)
+# Other spellings of the words above. Plurals in -s need no entry.
+_SPELLINGS = {
+    "minute": "min minuten minuto",
+    "hour": "h hr heure hora stunde stunden 小时",
+    "day": "día jour tag tage giorni дней дня 天 दिन",
+    "week": "wk semaine semana woche wochen",
+    "month": "mo mois meses monat monate monaten",
+    "year": "yr annum jahr jahre jahren año",
+    "kg": "kilo kilogram 千克",
+    "metre": "meter",
+    "km": "kilometre kilometer",
+    "cent": "¢ pence",
+    "$": "dollar usd",
+    "€": "euro eur",
+    "£": "gbp",
+    "¥": "yen jpy",
+    "₹": "rupee inr rs",
+    "₽": "руб рублей",
+    "₩": "원",
+    "%": "percent prozent",
+    "business": "working hábiles ouvrés",
+    "maximum": "max",
+    "by": "via",
+    "and": "& und et",
+}
+SPELLINGS = {other: word for word, others in _SPELLINGS.items() for other in _words(others)}
+# The stemmer misses these, so "paid" would not count as the question's "pay".
+_IRREGULAR = """pay:paid take:took,taken give:gave,given make:made send:sent write:wrote,written
+    get:got keep:kept tell:told buy:bought sell:sold spend:spent build:built begin:began,begun
+    win:won lose:lost come:came become:became go:went,gone sing:sang,sung speak:spoke,spoken"""
+PAST_TENSES = {
+    past: verb
+    for verb, pasts in re.findall(r"(\w+):(\S+)", _IRREGULAR)
+    for past in pasts.split(",")
+}
+PHRASES = {
+    r"up to|at most|no more than": "maximum",
+    r"at least|no (?:less|fewer) than": "minimum",
+    r"per cent": "%",
+    r"can't|cannot": "can not",
+    r"won't": "will not",
+    r"(\w+)n't": r"\1 not",
+    r"(\w+)'(?:s|re|ll|ve)": r"\1",
+    r"between (\S*\d\S*) and": r"\1 to",
+    r"(hour|week|month|year)ly": r"\1",
+    r"daily": "day",
+    r"annual(?:ly)?": "year",
+    r"(?:work|business)days?|个工作日": " business day",
+    r"noon|midday": "12 pm",
+}

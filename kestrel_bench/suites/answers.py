@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
+from calendar import monthrange
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from typing import NamedTuple
 
 _CURRENCY = (
     r"(?:[A-Z]{0,2}[$]|[¢£¤¥\u20a0-\u20c0]|kr\.?|zł|Kč|Fr\.|Rs\.?|円|元"
@@ -22,27 +23,53 @@ _END_PUNCTUATION = ".,;:!?\u3002\u3001\u0964\u061f\u06d4"
 YES = ("yes", "y", "true", "yeah", "yep", "oui", "ja", "si", "sim", "да", "是", "是的", "はい")
 NO = ("no", "n", "false", "nope", "non", "nein", "nee", "nao", "нет", "否", "不是", "いいえ")
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?:{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|(?:t?em|o)?ber)?\b\.?"
 _DAY = r"\d{1,2}(?:\^?(?:st|nd|rd|th))?"
+_YEAR = r"(?:(?:,? |-)\d{4})"
 DATE = re.compile(
     r"(?<![0-9a-z])(?:\d{4} ?[-/.年년] ?\d{1,2} ?[-/.月월] ?\d{1,2}[日일]?"
-    rf"|\d{{1,2}}[-/.]\d{{1,2}}[-/.]\d{{4}}|{_DAY}(?:\.? | of |-){_MONTH}(?:,? |-)\d{{4}}"
-    rf"|{_MONTH} (?:the )?{_DAY},? \d{{4}})(?!\d)",
+    rf"|\d{{1,2}}[-/.]\d{{1,2}}[-/.]\d{{4}}|{_DAY}(?:\.? | of |-){_MONTH}{_YEAR}?"
+    rf"|{_MONTH} (?:the )?{_DAY}(?!\d){_YEAR}?|{_MONTH}{_YEAR})(?!\d)",
     re.IGNORECASE,
 )
 
 
-def dates(written: str) -> set[date]:
-    """The days that a match of `DATE` could be: two for 03/04/2025, and none for 31 June."""
-    from dateutil import parser
+class Day(NamedTuple):
+    """A date. Its year or its day is 0 if it was written without one, as in "April 2"."""
 
-    text = re.sub(r"(?i)\^|the |[日일]", "", re.sub(" ?[年月년월] ?", "-", written))
-    found = set()
-    with suppress(ValueError):
-        if text[:4].isdigit():  # the parser would take 2025-13-01 for 13 January
-            return {date(*map(int, re.findall(r"\d+", text)))}
-        found = {parser.parse(text, dayfirst=first).date() for first in (False, True)}
-    return found
+    year: int
+    month: int
+    day: int
+
+    def is_within(self, other: "Day") -> bool:
+        """Whether this has every part that `other` has."""
+        return all(theirs in (0, ours) for ours, theirs in zip(self, other, strict=True))
+
+    def may_be(self, other: "Day") -> bool:
+        """Whether the two agree in the parts that both have."""
+        return all(a == b or not a * b for a, b in zip(self, other, strict=True))
+
+
+def days_in(written: str) -> set[Day]:
+    """Return the days that a match of `DATE` could be: two for 03/04/2025, none for 31 June."""
+    numbers = re.findall(r"\d+", written)
+    year = next((int(number) for number in numbers if len(number) == 4), 0)
+    small = [int(number) for number in numbers if len(number) < 4]
+    if month := re.search("|".join(_MONTHS), written.lower()):
+        found = {Day(year, _MONTHS.index(month[0]) + 1, small[0] if small else 0)}
+    else:
+        found = {Day(year, *small), Day(year, *(small if len(numbers[0]) == 4 else small[::-1]))}
+    return {
+        day
+        for day in found
+        if 1 <= day.month <= 12 and day.day <= monthrange(day.year or 2000, day.month)[1]
+    }
+
+
+def dates(written: str) -> set[date]:
+    """Return those of `days_in` that have a year, a month and a day."""
+    return {date(*day) for day in days_in(written) if all(day)}
 
 
 def same_text(given: str, accepted: Sequence[str]) -> bool:
@@ -85,3 +112,19 @@ def readings(text: str) -> dict[str, Decimal]:
     if match["currency"] in ("$", "£") and "," in match["digits"] and "." in found:
         return {".": found["."]}  # nobody means a dollar and a bit by $1,234
     return found
+
+
+def number_and_unit(text: str) -> tuple[str, str]:
+    """Split "$14/month" into "$14" and "$/month", or "20 days" into "20" and "days".
+
+    Both are empty unless the text starts with a number, and has no other.
+    """
+    if readings(text):
+        number, words = text, ""
+    elif found := re.fullmatch(r"([^\d\s]{0,4} ?\d(?:[\d.,' ]*\d)?)(\D+)", text):
+        number, words = found[1], found[2].strip()
+    else:
+        return "", ""
+    sign = re.search(f"{_CURRENCY}|%", unicodedata.normalize("NFKC", number))
+    unit = f"{sign[0] if sign else ''}{'' if words.startswith('/') else ' '}{words}".strip()
+    return (number, unit) if readings(number) else ("", "")

@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from kestrel_bench.core.suite import NOT_STATED, TYPES, Question
-from kestrel_bench.suites.answers import DATE, NO, YES, dates, readings, same_text
+from kestrel_bench.suites.answers import (
+    DATE,
+    NO,
+    YES,
+    days_in,
+    number_and_unit,
+    readings,
+    same_text,
+)
 from kestrel_bench.suites.documents import SUFFIXES, slug
 from kestrel_bench.suites.files import JSON, fault, read_text
 from kestrel_bench.suites.rows import csv_rows, json_rows
@@ -123,10 +131,13 @@ def _question(
     identifier = " ".join(_text(row.get("id"), "id").split()) or automatic
     if len(identifier) > LONGEST_ID or not identifier.isprintable():
         raise ValueError(f"the id must be at most {LONGEST_ID} printable characters. Change it.")
+    answer = _typed_answer(row.get("answer"), _type(row), turns, marks, is_csv)
+    written = row["answer"] if isinstance(answer, Decimal) else None
     return Question(
         id=identifier,
         turns=turns,
-        answer=_typed_answer(row.get("answer"), _type(row), turns, marks, is_csv),
+        answer=answer,
+        unit=number_and_unit(written.strip())[1] if isinstance(written, str) else "",
         docs=_docs(row.get("docs"), names),
         template=_text(row.get("template"), "template"),
         case=_case(row.get("case")),
@@ -184,6 +195,10 @@ def _typed_answer(
 ) -> Decimal | tuple[str, ...]:
     if not kind:
         return _answer(value, marks, is_csv)
+    if kind == "reply":
+        if not (reply := _text(value, "answer")):
+            raise ValueError("the reference reply is missing. Add it or remove the row.")
+        return (reply,)
     forms = _typed_forms(value, kind, is_csv)
     if any(same_text(form.replace("_", " "), [NOT_STATED]) for form in forms):
         if forms[1:]:
@@ -191,8 +206,9 @@ def _typed_answer(
         return (NOT_STATED,)
     unfit = f'the answer "{forms[0][:60]}" does not fit the type {kind}.'
     if kind == "number":
-        if not isinstance(number := _answer(value, marks, is_csv), Decimal):
-            raise ValueError(f"{unfit} Write the number alone.")
+        digits = number_and_unit(value.strip())[0] if isinstance(value, str) else ""
+        if not isinstance(number := _answer(digits or value, marks, is_csv), Decimal):
+            raise ValueError(f"{unfit} Write one number, and then its unit if it has one.")
         return number
     if kind == "yes_no":
         for word, same in (("yes", (*YES, "1", "sí")), ("no", (*NO, "0", "não"))):
@@ -218,7 +234,9 @@ def _typed_forms(value: Any, kind: str, is_csv: bool) -> tuple[str, ...]:
         raise ValueError(f'the answer {text} is no value. Fill it in, or write ["{text}"].')
     text = re.sub(r'^="(.*)"$', r"\1", text)
     if kind == "set":  # a comma separates only where nothing else does, and not within 1,000
-        parts = re.split(r"[;|\n]" if re.search(r"[;|\n]", text) else r",(?!\d{3}\b)", text)
+        last = "" if ", and " in text else r"| and (?!.*,)"
+        commas = r",(?!\d{3}\b)" + last
+        parts = re.split(r"[;|\n]" if re.search(r"[;|\n]", text) else commas, text)
         parts = [re.sub(r"^\s+and ", "", part) for part in parts]
     else:
         parts = text.split("|") if is_csv else [text]
@@ -228,12 +246,13 @@ def _typed_forms(value: Any, kind: str, is_csv: bool) -> tuple[str, ...]:
 def _iso_date(text: str) -> str:
     # A spreadsheet adds the weekday, or midnight.
     bare = re.sub(r"^[A-Za-z]+day,? |[ T]0?0:00(?::00(?:\.0+)?)?Z?$", "", text)
-    days = sorted(dates(bare)) if DATE.fullmatch(bare) else []
+    days = sorted(days_in(bare)) if DATE.fullmatch(bare) else []
+    iso = ["{:04}-{:02}-{:02}".format(*day) for day in days]
     if len(days) > 1:
-        raise ValueError(f"the date {text} is ambiguous. Write {days[0]} or {days[1]}.")
+        raise ValueError(f"the date {text} is ambiguous. Write {iso[0]} or {iso[1]}.")
     if not days:
-        raise ValueError(f'"{text[:60]}" is no date with a day, month and year. Write YYYY-MM-DD.')
-    return days[0].isoformat()
+        raise ValueError(f'"{text[:60]}" is no date. Write it like 2026-04-02 or April 2.')
+    return iso[0] if all(days[0]) else bare
 
 
 def _answer(value: Any, marks: set[str], is_csv: bool) -> Decimal | tuple[str, ...]:

@@ -128,7 +128,6 @@ def test_causes_that_need_no_calculator_hold_on_a_users_suite(
         ("depot", "Don't take it to the Harbour depot.", "no_answer"),
         ("theft", "No, theft is left out.", "wrong_format"),
         ("three-days", "It costs 66 thousand.", "no_answer"),
-        ("three-days", "ANSWER: 66 dozen", "no_answer"),
         ("three-days", "It costs $66, including three days at $22.", "wrong_format"),
         ("three-days", "It costs $66, and after a late hour $72.", "no_answer"),
         ("theft", "I have no idea.", "no_answer"),

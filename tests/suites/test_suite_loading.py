@@ -93,7 +93,7 @@ def test_encoding_and_line_ends_change_nothing(load, encoding, end):
     ],
 )
 def test_a_csv_as_people_save_it_is_read_like_a_clean_one(load, text):
-    assert load({"Questions.CSV": text}).questions == CLEAN
+    assert tuple(replace(q, unit="") for q in load({"Questions.CSV": text}).questions) == CLEAN
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_a_csv_as_people_save_it_is_read_like_a_clean_one(load, text):
     ],
 )
 def test_jsonl_as_people_save_it_is_read_like_a_clean_one(load, text):
-    assert load({"questions.jsonl": text}).questions == CLEAN
+    assert tuple(replace(q, unit="") for q in load({"questions.jsonl": text}).questions) == CLEAN
 
 
 def test_answers_are_numbers_unless_they_are_codes_or_words(load):
