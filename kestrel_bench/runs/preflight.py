@@ -1,4 +1,4 @@
-"""Test the server for the requests that this run will send, once for each run."""
+"""Tests the server on what this run will ask of it, once for each run."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,8 @@ from kestrel_bench.core.progress import say
 from kestrel_bench.models.preflight import preflight
 from kestrel_bench.runs.play import Planned, RunConfig
 
+_MOST_LOADED = 5  # documents that one conversation is expected to load
+
 
 def run_preflight(
     models: Mapping[str, Model],
@@ -17,31 +19,31 @@ def run_preflight(
     thinking: bool,
     passed: Json | None = None,
 ) -> Json | None:
-    """Returns what the server has now passed, which this run need not test again."""
-    samples = {(p.pattern, p.task.round, p.task.condition): p for p in episodes}.values()
-    openings = [(p.pattern, request) for p in samples if (request := config.first_request(p))]
-    if not openings:
-        return passed
-    prompts: dict[str, str] = {}
-    for pattern, request in openings:
+    """Raise `UsageError` if a server is unfit. Returns `passed`, with what it has now passed."""
+    prompts: dict[str, int] = {}
+    tools, longest, max_tokens = False, 0, 0
+    for planned in {(p.pattern, p.task.round, p.task.condition): p for p in episodes}.values():
+        if not (request := config.first_request(planned)):
+            continue
         texts = [str(message.get("content")) for message in request["messages"]]
         text = "\n".join([*texts, *map(json.dumps, request.get("tools", ()))])
-        prompts[pattern] = max(prompts.get(pattern, ""), text, key=len)
-    tools = any("tools" in request for _, request in openings)
-    size = max(map(len, prompts.values()))
-    # Only a context that isn't stated takes calls to test; a longer question needs no new ones.
-    fits = all(config.contexts.values()) or size <= 1.1 * (passed or {}).get("characters", 0)
-    known = bool(passed and fits and passed["tools"] >= tools)
-    needs: Json = {
-        "calls": not known,
-        "thinking": thinking,
-        "needs_tools": tools,
-        "prompts": prompts,
-        "max_tokens": max(request.get("max_tokens", 0) for _, request in openings),
-    }
+        unseen = [_size(doc.text) for doc in planned.task.suite.documents if doc.text not in text]
+        longest = max(longest, _size(text) + sum(sorted(unseen)[-_MOST_LOADED:]))
+        prompts[planned.pattern] = max(prompts.get(planned.pattern, 0), _size(text) // 4)
+        tools |= "tools" in request
+        max_tokens = max(max_tokens, request.get("max_tokens", 0))
+    if not prompts:
+        return passed
+    before = passed or {"tools": False, "characters": 0}
+    # A stated context is checked with no call, and a slightly longer question needs no new test.
+    fits = all(config.contexts.values()) or longest <= 1.1 * before["characters"]
+    known = bool(passed and fits and before["tools"] >= tools)
     if not known:
         say("Preflight: testing the server with a few small calls.")
-    findings = list(dict.fromkeys(each for m in models.values() for each in preflight(m, **needs)))
+    needs: Json = {"thinking": thinking, "needs_tools": tools, "max_tokens": max_tokens}
+    # Prose takes four bytes a token, but figures and other scripts take fewer.
+    needs |= {"prompts": prompts, "longest": longest // 3, "calls": not known}
+    findings = dict.fromkeys(each for m in models.values() for each in preflight(m, **needs))
     for finding in findings:
         if not finding.fatal:
             say(f"warning: {finding.message}")
@@ -49,5 +51,8 @@ def run_preflight(
         raise UsageError(f"{' '.join(fatal)} (--no-preflight runs anyway)")
     if known:
         return passed
-    before = passed or {"tools": False, "characters": 0}
-    return {"tools": tools or before["tools"], "characters": max(size, before["characters"])}
+    return {"tools": tools or before["tools"], "characters": max(longest, before["characters"])}
+
+
+def _size(text: str) -> int:
+    return len(text.encode("utf-8", "replace"))

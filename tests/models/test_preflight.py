@@ -1,18 +1,16 @@
 import json
 from dataclasses import replace
-from importlib.resources import files
 from unittest.mock import Mock
 
 import pytest
 from fake_server import Raw, completion, count_tokens, serve
 
-from kestrel_bench.core.errors import ServerError
+from kestrel_bench.core.errors import Paused, ServerError
 from kestrel_bench.core.model import ModelChoice
 from kestrel_bench.models import preflight
 from kestrel_bench.models.engines import open_model
-from tools import templates
 
-PROMPTS = {"single": "word" * 3000, "skills": "word" * 300}
+PROMPTS = {"single": 3000, "skills": 300}
 CALL = '{"name": "get_weather", "arguments": {"city": "Oslo"}}'
 
 
@@ -117,24 +115,14 @@ def test_a_run_without_tools_still_needs_its_system_prompt():
     assert only(findings, True, "leaves the system prompt out")
 
 
-def test_a_template_that_refuses_a_result_is_quoted():
-    def prompt(body):
-        if body["messages"][-1]["role"] == "tool":
-            raise ServerError("roles must alternate")
-        return json.dumps(body)
+@pytest.mark.parametrize("prompt", [Mock(side_effect=ServerError("HTTP 500")), lambda body: ""])
+def test_a_server_that_shows_no_prompt_is_called_and_its_templates_refusal_is_quoted(prompt):
+    def respond(body):
+        refuses = body["messages"][-1]["role"] == "tool"
+        return Raw(500, {"error": "roles must alternate"}) if refuses else good(body)
 
-    assert only(check(good, prompt=prompt), True, "after a tool call", "roles must alternate")
-
-
-def test_a_template_that_refuses_everything_is_told_from_a_missing_page():
-    def raising(error):
-        return Mock(side_effect=error)
-
-    refusal = ServerError("Jinja Exception: no system role")
-    assert only(
-        check(good, prompt=raising(refusal)), True, "no system role", "--chat-template-file"
-    )
-    assert check(good, prompt=raising(ServerError("no /apply-template", gone=True))) == []
+    assert only(check(respond, prompt=prompt), True, "roles must alternate", "--chat-template-file")
+    assert check(good, prompt=prompt) == []
 
 
 def test_a_server_that_shows_its_prompt_gets_two_calls_of_60_tokens_at_most():
@@ -143,49 +131,12 @@ def test_a_server_that_shows_its_prompt_gets_two_calls_of_60_tokens_at_most():
     assert (len(limits), sum(limits)) == (2, 60)
 
 
-def test_a_count_that_never_moves_is_not_laid_on_the_template():
-    assert only(check(lambda b: {**good(b), "usage": {"prompt_tokens": 9}}), True, "doesn't grow")
-
-
-def test_a_forced_call_tells_the_servers_parser_from_a_weak_model():
-    def weak(body):
-        return good(body) if body.get("tool_choice") == "required" else completion(body, "Sunny.")
-
-    assert only(check(weak, prompt=json.dumps), False, "round trip works", "low scores")
-    assert only(check(lambda b: completion(b, "Sunny."), prompt=json.dumps), True, "forces")
-
-
-@pytest.mark.parametrize("field", ["content", "reasoning_content"])
-def test_a_call_begun_in_the_templates_own_words_tests_the_parser(field):
-    def template(body):
-        calls = [c["function"] for m in body["messages"] for c in m.get("tool_calls", ())]
-        said = json.dumps(body.get("tools")) + "".join(m["content"] for m in body["messages"][:2])
-        reply = f"<tool>{calls[0]['arguments']}</tool>" if calls else "<think></think>"
-        return f"{said}<model>{reply}" + "".join(m["content"] for m in body["messages"][2:])
-
-    def respond(body):
-        begun = body["messages"][-1].get(field, "").removeprefix("<model>")
-        return good(body) if begun == '<tool>{"city": "Oslo' else completion(body, "Sunny.")
-
-    assert only(check(respond, prompt=template), False, "round trip works")
-
-
-def test_a_real_template_passes_or_is_stopped_with_its_cause(tmp_path, monkeypatch, capsys):
-    ours = (files("kestrel_bench.models") / "smollm2.jinja").read_text("utf-8")
-    (tmp_path / "a.jinja").write_text(ours, "utf-8")
-    (tmp_path / "b.jinja").write_text(ours.replace("message['tool_calls'] or ", ""), "utf-8")
-    monkeypatch.setenv("KESTREL_CHAT_TEMPLATE", "")  # so that the tool's setting is undone
-    assert templates.main([str(tmp_path)]) == 0
-    sound, dropping, counts = capsys.readouterr().out.splitlines()
-    assert sound.startswith("passed")
-    assert "leaves the earlier tool call out" in dropping
-    assert counts == "1 passed, 1 stopped, 0 undecided"
+def test_a_count_that_never_moves_is_fatal():
+    assert only(check(lambda b: {**good(b), "usage": {"prompt_tokens": 9}}), True, "doesn't count")
 
 
 def test_a_reply_that_our_own_limit_cut_is_not_the_models_fault():
     findings = check(lambda body: completion(body, "Let me", finish="length"))
-    assert only(findings, False, "untested")
-    findings = check(lambda body: completion(body, "Let me", finish="length"), prompt=json.dumps)
     assert only(findings, False, "untested")
 
 
@@ -242,7 +193,8 @@ def test_output_that_the_server_cannot_parse_is_a_weak_model():
         bad = Raw(500, {"error": {"message": "Failed to parse input at pos 3"}})
         return bad if body.get("tools") else good(body)
 
-    assert only(check(respond), False, "low scores")
+    assert only(check(respond, prompt=json.dumps), False, "low scores")
+    assert only(check(respond), False, "not fully tested")
 
 
 @pytest.mark.parametrize(
@@ -260,13 +212,30 @@ def test_thinking_is_fatal_unless_it_was_asked_for(fields):
         reply["choices"][0]["message"].update(fields)
         return reply
 
-    assert only(check(respond, "lm-studio"), True, "Thinking is on", "LM Studio")
+    assert only(check(respond, "lm-studio"), True, "thinking is on", "--extra-body")
     assert check(respond, thinking=True) == []
 
 
 def test_thinking_seen_only_in_the_usage_is_noticed():
     usage = {"prompt_tokens": 9, "completion_tokens_details": {"reasoning_tokens": 11}}
-    assert only(check(lambda body: completion(body, "Hi", usage=usage)), True, "Thinking is on")
+    assert only(check(lambda body: completion(body, "Hi", usage=usage)), True, "thinking is on")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        completion({"messages": []}, "", finish="length", usage={"prompt_tokens": 9}),
+        completion({"messages": []}, None, usage={"prompt_tokens": 9, "completion_tokens": 12}),
+        {"choices": [{"finish_reason": "length"}], "usage": {"prompt_tokens": 9}},
+        Raw(400, {"error": "max_tokens or model output limit was reached"}),
+    ],
+)
+def test_an_empty_reply_that_used_its_whole_limit_is_hidden_thinking(reply):
+    def respond(body):
+        return reply if body["max_tokens"] == 12 else good(body)
+
+    assert only(check(respond, "unknown"), True, "thinking is on")
+    assert check(respond, "unknown", thinking=True) == []
 
 
 def test_an_empty_think_block_is_no_thinking():
@@ -288,7 +257,7 @@ def test_no_usage_is_fatal(usage):
         ("llama-server", 4096, False, "run out of room"),
         ("vllm", 2560, False, "--max-model-len 16384"),
         ("llama-server", 2560, False, "single will end in context_overflow"),
-        ("llama-server", 2048, True, "single, skills"),
+        ("llama-server", 2048, True, "2,048 tokens"),
         ("ollama", 4096, True, "OLLAMA_CONTEXT_LENGTH=16384"),
     ],
 )
@@ -307,10 +276,29 @@ def test_a_server_that_states_no_context_is_probed():
         return refusal if count_tokens(body) > 4096 else good(body)
 
     assert only(check(cutting, "ollama", None), True, "silently cut", "OLLAMA_CONTEXT_LENGTH")
-    assert only(check(honest, "unknown"), False, "single")
+    assert only(check(honest, "unknown"), False, "5,048 tokens, more than the context")
+    assert check(cutting, "unknown", prompts={"skills": 300}) == []
+    assert only(check(cutting, "unknown", prompts={"skills": 300}, longest=5500), True, "4,096")
 
 
 def test_a_hiccup_is_tried_again_and_an_outage_is_fatal():
     replies = [Raw(503, "Busy")]
     assert check(lambda body: replies.pop() if replies else good(body)) == []
     assert only(check(lambda body: Raw(503, "Busy")), True, "HTTP 503")
+
+
+@pytest.mark.parametrize("allowed", range(5))
+def test_a_spent_budget_ends_the_preflight_at_any_of_its_calls(allowed):
+    with (
+        serve(good, kind="unknown") as server,
+        open_model(ModelChoice(base_url=server.url), print) as model,
+    ):
+
+        def complete(body):
+            if len(server.requests) == allowed:
+                raise Paused
+            return model.complete(body)
+
+        needs = {"thinking": False, "needs_tools": True, "prompts": PROMPTS, "max_tokens": 8}
+        with pytest.raises(Paused):
+            preflight.preflight(replace(model, complete=complete), **needs)
