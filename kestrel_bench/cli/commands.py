@@ -111,7 +111,7 @@ def _draft(experiment: Experiment, args: Namespace) -> int:
     if not args.suite:
         raise UsageError("draft needs --suite DIR, the folder that holds your docs/")
     choice = settings_of(experiment, run_parser(experiment).parse_args([], args)).models["main"]
-    return draft(Order(args.suite, args.questions, choice, args.temperature, args.max_tokens))
+    return draft(Order(args.suite, args.questions, choice, args.temperature or 0, args.max_tokens))
 
 
 def _import(experiment: Experiment, args: Namespace) -> int:

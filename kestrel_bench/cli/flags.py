@@ -11,9 +11,9 @@ from typing import NoReturn
 from kestrel_bench.cli.spending import add_spending, budget_in, prices_in
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
-from kestrel_bench.core.model import ModelChoice
+from kestrel_bench.core.model import Json, ModelChoice
 from kestrel_bench.models.catalogue import MODELS
-from kestrel_bench.runs.settings import Settings
+from kestrel_bench.runs.settings import DEFAULT_SEED, Settings
 from kestrel_bench.suites.built_in import AUTO, SHIPPED, find_suite
 
 COMMANDS = {
@@ -24,6 +24,9 @@ COMMANDS = {
     "import": "turn documents into a suite's specialists",
     "draft": "have a model draft questions on a suite's documents, for you to review",
 }
+_SAMPLING = ("max_tokens", "temperature", "seed")
+# --extra-body can't set these, since the log, the budget and the report rely on their values.
+_OWN_FIELDS = {"model", "messages", "tools", "stream", "n", "max_completion_tokens", *_SAMPLING}
 
 
 class Parser(argparse.ArgumentParser):
@@ -60,6 +63,19 @@ def _temperature(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 2")
+
+
+def _extra_body(text: str) -> Json:
+    try:
+        fields = json.loads(text)
+        json.dumps(fields, allow_nan=False)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise argparse.ArgumentTypeError("""give a JSON object, such as '{"top_k": 20}'""")
+    if own := sorted(fields.keys() & _OWN_FIELDS):
+        raise argparse.ArgumentTypeError(f"the run sets {own[0]} itself, by a flag if it has one")
+    return fields
 
 
 def _names(text: str) -> list[str]:
@@ -110,6 +126,7 @@ def settings_of(experiment: Experiment, args: argparse.Namespace) -> Settings:
     main = ModelChoice(
         model, args.base_url, args.engine, args.ctx, args.jobs, args.exact, args.thinking
     )
+    main = replace(main, extra_body=args.extra_body)
     models = {"main": main}
     if args.second_base_url:
         models["second"] = replace(
@@ -120,13 +137,14 @@ def settings_of(experiment: Experiment, args: argparse.Namespace) -> Settings:
     return Settings(
         patterns=tuple(dict.fromkeys(args.pattern or ["all"])),
         round=args.round,
-        seeds=tuple(dict.fromkeys(args.seed or [42])),
+        seeds=tuple(dict.fromkeys(args.seed or [DEFAULT_SEED])),
         only=tuple(args.only or ()),
         options=json.loads(json.dumps({name: getattr(args, name) for name in defaults})),
         default_options=defaults,
         suite=experiment.suite and (args.suite or experiment.suite),
         models=models,
-        temperature=args.temperature,
+        temperature=args.temperature or 0.0,
+        given=frozenset(name for name in _SAMPLING if getattr(args, name) is not None),
         max_tokens=args.max_tokens,
         results=args.results,
         name=args.name,
@@ -197,8 +215,11 @@ def _add_setup(parser: Parser, experiment: Experiment, suite: Callable[[str], Pa
     add("--exact", action="store_true", help="one call at a time, with no prompt cache")
     add("--ctx", type=whole(256, 2**24), metavar="N", help="tokens of context a slot")
     add("--max-tokens", type=whole(1, 2**24), metavar="N", help="the limit of every reply")
-    add("--temperature", type=_temperature, default=0.0, metavar="T", help="default 0")
+    add("--temperature", type=_temperature, metavar="T", help="default 0")
     add("--thinking", action="store_true", help="let the model think first")
+    add(
+        "--extra-body", type=_extra_body, default={}, metavar="JSON", help="fields for each request"
+    )
     if experiment.second_model:
         add("--second-model", metavar="MODEL", help="a cheaper model, for the relays")
         add("--second-base-url", metavar="URL", help="its server; default --base-url")

@@ -1,7 +1,7 @@
 """What the rest of the plumbing knows about a model, whichever engine serves it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Json = dict[str, Any]
@@ -9,7 +9,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class ModelChoice:
-    """The command line's say on the model."""
+    """Which model the command line asks for, and how it is to be served."""
 
     model: str = "auto"
     base_url: str | None = None
@@ -18,6 +18,7 @@ class ModelChoice:
     jobs: int | None = None  # calls in flight; None leaves the number of slots to the engine
     exact: bool = False  # one call at a time and no prompt cache
     thinking: bool = False
+    extra_body: Json = field(default_factory=dict)  # for every request; None removes a field
 
 
 @dataclass(frozen=True)
@@ -40,4 +41,4 @@ class Model:
     activity: Callable[[], str] = str  # a few words on the call under way, for the progress bar
     prompt: Callable[[Json], str] | None = None  # the text that the model would read for a request
     wait_left: Callable[[], float] = float  # seconds until its server will take calls again
-    may_cut: bool = False  # it may shorten a prompt unasked, as only the counts would show
+    may_cut: bool = False  # it may shorten a prompt, and only the token counts would show it

@@ -20,6 +20,7 @@ class Address:
 
 
 def read_address(typed: str) -> Address:
+    """Parse --base-url, with or without its scheme, /v1 or /chat/completions."""
     typed = typed.strip()
     try:
         parts = urlsplit(typed if "://" in typed else f"http://{typed}")
@@ -50,6 +51,7 @@ def read_address(typed: str) -> Address:
 
 
 def is_loopback(host: str) -> bool:
+    """Whether the host is this machine, judged without looking up its name."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from kestrel_bench.core.errors import CallFailed, ModelFault, ServerError, model_changed
 from kestrel_bench.core.model import Json, ModelChoice
-from kestrel_bench.core.replies import as_object, read_usage
+from kestrel_bench.core.replies import as_object
 from kestrel_bench.models.connection import Connection
 from kestrel_bench.models.refusals import BadAnswer, billed
 from kestrel_bench.models.reshape import one_call_each, signed, with_chosen_tools
@@ -47,7 +47,7 @@ class Chat:
         self, connection: Connection, base: str, model: str, served: Served, choice: ModelChoice
     ) -> None:
         self._connection, self._url, self._served = connection, f"{base}/chat/completions", served
-        self._thinking = choice.thinking
+        self._thinking, self._extra = choice.thinking, choice.extra_body
         self._fields: Json = {
             "model": model,
             "presence_penalty": 0,
@@ -80,8 +80,6 @@ class Chat:
                 reply["model"] = name
                 if (first := self._first.setdefault("model", name)) != name:
                     raise model_changed(first, name)
-            if served.counts_thoughts_apart:
-                _count_thoughts(reply)
             served.check_whole(request, reply)
         except CallFailed as failure:
             billed(failure, reply.get("usage"))
@@ -102,7 +100,8 @@ class Chat:
             request.setdefault("parallel_tool_calls", self._served.parallel_calls)
         if not self._served.parallel_calls:
             request["messages"] = list(one_call_each(body["messages"]))
-        return request
+        request |= self._extra
+        return {k: v for k, v in request.items() if v is not None or k not in self._extra}
 
     def _fitted(self, wanted: Json, send: Callable[[Json], Json]) -> Json:
         """Send the request. If the server refuses an optional field, send it again without."""
@@ -127,7 +126,7 @@ class Chat:
                 if "thought_signature" in str(error) and not is_signed:
                     wanted = {**wanted, "messages": list(map(signed, wanted["messages"]))}
                     is_signed = True
-                elif named := _first_named(str(error), request.keys() - refused.keys()):
+                elif named := _first_named(str(error), request.keys() - {*refused, *self._extra}):
                     refused[named] = _other_name(named, str(error))
                 else:
                     raise
@@ -194,13 +193,3 @@ def _check_message(reply: Json, served: Served, characters: int) -> None:
         if finish != "length":
             raise ServerError("the reply holds no message", retry=True)
         first["message"] = {"role": "assistant"}  # hidden reasoning took the whole limit
-
-
-def _count_thoughts(reply: Json) -> None:
-    """Count as OpenAI does, for a server that has its reasoning in the total alone."""
-    usage, counts = as_object(reply.get("usage")), read_usage(reply)
-    if counts.prompt_tokens and isinstance(total := usage.get("total_tokens"), int):
-        written = total - counts.prompt_tokens
-        if (thoughts := written - (counts.completion_tokens or 0)) > 0:
-            usage["completion_tokens"] = written
-            usage["completion_tokens_details"] = {"reasoning_tokens": thoughts}

@@ -53,7 +53,7 @@ def _open(
         try:
             return _patiently(connection, base.removesuffix("/v1") + path, body, seconds)
         except BadAnswer as error:
-            # Passing over a hiccup would take the server for another and start a second run.
+            # To ignore a brief failure would change the identity, and so start a second run.
             if error.status in (429, 503):
                 raise
         return {}
@@ -72,7 +72,7 @@ def _open(
     elif kind == "vllm":
         server = served.vllm(entry, page)
     else:
-        server = served.unknown(entry, entries)
+        server = served.unknown(entry)
     chat = Chat(connection, base, asked, server, choice)
     if barred:  # only a call tells a wrong key from one that may not list the models
         chat({**_HELLO, "max_tokens": 16})
@@ -98,6 +98,7 @@ def _open(
             "exact": choice.exact,
             "thinking": choice.thinking,
             **server.identity,
+            **({"extra_body": choice.extra_body} if choice.extra_body else {}),
         },
         details={"slots": slots, "host": address.host, **server.details},
         context=server.context,
@@ -113,6 +114,7 @@ def _open(
 def _patiently(
     connection: Connection, url: str, body: Json | None = None, seconds: float = 30
 ) -> Json:
+    """Send, and if the server asks for a wait, send once more after it."""
     try:
         return connection.send(url, body, seconds)
     except ServerError as error:

@@ -11,13 +11,16 @@ from urllib.parse import quote
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.replies import as_object
 
-Page = Callable[..., Json]  # by path, and perhaps a body and seconds; empty where there is none
+# Fetches a page of the server by its path, and perhaps a body and time-out. A missing page is {}.
+Page = Callable[..., Json]
 
 _SAMPLERS = ("top_k", "top_p", "min_p", "typical_p", "dry_multiplier", "xtc_probability")
 
 
 @dataclass(frozen=True)
 class Served:
+    """What a server says about itself and one of its models."""
+
     kind: str
     context: int | None = None
     slots: int | None = None
@@ -25,11 +28,12 @@ class Served:
     details: Json = field(default_factory=dict)
     may_cut: bool = False  # as `Model.may_cut`
     parallel_calls: bool = True
-    counts_thoughts_apart: bool = False
+    # Given a request and its reply, it raises if the server cut the prompt.
     check_whole: Callable[[Json, Json], None] = lambda request, reply: None
 
 
 def kind_of(entries: list[Json], page: Page) -> str:
+    """Recognise the server, from the entries in its list of models and from its other pages."""
     owners = [entry.get("owned_by") for entry in entries]
     if "vllm" in owners:
         return "vllm"
@@ -44,6 +48,7 @@ def kind_of(entries: list[Json], page: Page) -> str:
 
 
 def llama_server(entry: Json, page: Page) -> Served:
+    """Read the context, slots, template and samplers from llama-server."""
     props = page("/props")
     if props.get("role") == "router":
         props = page(f"/props?model={quote(entry['id'], safe='')}")
@@ -66,6 +71,7 @@ def llama_server(entry: Json, page: Page) -> Served:
 
 
 def lm_studio(entry: Json, page: Page) -> Served:
+    """Read the model's format from LM Studio, and its context if it is loaded."""
     model = row(page("/api/v0/models"), "data", "id", entry["id"])
     identity = {key: model.get(key) for key in ("quantization", "compatibility_type")}
     context = count(model.get("loaded_context_length"))
@@ -73,19 +79,20 @@ def lm_studio(entry: Json, page: Page) -> Served:
 
 
 def vllm(entry: Json, page: Page) -> Served:
+    """Read the version and the context from vLLM."""
     identity = {"build": page("/version").get("version"), "root": without_path(entry.get("root"))}
     return Served("vllm", count(entry.get("max_model_len")), None, identity)
 
 
-def unknown(entry: Json, entries: list[Json]) -> Served:
-    # OpenRouter's name for it, Groq's and Mistral's.
+def unknown(entry: Json) -> Served:
+    """Any other server, of which only its list of models tells anything."""
+    # What OpenRouter, Groq and Mistral call the context.
     sizes = (entry.get(key) for key in ("context_length", "context_window", "max_context_length"))
     return Served(
         "unknown",
         next(filter(None, map(count, sizes)), None),
         identity={"context": None},  # stored runs are named without it
         may_cut=True,
-        counts_thoughts_apart=any(each.get("owned_by") in ("google", "xai") for each in entries),
     )
 
 
@@ -98,13 +105,16 @@ def without_path(model: Any) -> str:
 
 
 def rows(page: Json, key: str) -> list[Json]:
+    """The objects in the page's list under `key`."""
     value = page.get(key)
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def row(page: Json, key: str, column: str, wanted: str) -> Json:
+    """The first of those objects whose `column` is `wanted`, or an empty one."""
     return next((each for each in rows(page, key) if each.get(column) == wanted), {})
 
 
 def count(value: Any) -> int | None:
+    """The value if it is a positive whole number."""
     return value if type(value) is int and value > 0 else None

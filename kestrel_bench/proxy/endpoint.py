@@ -11,7 +11,7 @@ import selectors
 import socket
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from urllib.request import getproxies
 
 from kestrel_bench.core.client import Client, Mismatch, request_text
 from kestrel_bench.core.episode import Episode
-from kestrel_bench.core.errors import ServerError, UsageError
+from kestrel_bench.core.errors import Paused, ServerError, UsageError
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.outcome import REFUSALS
 from kestrel_bench.core.records import UNREADABLE
@@ -61,11 +61,13 @@ class Endpoint(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, episode: Episode) -> None:
+    def __init__(self, episode: Episode, given: Collection[str] = ()) -> None:
+        """`given` names the sampling fields that the user gave as flags, which no agent changes."""
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root = f"/{secrets.token_hex(16)}/v1"
         self.url = f"http://127.0.0.1:{self.server_address[1]}{self.root}"
         self.client, self._task, self._sampling = episode.client, episode.task, episode.sampling
+        self._flags = {name: episode.sampling[name] for name in given}
         self._calls_left: Callable[[], int] = lambda: episode.calls_left
         self.refused: set[str] = set()  # endings
         self._fault: Exception | None = None
@@ -79,7 +81,7 @@ class Endpoint(ThreadingTCPServer):
 
     def answer(self, body: Json, caller: socket.socket) -> Json:
         """Make a framework's chat request as one of the episode's calls; return the response."""
-        request = read_request(body, self._sampling, self._task)
+        request = read_request(body, self._sampling, self._flags, self._task)
         agent = str(as_object(body.get("metadata")).get("agent", ""))
         with self._state:
             # A client that timed out asks again. That is the same call, and is paid for once.
@@ -128,7 +130,7 @@ class Endpoint(ThreadingTCPServer):
 
     def hold(self, error: Exception) -> None:
         """Keep the first failure that is not the model's, for `close` to raise."""
-        ours = isinstance(error, (ServerError, UsageError))
+        ours = isinstance(error, (ServerError, UsageError, Paused))
         self._fault = self._fault or (error if ours else ServerError(repr(error)))
 
     def close(self, finished: bool) -> None:

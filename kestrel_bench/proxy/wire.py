@@ -29,8 +29,8 @@ _STARTED = time.time()
 _FINISH = {"cut_off": "length", "context_overflow": "length", "refused": "content_filter"}
 
 
-def read_request(body: Json, sampling: Json, task: Task) -> Json:
-    """The request to send and log.
+def read_request(body: Json, sampling: Json, flags: Json, task: Task) -> Json:
+    """The request to send and log. `sampling` fills its gaps, and the user's `flags` overrule it.
 
     So that it can be replayed, its tool calls are numbered in order, and the UUIDs and times that
     the framework made up are listed under `fresh`.
@@ -39,7 +39,10 @@ def read_request(body: Json, sampling: Json, task: Task) -> Json:
         raise ServerError("episode.base_url gives one reply a call; in place of n, call again")
     if body.get("functions"):
         raise ServerError("episode.base_url takes no `functions`; send them as `tools`")
-    body = {**body, "max_tokens": body.get("max_completion_tokens") or body.get("max_tokens")}
+    limit = body.get("max_completion_tokens") or body.get("max_tokens") or 0
+    body = {**body, "max_tokens": None, **flags}
+    if limit > 0:  # llama.cpp takes -1 for no limit
+        body["max_tokens"] = min(limit, flags.get("max_tokens", limit))
     given = {k: v for k, v in body.items() if _FIELDS.fullmatch(k) and v not in (None, [])}
     if not (messages := one_system_message(list(_messages(body["messages"])))):
         raise ValueError("there are no messages")

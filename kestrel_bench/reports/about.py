@@ -22,9 +22,9 @@ def set_up(summary: Summary) -> str:
         models.append(f"Second model: {_model(run['second_model'])}.")
     limit, seeds = settings.get("max_tokens"), sorted({entry.seed for entry in summary.entries})
     parts = [
-        f"Temperature {settings['temperature']:g}",
+        summary.sent.temperature(settings["temperature"]),
         f"thinking {'on' if settings.get('thinking') else 'off'}",
-        f"at most {limit:,} tokens a reply" if limit else "",
+        summary.sent.reply_limit(limit),
         "exact mode" if settings.get("exact") else "",
         count(len(seeds), "seed") if len(seeds) > 8 else "",
     ]
@@ -46,4 +46,6 @@ def set_up(summary: Summary) -> str:
 def _model(model: Json) -> str:
     servers = {"embedded": "the embedded engine", "unknown": "an OpenAI-compatible server"}
     context = f", with {model['context']:,} tokens of context" if model.get("context") else ""
+    extra = model.get("identity", {}).get("extra_body")
+    context += f", with {', '.join(extra)} from --extra-body" if extra else ""
     return f"{model['name']} on {servers.get(model['server'], model['server'])}{context}"

@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kestrel_bench.core.log import Log, read_run
@@ -23,6 +23,7 @@ from kestrel_bench.reports.rows import (
     pairs_of,
     row_of,
 )
+from kestrel_bench.reports.sent import Sent
 from kestrel_bench.reports.verdict import smoke_conditions, verdicts_of
 
 DECISION = "decision.json"
@@ -40,6 +41,7 @@ class Summary:
     notes: list[str]
     advice: list[str]
     decision: Json | None = None  # of a run that may stop early
+    sent: Sent = field(default_factory=Sent)
 
 
 def _whole(entry: Entry) -> Entry:
@@ -54,6 +56,7 @@ def summarise(folder: Path, keep: Callable[[Entry], Entry] = _whole) -> Summary:
     stale: Counter[str] = Counter()
     thinking = unparsed = 0
     stand_ins: set[str] = set()
+    sent = Sent()
     writers: defaultdict[str, set[str]] = defaultdict(set)  # by question
     for record in log:
         if record.stale:
@@ -69,6 +72,7 @@ def summarise(folder: Path, keep: Callable[[Entry], Entry] = _whole) -> Summary:
         if record.round != CODING:
             writers[record.task] |= {record.drafted_by} - {""}
         stand_ins |= missing_models(record)
+        sent.add(record)
         thinking += any(call.thinking for call in record.calls)
         unparsed += "bad_output" in (record.ending, *(call.ending for call in record.calls))
 
@@ -81,6 +85,7 @@ def summarise(folder: Path, keep: Callable[[Entry], Entry] = _whole) -> Summary:
         *_left_out(run, stale, log.damaged, len(log.incomplete)),
         *_warnings(run, entries, thinking, unparsed),
         *sorted(stand_ins),
+        *sent.provider_notes(),
         *(run["suite_notes"] if keep is _whole else ()),  # they may quote the suite
     ]
     advice = list(advice_of(entries))
@@ -91,7 +96,7 @@ def summarise(folder: Path, keep: Callable[[Entry], Entry] = _whole) -> Summary:
             "tasks. Its tables only describe, and a test of fixed size does not hold for it."
         )
         verdicts, decision = _decided(folder)
-        return Summary(run, entries, rows, [], verdicts, notes, advice, decision)
+        return Summary(run, entries, rows, [], verdicts, notes, advice, decision, sent)
     comparisons = list(_comparisons(entries, run.get("baselines") or {}))
     verdicts = verdicts_of(entries, comparisons)
     if run["looks"] and any(pair.established for pair in comparisons):
@@ -100,7 +105,7 @@ def summarise(folder: Path, keep: Callable[[Entry], Entry] = _whole) -> Summary:
             "a chance difference more likely to seem significant. To stop as soon as the answer is "
             "clear, use `decide`, whose bounds hold however often you look."
         )
-    return Summary(run, entries, rows, comparisons, verdicts, notes, advice)
+    return Summary(run, entries, rows, comparisons, verdicts, notes, advice, sent=sent)
 
 
 def _decided(folder: Path) -> tuple[list[str], Json | None]:

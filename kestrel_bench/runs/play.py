@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 from kestrel_bench import sandbox
@@ -19,7 +20,7 @@ from kestrel_bench.core.suite import CodingTask, Question
 from kestrel_bench.core.task import Task
 from kestrel_bench.grading.diagnosis.endings import explained
 from kestrel_bench.proxy.endpoint import Endpoint
-from kestrel_bench.runs.settings import Settings
+from kestrel_bench.runs.settings import DEFAULT_SEED, Settings
 from kestrel_bench.sandbox.workspace import Workspace
 
 _UNFINISHED = {
@@ -59,6 +60,7 @@ class RunConfig:
     max_tokens: int | None = None
     unsafe: bool = False
     serial: bool = True
+    given: frozenset[str] = frozenset()  # as `Settings.given`
 
     @classmethod
     def of(
@@ -66,7 +68,7 @@ class RunConfig:
     ) -> "RunConfig":
         contexts = {role: model.context for role, model in models.items()}
         sampling = settings.temperature, settings.max_tokens
-        return cls(experiment, contexts, *sampling, settings.unsafe, serial=jobs == 1)
+        return cls(experiment, contexts, *sampling, settings.unsafe, jobs == 1, settings.given)
 
     def can_grade(self, task: Task) -> bool:
         return self.unsafe or not task.needs_sandbox or sandbox.mechanism() is not None
@@ -141,7 +143,10 @@ class RunConfig:
         client = Client(send, self.contexts, sampling=sampling)
         task = planned.task
         file = Workspace(task.data, self.unsafe) if isinstance(task.data, CodingTask) else None
-        return Episode(task, client, sampling, self.unsafe, self.serial, file, Endpoint)
+        # Another seed was given once, though perhaps not to the command that replays it now.
+        given = self.given if planned.seed == DEFAULT_SEED else self.given | {"seed"}
+        endpoint = partial(Endpoint, given=given)
+        return Episode(task, client, sampling, self.unsafe, self.serial, file, endpoint)
 
 
 def _number(value: object) -> float | str:

@@ -8,6 +8,8 @@ from typing import Literal
 from kestrel_bench.core.model import Json, ModelChoice
 from kestrel_bench.core.prices import Prices
 
+DEFAULT_SEED = 42
+
 Unit = Literal["seconds", "tokens", "dollars"]
 
 
@@ -31,6 +33,7 @@ class Settings:
     models: Mapping[str, ModelChoice]  # "main", and perhaps "second"
     temperature: float
     max_tokens: int | None
+    given: frozenset[str]  # which of max_tokens, temperature and seed the user gave as flags
     results: Path
     name: str
     fresh: bool  # start a new run, which takes nothing from earlier ones

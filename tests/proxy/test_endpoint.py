@@ -88,9 +88,9 @@ def test_a_request_reaches_the_server_plain_with_the_runs_sampling_where_it_sets
         chat(episode, model="gpt-4o", store=True, **own)
         return chat(episode, messages[:1] + user("Again"))["content"]
 
-    done = run(pattern, flags=("--only", "q01", "--temperature", 0.3, "--seed", 7))
+    done = run(pattern, flags=("--only", "q01", "--seed", 7))
     first, second, _ = done.requests
-    assert [first[key] for key in ("temperature", "seed", "max_tokens")] == [0.3, 7, 2048]
+    assert [first[key] for key in ("temperature", "seed", "max_tokens")] == [0, 7, 2048]
     assert [second[key] for key in ("temperature", "max_tokens", "presence_penalty")] == [
         0.9,
         99,
@@ -100,6 +100,33 @@ def test_a_request_reaches_the_server_plain_with_the_runs_sampling_where_it_sets
     assert (first["messages"][0]["role"], second["model"]) == ("system", "scripted")
     assert [call.agent for call in done.record.calls] == ["reader", "agent", "agent2"]
     assert len(done.record.calls[0].docs) == 2
+
+
+@pytest.mark.parametrize("limit", ["max_tokens", "max_completion_tokens"])
+@pytest.mark.parametrize(
+    ("flags", "sent", "said"),
+    [
+        ("--max-tokens 50", [50, 1.5, 1], "0 (1.5 for own), thinking off, at most 50 tokens"),
+        ("--temperature 0 --seed 42", [99999, 0, 42], "0, thinking off, at most 99,999 tokens"),
+        ("--temperature 0.3 --seed 7 --max-tokens 100000", [99999, 0.3, 7], "0.3, thinking"),
+    ],
+)
+def test_a_flag_that_the_user_gave_holds_and_the_report_says_what_was_sent(
+    run, limit, flags, sent, said
+):
+    def pattern(episode):
+        return chat(episode, temperature=1.5, seed=1, **{limit: 99999})["content"]
+
+    flags = ("--only", "q01", *flags.split())
+    done = run(pattern, flags=flags)
+    assert [done.requests[0][key] for key in ("max_tokens", "temperature", "seed")] == sent
+    assert f"Temperature {said}" in (done.folder / "README.md").read_text("utf-8").replace("\\", "")
+    assert resumes_untouched(run, pattern, done, flags=flags)
+
+
+def test_an_agent_cannot_lift_the_reply_limit_with_a_negative_one(run):
+    done = run(lambda episode: chat(episode, max_tokens=-1)["content"])
+    assert done.requests[0]["max_tokens"] == 2048
 
 
 def tool(name):
