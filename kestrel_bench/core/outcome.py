@@ -1,4 +1,4 @@
-"""How an episode ended, when its pattern says so only with a text or a framework's exception."""
+"""Works out how an episode ended when its pattern returns plain text or its framework raises."""
 
 import traceback
 from collections.abc import Sequence
@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from kestrel_bench.core.client import Call
 from kestrel_bench.core.replies import Reply, as_object
 
-# What the endpoint tells a framework. These words survive however it wraps the error.
+# The endpoint's error messages. We look for them in a traceback, since frameworks wrap errors.
 REFUSALS = {
     "context_overflow": "context_length_exceeded: the prompt exceeds this run's context window",
     "step_limit": "this episode's budget of calls is used up",
 }
-# What the OpenAI client, its Agents SDK and LangChain raise at a model's conduct.
+# The exceptions by which the OpenAI client, its Agents SDK and LangChain report a model's failure.
 _RAISED = {
     "MaxTurnsExceeded": "step_limit",
     "GraphRecursionError": "step_limit",
@@ -26,7 +26,11 @@ _RAISED = {
 
 
 def reply_from_text(text: str, calls: Sequence[Call], ran_out: bool) -> Reply:
-    """The last call's failure is the episode's, unless the text stems from a sound reply."""
+    """The reply to mark, given the text that a pattern returned.
+
+    If the last call failed, so does the episode, unless the text came from an earlier reply that
+    was complete. `ran_out` says that the episode asked for more calls than it was allowed.
+    """
     if not (text := text.strip()):
         return Reply(ending=_last_failure(calls, ran_out) or "empty")
     for call in reversed(calls):
@@ -40,10 +44,10 @@ def reply_from_text(text: str, calls: Sequence[Call], ran_out: bool) -> Reply:
 
 
 def ending_from_error(error: Exception, calls: Sequence[Call], ran_out: bool) -> str | None:
-    """The model's failure behind an exception. None means that the fault may be the code's."""
-    story = "".join(traceback.format_exception(error))
+    """The ending, if the model's failure caused this exception. Otherwise None."""
+    trace = "".join(traceback.format_exception(error))
     signs = [_last_failure(calls, ran_out)]
-    signs += [ending for ending, words in REFUSALS.items() if words in story]
+    signs += [ending for ending, words in REFUSALS.items() if words in trace]
     signs += [_RAISED.get(kind.__name__) for kind in type(error).__mro__ if calls]
     return next(filter(None, signs), None)
 

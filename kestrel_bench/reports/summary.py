@@ -85,7 +85,7 @@ def summarise(folder: Path, keep: Callable[[Entry], Entry] = _whole) -> Summary:
         *_left_out(run, stale, log.damaged, len(log.incomplete)),
         *_warnings(run, entries, thinking, unparsed),
         *sorted(stand_ins),
-        *sent.provider_notes(),
+        *sent.notes(run),
         *(run["suite_notes"] if keep is _whole else ()),  # they may quote the suite
     ]
     advice = list(advice_of(entries))

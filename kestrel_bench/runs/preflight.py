@@ -34,15 +34,15 @@ def run_preflight(
         max_tokens = max(max_tokens, request.get("max_tokens", 0))
     if not prompts:
         return passed
-    before = passed or {"tools": False, "characters": 0}
+    longest //= 3  # prose takes four bytes a token, but figures and other scripts take fewer
+    before, needed = {"tools": False, "tokens": 0, **(passed or {})}, longest + max_tokens
     # A stated context is checked with no call, and a slightly longer question needs no new test.
-    fits = all(config.contexts.values()) or longest <= 1.1 * before["characters"]
+    fits = all(config.contexts.values()) or needed <= 1.1 * before["tokens"]
     known = bool(passed and fits and before["tools"] >= tools)
     if not known:
         say("Preflight: testing the server with a few small calls.")
     needs: Json = {"thinking": thinking, "needs_tools": tools, "max_tokens": max_tokens}
-    # Prose takes four bytes a token, but figures and other scripts take fewer.
-    needs |= {"prompts": prompts, "longest": longest // 3, "calls": not known}
+    needs |= {"prompts": prompts, "longest": longest, "calls": not known}
     findings = dict.fromkeys(each for m in models.values() for each in preflight(m, **needs))
     for finding in findings:
         if not finding.fatal:
@@ -51,7 +51,7 @@ def run_preflight(
         raise UsageError(f"{' '.join(fatal)} (--no-preflight runs anyway)")
     if known:
         return passed
-    return {"tools": tools or before["tools"], "characters": max(longest, before["characters"])}
+    return {"tools": tools or before["tools"], "tokens": max(needed, before["tokens"])}
 
 
 def _size(text: str) -> int:

@@ -49,7 +49,7 @@ def test_an_example_does_the_whole_suite_and_resumes_with_no_call(run):
 def test_a_failure_gets_its_cause_through_the_framework(run, replies, cause):
     record = run("--only", "q01", respond=in_order(*replies)).record
     assert (record.cause, record.score) == (cause, None if cause == "error" else 0)
-    assert len(run("--only", "q01").requests) == (cause == "error") * 2
+    assert len(run("--only", "q01").requests) == (cause == "error")  # only the call that failed
 
 
 @pytest.mark.parametrize("call", [("leap", {}), ("load_skill", "{broken"), ("load_skill", {})])

@@ -38,6 +38,22 @@ def test_the_preflight_tries_the_size_that_loaded_documents_reach(
     assert len(long) == (kind == "unknown")
 
 
+@pytest.mark.parametrize(
+    ("kind", "tokens", "noted"),
+    [("unknown", 3000, False), ("unknown", 30000, True), ("vllm", 30000, False)],
+)
+def test_the_report_says_when_prompts_outgrew_the_size_that_was_tested(
+    tmp_path, kind, tokens, noted
+):
+    def respond(body):
+        read = tokens if body["max_tokens"] == 2048 else count_tokens(body)
+        return {**answer(body), "usage": {"prompt_tokens": read, "completion_tokens": 3}}
+
+    with serve(respond, kind=kind, context=65536) as server:
+        assert run(server, tmp_path, "--pattern", "single") == 0
+    assert (f"prompts reached {tokens:,}" in report(tmp_path)) == noted
+
+
 @pytest.mark.parametrize("providers", [["Groq"], ["Groq", "Novita"]])
 def test_replies_from_several_providers_are_counted_in_the_report(tmp_path, providers):
     turns = itertools.cycle(providers)
