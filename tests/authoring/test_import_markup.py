@@ -150,6 +150,7 @@ def test_a_word_table_keeps_its_grid(tmp_path):
             '<m:oMath xmlns:m="m"><m:r><m:t>x=2</m:t></m:r></m:oMath>',
             'equations: under "Fees" ("x=2")',
         ),
+        ('<w:r><w:sym w:font="Odd" w:char="F041"/></w:r>', 'symbols: under "Fees"'),
         ("<w:r><w:drawing/></w:r>", 'pictures: under "Fees"'),
         ('<w:r><w:commentReference w:id="1"/></w:r>', 'comments: under "Fees"'),
     ],
@@ -196,6 +197,9 @@ def test_what_a_page_hides_or_strikes_is_left_out_and_listed(tmp_path, old, note
         ),
         ("<p>Fee: 5*</p><footer>* Free for members</footer>", "Fee: 5*\n\n* Free for members"),
         ("<button aria-controls=a>Why?</button><p id=a hidden>So.", "Why?\n\nSo."),
+        ("<p>Room 12<s> or 13, </s>40 seats at <s>5</s> 6", "Room 12 40 seats at 6"),
+        ("<h1><span hidden>Draft</span></h1><p>Five", "Five"),
+        ("<html><head><title/><script src='a'/></head><body>Five</body></html>", "Five"),
         ("<title>Fees</title><p>Five", "# Fees\n\nFive"),
         (
             "<table><tr><td style='text-decoration:line-through'>4<td>5</table>",

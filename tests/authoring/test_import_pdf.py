@@ -120,8 +120,9 @@ def test_sideways_column_names_are_read(text_of, turn, ruled):
     assert text_of(page) == TABLE
 
 
-def test_a_page_that_is_all_sideways_is_read(text_of):
-    assert text_of("0 1 -1 0 800 0 cm " + drawn(placed(ROWS), "across")) == TABLE
+@pytest.mark.parametrize("turn", ["0 1 -1 0 800 0", "0 -1 1 0 -200 800", "-1 0 0 -1 600 800"])
+def test_a_page_that_is_all_turned_is_read(text_of, turn):
+    assert text_of(f"{turn} cm " + drawn(placed(ROWS), "across")) == TABLE
 
 
 @pytest.mark.parametrize("shifts", [[(0.6, -0.6)], [(0.25, 0), (0, 0.25), (-0.5, 0.5)]])
@@ -196,3 +197,30 @@ def test_a_footnote_follows_its_paragraph_when_the_marks_start_again(text_of):
         for fee, note in ((30, "Cash."), (45, "Card."))
     ]
     assert text_of(*pages) == "Fee 30[^1]\n\n[^1]: Cash.\n\nFee 45[^1]\n\n[^1]: Card."
+
+
+def test_a_table_with_no_lines_runs_from_one_column_into_the_next(text_of):
+    rows = [["Pitch", "Night"], *([f"Tent {n}", str(10 + n)] for n in range(7))]
+    left = column(PARAGRAPHS[0], 50) + placed(rows[:3], 650)
+    right = placed(rows[:1] + rows[3:], 700, left=300)
+    table = "".join(f"\n| {name} | {price} |" for name, price in rows[1:])
+    found = text_of("".join(at(*text) for text in left + right))
+    assert found == f"{PARAGRAPHS[0]}\n\n| Pitch | Night |\n| --- | --- |{table}"
+
+
+@pytest.mark.parametrize("spacing", [-0.5, 1.8, 3])
+def test_wide_or_tight_lettering_keeps_words_and_figures_whole(text_of, spacing):
+    assert text_of(f"{spacing} Tc " + at(50, 600, "Full bill 1100")) == "Full bill 1100"
+
+
+@pytest.mark.parametrize("top", [780, 640])
+def test_a_table_next_to_columns_of_prose_is_not_cut_in_two(text_of, top):
+    prose = column(PARAGRAPHS[0], 50) + column(PARAGRAPHS[1], 250)
+    parts = text_of(drawn(prose + placed(ROWS, top), "across")).split("\n\n")
+    assert parts == ([TABLE, *PARAGRAPHS[:2]] if top > 700 else [*PARAGRAPHS[:2], TABLE])
+
+
+def test_columns_of_short_sentences_are_no_table(text_of):
+    left, right = ([f"{who} pay {n} a day." for n in range(3)] for who in ("Members", "Guests"))
+    found = text_of(drawn(placed(zip(left, right, strict=True), step=250), "across"))
+    assert found.split("\n\n") == left + right

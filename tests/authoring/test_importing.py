@@ -312,4 +312,4 @@ def test_a_killed_import_leaves_all_or_nothing_and_can_be_repeated(
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
     assert len(list((tmp_path / "s" / "docs").glob("?.md"))) in (0, 3)
     assert run(files)[:2] == (0, {"a": "a", "b": "b", "c": "c", "old": "Old"})
-    assert [path.name for path in (tmp_path / "s").iterdir() if path.is_dir()] == ["docs"]
+    assert [path.name for path in (tmp_path / "s").iterdir()] == ["docs"]

@@ -108,20 +108,31 @@ def _sides(pieces: list[Piece], x: float) -> tuple[list[Piece], list[Piece]]:
 
 def _section(bands: list[Row], x: float) -> list[Piece]:
     """The first stretch of these bands that is set in columns, with a column starting at `x`."""
-    parts = [sides for part in _drawn_apart(bands) if (sides := _sides(part, x))[0]]
+    parts: list[tuple[list[Piece], list[Piece], list[Piece]]] = []
+    for left, right in (_sides(part, x) for part in _drawn_apart(bands)):
+        if left:
+            parts.append((left, right, []))
+        elif parts:  # the right side is the longer one
+            parts[-1][2].extend(right)
     in_cells = 0
-    for n, (left, right) in enumerate(parts):
+    for n, (left, right, tail) in enumerate(parts):
         if right and max(p.order for p in left) < min(p.order for p in right):
             tallest = max(len(lines(left)), len(lines(right)))
             neighbours = parts[max(n - 1, 0) : n] + parts[n + 1 : n + 2]
-            is_row = any(abs(p.left - x) < 2 for _, cells in neighbours for p in cells)
+            is_row = any(abs(p.left - x) < 2 for _, cells, _ in neighbours for p in cells)
             if tallest > (_TALLEST_CELL if is_row else 1) and _is_text(left) and _is_text(right):
-                return left + right
+                return left + right + tail
             in_cells += len(left + right) * (tallest > 1)
     if 2 * in_cells > sum(map(len, bands)):
         return []
     # The order of drawing tells nothing, so there must be prose on both sides.
-    cuts = [n for n in range(1, len(bands)) if _starts_section(bands[n - 1], bands[n], x)]
+    tabled = [_is_table_row(band, x) for band in bands]
+    tabled = [row and sum(tabled[max(n - 1, 0) : n + 2]) > 1 for n, row in enumerate(tabled)]
+    cuts = [
+        n
+        for n in range(1, len(bands))
+        if tabled[n] != tabled[n - 1] or _starts_section(bands[n - 1], bands[n], x)
+    ]
     for start, end in itertools.pairwise([0, *cuts, len(bands)]):
         left, right = _sides(part := list(itertools.chain(*bands[start:end])), x)
         if _is_prose(left) and _is_prose(right) and sum(abs(p.left - x) < 2 for p in right) > 1:
@@ -141,6 +152,11 @@ def _drawn_apart(bands: list[Row]) -> list[list[Piece]]:
     return [part for _, part in parts]
 
 
+def _is_table_row(band: Row, x: float) -> bool:
+    """Whether there are only short texts here, on both sides, of which none ends a sentence."""
+    return all(_sides(band, x)) and all(len(p.text) < 18 and p.text[-1:] not in ".:" for p in band)
+
+
 def _starts_section(above: Row, band: Row, x: float) -> bool:
     """Whether this is a heading after a gap, with nothing beside it."""
     line, last = joined(band), joined(above)
@@ -152,7 +168,8 @@ def _is_text(side: list[Piece]) -> bool:
     """Whether this could be a column: it holds a table, a list, or lines of several words."""
     found = [_cells(line) for line in lines(side)]
     wordy = sum(c.text.count(" ") > 1 or bool(re.match(f"{_MARKER} ", c.text)) for c, *_ in found)
-    is_table = len(found) > 3 and all(line[1:] for line in found[1:]) and not found[0][1:]
+    table_rows = [line for line in found if line[1:]]
+    is_table = len(_drawn_apart(table_rows)) > max(2, len(found) / 3)
     return 2 * wordy >= len(found) or is_table or _is_prose(side)
 
 
@@ -167,7 +184,8 @@ def _is_prose(side: list[Piece]) -> bool:
         for above, below in itertools.pairwise(found)
     )
     has_stop = any(re.search(r"[.!?。,;]( |$)", piece.text) for piece in side)
-    return (has_stop and 6 * flowing >= len(found)) or any(piece.grid for piece in side)
+    is_sentences = len(found) > 2 and all(re.search(r" .* .*\.$", line[0].text) for line in found)
+    return (has_stop and 6 * flowing >= len(found)) or is_sentences or any(p.grid for p in side)
 
 
 def _cells(line: Row) -> Row:

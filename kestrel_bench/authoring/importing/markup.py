@@ -83,6 +83,7 @@ def from_html(path: Path, notes: Notes) -> str:
         notes.general.append("Numbers that the page's style sheet adds were left out.")
     if re.search(r"<link[^>]{0,300}stylesheet", text):
         notes.general.append("Linked style sheets were not read, so text that they hide was kept.")
+    text = re.sub(r"<(title|script|iframe|textarea)\b[^<>]*/>", r"<\1></\1>", text)  # XHTML
     return markdown(path, css_inline.inline(text, load_remote_stylesheets=False), notes)
 
 
@@ -116,6 +117,7 @@ def markdown(path: Path, html: str, notes: Notes) -> str:
     if len(soup.find_all(_HEADINGS, limit=2)) < 2:
         _promote_bold_lines(soup)
     _leave_out(soup, notes)
+    soup.smooth()  # so that the spaces around what was removed become one
     footnotes = _take_footnotes(soup)
     _number_lists(soup)
     for block in soup.select(_BLOCKS):  # the converter would run their words together
@@ -125,10 +127,10 @@ def markdown(path: Path, html: str, notes: Notes) -> str:
             raised.insert(0, "^")
     for table in reversed(soup.find_all("table")):
         _convert_table(path, table)
-    text = re.sub(r"\n{3,}", "\n\n", _CONVERTER.convert_soup(soup)).strip()
+    text = re.sub(r"(?m)^#+ $", "", _CONVERTER.convert_soup(soup))  # a heading that was left out
+    text = re.sub(r"\n{3,}", "\n\n", text).strip()
     # LibreOffice saves a heading's number with no space after it.
     text = re.sub(r"(?m)^(#+ (?:[\d.]+|(?:\w+ )?[IVX]+\.))(?=[A-Z][a-z])", r"\1 ", text)
-    text = re.sub(" *([☐☒]) +", lambda box: re.sub(" +", " ", box[0]), text)
     if title and text and not soup.h1:
         text = f"# {' '.join(title.split())}\n\n{text}"
     return with_footnotes(text, footnotes)
@@ -152,7 +154,7 @@ def _write_out_controls(soup: BeautifulSoup) -> None:
         else:
             text = str(field.get("value", "")) if kind in ("text", "number", "date") else ""
         if text:
-            field.name, field.string = "span", f" {text.strip()} "
+            field.replace_with(f" {text} ")
 
 
 def _mark_unseen(soup: BeautifulSoup) -> None:
@@ -200,8 +202,9 @@ def _leave_out(soup: BeautifulSoup, notes: Notes) -> None:
             if (note != HIDDEN and tag.name in ("td", "th", "li")) or "visibility" in _style(tag):
                 tag.clear()
             else:
-                tag.name, tag.string = "span", ""
-        elif tag.name in _HEADINGS:
+                takes_room = note != HIDDEN and not re.fullmatch(r"\S+", tag.get_text())
+                tag.replace_with(" " * takes_room)
+        elif tag.name in _HEADINGS and tag.get_text().strip():
             place = f'under "{" ".join(tag.get_text().split())[:60]}"'
 
 

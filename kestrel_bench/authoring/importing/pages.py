@@ -6,7 +6,7 @@ import statistics
 import unicodedata
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -128,7 +128,7 @@ def _visible(page: Page, drawn: PdfPage, note: _Note) -> list[_Item]:
     for word in words:
         text, first = "".join(char["text"] for char in word), word[0]
         is_legible = max(first["width"], first["height"]) > 1.5
-        if first["turn"] is None:
+        if first["turn"] in (None, 2):
             slanted += text
         elif text.isspace() or (is_legible and 2 * sum(map(is_seen, word)) >= len(word)):
             seen += word
@@ -141,10 +141,10 @@ def _visible(page: Page, drawn: PdfPage, note: _Note) -> list[_Item]:
 
 
 def _turn(char: _Item) -> int | None:
-    """0 for an upright character, 1 if its line runs up the page, -1 if down, None if slanted."""
+    """The quarter turns to the left by which a character is turned, or None if it is slanted."""
     across, up = char["matrix"][:2]
     if abs(up) <= 0.1 * abs(across):
-        return 0
+        return 2 if across * char["adv"] < 0 else 0
     return None if abs(across) > 0.1 * abs(up) else 1 if up > 0 else -1
 
 
@@ -236,13 +236,13 @@ def _grid(table: Table, chars: list[_Item], note: _Note) -> Grid:
 
 def _pieces(chars: list[_Item], note: _Note) -> list[Piece]:
     """Join characters that stand side by side, in whatever order they were drawn."""
-    pieces = [
-        _piece(_spelled(run), run) for run in _runs((c for c in chars if not c["turn"]), note)
-    ]
+    has_spaces = any(char["text"] == " " for char in chars)
+    upright = [char for char in chars if not char["turn"]]
+    pieces = [_piece(_spelled(run, has_spaces), run) for run in _runs(upright, note)]
     for turn in (1, -1):
         turned = [_upright(char) for char in chars if char["turn"] == turn]
         for run in sorted(_runs(turned, note), key=lambda run: run[0]["base"]):
-            piece = _piece(_spelled(run), run)
+            piece = _piece(_spelled(run, has_spaces), run)
             (top, bottom), (left, right) = (
                 sorted((-turn * piece.left, -turn * piece.right)),
                 sorted((turn * piece.top, turn * piece.bottom)),
@@ -265,14 +265,11 @@ def _upright(char: _Item) -> _Item:
     }
 
 
-def _runs(chars: Iterable[_Item], note: _Note) -> Iterator[list[_Item]]:
+def _runs(chars: list[_Item], note: _Note) -> Iterator[list[_Item]]:
     """Sweep from left to right, adding each character to the run that ends just before it."""
     by_height: dict[int, list[_Item]] = {}
-    spaces = set()
-    for char in sorted(chars, key=lambda char: char["x0"]):
-        if not char["text"].strip():
-            spaces.add(char["order"])
-            continue
+    spaces = {char["order"] for char in chars if not char["text"].strip()}
+    for char in sorted((c for c in chars if c["text"].strip()), key=lambda char: char["x0"]):
         height = round(char["base"])
         for y in (height + step for step in _NEAREST_FIRST):
             if (run := by_height.get(y)) and _follows(run[-1], char, char["order"] - 1 in spaces):
@@ -307,11 +304,14 @@ def _covers(char: _Item, last: _Item) -> bool:
     return bool(shared > 0.5 * min(c["x1"] - c["x0"] for c in (char, last)) > 0 and not is_accent)
 
 
-def _spelled(run: list[_Item]) -> str:
+def _spelled(run: list[_Item], has_spaces: bool) -> str:
     text = run[0]["text"]
+    # If spaces are written out, a small gap after every letter is only wide lettering.
+    gaps = [b["x0"] - a["x1"] for a, b in itertools.pairwise(run) if has_spaces and not b["spaced"]]
+    spread = min(max(min(gaps, default=0), 0), 0.25 * run[0]["size"])
     for last, char in itertools.pairwise(run):
         size = max(last["size"], char["size"], 1)
-        gap, rise = (char["x0"] - last["x1"]) / size, (last["base"] - char["base"]) / size
+        gap, rise = (char["x0"] - last["x1"] - spread) / size, (last["base"] - char["base"]) / size
         if char["spaced"] or gap > (0.04 if re.fullmatch(r"\d+\.", text) else 0.15):  # 10. 5 days
             text += " "
         elif rise > 0.2 and char["size"] < 0.85 * size and char["text"].isdigit():

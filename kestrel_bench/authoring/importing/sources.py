@@ -7,6 +7,7 @@ import shutil
 import sys
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -184,6 +185,8 @@ def _write(folder: Path, parts: dict[str, Document]) -> None:
         folder.rename(old)
         new.rename(folder)
         shutil.rmtree(old)
+    with suppress(OSError):  # on Windows, another import may hold it
+        _spare(folder, "lock").unlink()
 
 
 def _recover(folder: Path) -> None:

@@ -24,6 +24,7 @@ _UNREAD = {
     "Tracked changes were read as accepted": "//w:p//w:ins | //w:p//w:del | //w:p//w:moveTo",
     "Left out comments": "//w:commentReference",
     "Left out equations": "//*[local-name()='oMath']",
+    "Left out symbols": "//w:sym[not(@w:font='Symbol' or contains(@w:font, 'dings'))]",
     "Left out an embedded document": "//w:altChunk",
     "Left out text with a pronunciation guide": "//w:ruby",
     PICTURES: "//w:drawing[not(*/*/*/*[local-name()='pic'])]",
@@ -184,8 +185,11 @@ def _write_out(root: _Element, styles: _Styles, numbering: _Numbering) -> None:
     for element in list(root.iter(*(_W + name for name in _READ_AS))):
         element.tag = _W + _READ_AS[element.tag.removeprefix(_W)]
         element.attrib.clear()
-    for symbol in _find(root, "//w:sym[@w:font='Wingdings']"):
-        if (code := int(symbol.get(f"{_W}char"), 16) | 0xF000) in TICKS:
+    for symbol in _find(root, "//w:sym"):
+        code = int(symbol.get(f"{_W}char"), 16)
+        if symbol.get(f"{_W}font") == "Wingdings" and code | 0xF000 in TICKS:
+            symbol.tag, symbol.text = f"{_W}t", chr(code | 0xF000)
+        elif 0xFF < code < 0xD800:
             symbol.tag, symbol.text = f"{_W}t", chr(code)
     for row in _find(root, "//w:tr[w:trPr/w:gridBefore/@w:val > 0]"):
         row.insert(0, cell := etree.Element(f"{_W}tc"))
