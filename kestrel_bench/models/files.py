@@ -30,19 +30,21 @@ class _NotOnHub(UsageError):
 
 
 def cache_folder() -> Path:
+    """Where models and `make fast`'s build are kept."""
     if own := os.environ.get("KESTREL_CACHE"):
         return Path(own).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kestrel-bench")
 
 
 def resolve(model: str, say: Say, gpu_memory: int = 0) -> ModelFile:
-    """`gpu_memory` is what the engine can use, in bytes; only `auto` looks at it."""
+    """The file that `--model` means. `auto` chooses by `gpu_memory`, the bytes the engine has."""
     path = parts(_find(model, say, gpu_memory))[0]
     info = read_info(path)
     return ModelFile(path, SPLIT.sub("", path.name).removesuffix(".gguf"), _hash(path, say), info)
 
 
 def check_memory(name: str, need: float) -> None:
+    """Refuse a model that needs more bytes than the machine and its GPUs have together."""
     have = hardware.memory() + sum(gpu.memory for gpu in hardware.gpus() if not gpu.shared)
     if need > have:
         raise UsageError(
@@ -202,7 +204,8 @@ def _writing(name: str) -> Iterator[None]:
 def _download(
     repo: str, files: list[str], size: int, folder: Path, say: Say, spare: int = 0
 ) -> None:
-    """The hub's client gives a file its name only once it is whole."""
+    """Download `files` into `folder`. The hub's client names a file only once it is whole."""
+    _remove_unfinished(folder)  # what a killed run left
     have = sum((folder / file).stat().st_size for file in files if (folder / file).exists())
     need, free = size - have + spare, shutil.disk_usage(cache_folder()).free
     if need > free:
@@ -219,6 +222,14 @@ def _download(
             f"The download of {repo} failed ({_cause(error)}): "
             "check the network and the disk, and run again."
         ) from None
+    finally:
+        _remove_unfinished(folder)
+
+
+def _remove_unfinished(folder: Path) -> None:
+    """The hub's client starts each download anew, so half a file only takes up the disk."""
+    for path in folder.rglob("*.incomplete"):
+        path.unlink(missing_ok=True)
 
 
 def _hash(path: Path, say: Say) -> str:
