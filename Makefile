@@ -33,13 +33,16 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-speed: .venv/.more .venv/.frameworks
-	$(BIN)/python -m tools.speed --peers $(BIN)/python $(ARGS)
+speed: fast
+	$(BIN)/python -m tools.speed $(ARGS)
 
 .venv/.base: pyproject.toml requirements.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("Python 3.10 or newer is needed: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e .
+	@# Where the engine has no wheel, pip would compile it. Install the rest; tools.gpu names others.
+	$(BIN)/pip install -q --only-binary xllamacpp -e . || { \
+		grep -v ^xllamacpp requirements.txt > .venv/rest.txt && \
+		$(BIN)/pip install -q -r .venv/rest.txt && $(BIN)/pip install -q --no-deps -e .; }
 	$(BIN)/python -m tools.gpu
 	touch $@
 

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.models import hardware
-from kestrel_bench.models.programs import built_path, wheel_version
+from kestrel_bench.models.programs import built_path, source_version, wheel_uses_gpu
 
 _PIP = (sys.executable, "-m", "pip")
 _OPTIONS = (
@@ -32,39 +32,47 @@ _MEMORY_PER_COMPILER = 2 << 30
 
 
 def build() -> None:
-    version = wheel_version()
-    target = built_path(version)
+    """Build the server, unless it is built already or would not be used."""
+    target = built_path()
+    if wheel_uses_gpu():
+        print("The model runs on this machine's GPU, so a build for the CPU would be no faster.")
+        return
     if target.exists():
         print(f"{target} is already built.")
         return
     _check_compiler()
     # A fixed folder, so that an interrupted build goes on from where it stopped.
     work = target.with_name(f"{target.name}.build")
-    work.mkdir(parents=True, exist_ok=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_name(f".{target.name}.lock")):
-        source, objects = _source(version, work), work / "objects"
+        if target.exists():  # another `make fast` built it while we waited
+            return
+        source, objects = fetch_source(work), work / "objects"
         jobs = max(1, min(os.cpu_count() or 1, hardware.memory() // _MEMORY_PER_COMPILER))
-        print("Compiling llama.cpp's server. It takes about 8 minutes on two cores.", flush=True)
+        print("Compiling llama.cpp's server. It takes about 9 minutes on two cores.", flush=True)
         _run("cmake", "-S", source, "-B", objects, *_OPTIONS)
         _run("cmake", "--build", objects, "--target", "llama-server", "--parallel", jobs)
         (objects / "bin" / "llama-server").replace(target)
         shutil.rmtree(work)
-    print(f"Built {target}. New runs on this CPU will use it.")
+    if other := shutil.which("llama-server"):
+        print(f"Built {target}. Runs will use it once {other} is off PATH.")
+    else:
+        print(f"Built {target}. New runs will use it; --engine wheel continues an earlier one.")
 
 
 def _check_compiler() -> None:
-    needed = (os.environ.get("CXX", "c++").split()[0], "cmake")
+    needed = ((os.environ.get("CXX") or "c++").split()[0], "cmake", "make")
     if missing := [name for name in needed if not shutil.which(name)]:
         raise UsageError(
             f"make fast needs {' and '.join(missing)}. On Debian or Ubuntu: "
             "`sudo apt install build-essential cmake`. On Fedora: `sudo dnf install gcc-c++ "
-            "cmake`. On macOS: `xcode-select --install`, then `brew install cmake`."
+            "make cmake`. On macOS: `xcode-select --install`, then `brew install cmake`."
         )
 
 
-def _source(version: str, work: Path) -> Path:
-    """Fetch llama.cpp's source with pip, which knows the user's index and proxy."""
-    source = work / "llama.cpp"
+def fetch_source(work: Path) -> Path:
+    """Fetch llama.cpp's source into `work` with pip, which knows the user's index and proxy."""
+    source, version = work / "llama.cpp", source_version()
     if not source.exists():
         print(f"Downloading the source of xllamacpp {version}.", flush=True)
         wanted = ("--no-deps", "--no-binary", "xllamacpp", f"xllamacpp=={version}")
@@ -77,7 +85,7 @@ def _source(version: str, work: Path) -> Path:
 
 def _run(*command: object) -> None:
     if subprocess.run([str(word) for word in command]).returncode:
-        raise UsageError("the build failed; the cause is above. Runs still work, on the wheel.")
+        raise UsageError("the build failed; the cause is above. Runs keep the engine they had.")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.models import hardware
-from kestrel_bench.models.llama_server import find_program
+from kestrel_bench.models.programs import find_program, wheel_program
 
 _INDEX = "https://xorbitsai.github.io/xllamacpp/whl/"
 
@@ -32,12 +32,15 @@ def build_for(gpu: hardware.Gpu) -> str:
 
 
 def install() -> None:
+    """Install the wheel's build for this machine's GPU, if one is needed."""
+    program = find_program()  # where there is no engine at all, this says what to do
     gpus = [gpu for gpu in hardware.gpus() if gpu.name != "Apple silicon"]  # its wheel has Metal
-    if not gpus or (program := find_program()).has_gpu():
+    if not gpus or program.has_gpu():
         return
-    if not program.wheel:
+    if not program.build:
         print("The llama-server on PATH can't use the GPU: replace it, or take it off PATH.")
         return
+    program = wheel_program()
     build = build_for(gpus[0])
     print(f"Installing xllamacpp's {build} build for the {gpus[0].name} GPU.", flush=True)
     pip = [sys.executable, "-m", "pip", "install", "-q", "--force-reinstall", "--no-deps"]

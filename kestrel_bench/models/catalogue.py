@@ -20,7 +20,6 @@ class Needs:
     mark: str = ""  # words of its chat template, by which any file of the model is known
     template: str = ""  # a file beside this one, in place of an own template that knows no tools
     edits: Mapping[str, str] = field(default_factory=dict)  # in its own template, old text: new
-    stop: tuple[str, ...] = ()  # sent with every request that has tools
     date: datetime = datetime(2026, 1, 1)  # or the same request would change overnight
 
 
@@ -44,9 +43,6 @@ _SMOLLM3 = Needs(
         r"""{{- ', "arguments": ' ~ call.function.arguments | tojson ~ '}\n</tool_call>' -}}"""
         "{%- endfor -%}{%- endset -%}"
     },
-    # After a call it goes on to guess the result. llama.cpp allows only further calls there, so
-    # the call would repeat until the reply's limit.
-    stop=("</tool_call>\n\n",),
 )
 _SMOLLM2 = Needs(mark="named SmolLM, trained by Hugging Face", template="smollm2.jinja")
 

@@ -3,34 +3,35 @@
 import importlib.util
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.model import Json, Model, ModelChoice
+from kestrel_bench.core.model import Model, ModelChoice
 from kestrel_bench.models import files, hardware
-from kestrel_bench.models.catalogue import chat_template, needs_of
+from kestrel_bench.models.catalogue import chat_template
 from kestrel_bench.models.embedded.llama import DEFAULT_CONTEXT, library
-from kestrel_bench.models.llama_server import Program, find_program, open_llama_server
+from kestrel_bench.models.llama_server import open_llama_server
+from kestrel_bench.models.programs import Program, find_program, wheel_program
 from kestrel_bench.models.remote import open_remote
+from kestrel_bench.models.without_grammar import without_grammar
 
 _SMALLEST_CONTEXT = 256
 
 
 @contextmanager
 def open_model(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Model]:
-    """Whatever is started or loaded for the model ends with the context."""
+    """Open the chosen model. Whatever is started or loaded for it ends with the context."""
     _check(choice)
     opening = _open_local if choice.base_url is None else open_remote
     with opening(choice, say) as model:
         say(_summary(model))
         for warning in _warnings(model):
             say(f"Warning: {warning}")
-        yield model
+        yield without_grammar(model, choice.thinking)
 
 
 def _check(choice: ModelChoice) -> None:
-    if choice.engine not in (None, "embedded", "llama-server"):
-        raise UsageError(f"Unknown engine {choice.engine!r}: give embedded or llama-server.")
+    if choice.engine not in (None, "embedded", "llama-server", "wheel"):
+        raise UsageError(f"Unknown engine {choice.engine!r}: give llama-server, wheel or embedded.")
     if not choice.model.strip():
         raise UsageError("--model is empty: give a model's name, or auto.")
     if choice.base_url is not None and choice.engine:
@@ -48,7 +49,9 @@ def _check(choice: ModelChoice) -> None:
 @contextmanager
 def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Model]:
     # The engine is checked before a download of many gigabytes, not after it.
-    program = None if choice.engine == "embedded" else find_program()
+    program = None
+    if choice.engine != "embedded":
+        program = wheel_program() if choice.engine == "wheel" else find_program()
     if not program and not importlib.util.find_spec("llama_cpp"):
         raise UsageError(
             "The embedded engine is not installed: run `pip install llama-cpp-python`, "
@@ -59,7 +62,7 @@ def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Mod
     context = choice.ctx or min(DEFAULT_CONTEXT, file.info.context)
     if context > file.info.context:
         raise UsageError(f"{file.name} takes {file.info.context:,} tokens at most: lower --ctx.")
-    files.check_memory(file.name, file.info.size + context * file.info.bytes_per_token)
+    files.check_memory(file.name, file.info.size + file.info.slot_bytes(context))
     template = chat_template(file.info.template)
     say(f"Loading {file.name} ({hardware.gigabytes(file.info.size)}).")
     if program:
@@ -69,16 +72,7 @@ def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Mod
 
         opening = open_embedded(file, choice, template)
     with opening as model:
-        yield _stopping_at(list(needs_of(file.info.template).stop), model)
-
-
-def _stopping_at(stop: list[str], model: Model) -> Model:
-    def complete(body: Json) -> Json:
-        return model.complete({"stop": stop, **body} if body.get("tools") else body)
-
-    if not stop:
-        return model
-    return replace(model, complete=complete, identity={**model.identity, "stop": stop})
+        yield model
 
 
 def _usable_gpu_memory(program: Program | None) -> int:

@@ -28,6 +28,12 @@ class GgufInfo:
     template: str  # empty if it has none
     bytes_per_token: int  # of attention cache; an estimate
     recurrent: bool = False  # its state can be restored at a saved point, but not rewound
+    state_bytes: int = 0  # of that state, for one conversation of any length
+    layers: int = 0
+
+    def slot_bytes(self, context: int, checkpoints: int = 0) -> int:
+        """The memory for one conversation, with this many saved copies of its recurrent state."""
+        return context * self.bytes_per_token + (1 + checkpoints) * self.state_bytes
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ def parts(path: Path) -> list[Path]:
 
 
 def read_info(path: Path) -> GgufInfo:
+    """What the header says of the model, or an error if any of its parts is not whole."""
     files = parts(path)
     fields, *_ = [_checked_header(file) for file in files]
     prefix = f"{fields.get('general.architecture')}."
@@ -61,6 +68,8 @@ def read_info(path: Path) -> GgufInfo:
             template=str(fields.get("tokenizer.chat_template", "")),
             bytes_per_token=_bytes_per_token(model),
             recurrent=any(str(key).startswith(("ssm.", "wkv.", "shortconv.")) for key in model),
+            state_bytes=_state_bytes(model),
+            layers=int(model.get("block_count", 0)),
         )
     except (KeyError, TypeError, ValueError, ArithmeticError):
         raise UsageError(f"{path} is not a language model: name the model's own file.") from None
@@ -78,6 +87,15 @@ def _bytes_per_token(model: Json) -> int:
     layers = model["block_count"] / model.get("full_attention_interval", 1)
     keys = layers * mean(model.get("attention.head_count_kv", heads)) * mean(width)
     return int(keys * 2 * 2)  # keys and values, two bytes each
+
+
+def _state_bytes(model: Json) -> int:
+    """The recurrent state of a model like Qwen3.5 or Mamba, as llama.cpp lays it out."""
+    inner, state = model.get("ssm.inner_size", 0), model.get("ssm.state_size", 0)
+    channels = inner + 2 * model.get("ssm.group_count", 0) * state
+    floats = inner * state + (model.get("ssm.conv_kernel", 1) - 1) * channels
+    layers, interval = model.get("block_count", 0), model.get("full_attention_interval")
+    return int(4 * floats * (layers - layers // interval if interval else layers))
 
 
 def _checked_header(path: Path) -> Json:

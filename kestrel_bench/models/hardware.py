@@ -50,6 +50,11 @@ def lacks_avx2() -> bool:
     return flags is not None and not {"avx2", "fma", "f16c", "bmi2"} <= set(flags.split())
 
 
+def has_vector_instructions(system_info: str) -> bool:
+    """Whether a build of llama.cpp uses any, by the line in which it lists its features."""
+    return bool(re.search(r"(AVX\w*|NEON|VSX|VXE|RISCV_V) = 1", system_info))
+
+
 def instructions() -> str:
     """The CPU's instruction sets. Only Linux lists them; elsewhere this is the kind of CPU."""
     listed = _cpu_info("flags") or _cpu_info("Features") or ""
@@ -97,6 +102,7 @@ def _nvidia() -> list[Gpu]:
 
 
 def gigabytes(size: float) -> str:
+    """A number of bytes as people read it."""
     return f"{size / 1e9:.1f} GB"
 
 

@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from importlib import metadata
 from pathlib import Path
 from typing import IO
 
@@ -22,24 +21,15 @@ from kestrel_bench.core.model import Json, Model, ModelChoice
 from kestrel_bench.models import hardware
 from kestrel_bench.models.connection import Connection
 from kestrel_bench.models.gguf_info import ModelFile
+from kestrel_bench.models.programs import OTHER_ENGINES, Program, Tuning
 from kestrel_bench.models.remote import open_remote
+from kestrel_bench.models.slots import SharedPrompts
 
 _GPU_SLOTS = 4
 _WORKING_SPACE = 1.5e9
 _START_SECONDS = 1800  # a large model on a slow disk
 _CHECKPOINTS, _CHECKPOINT_SPACING = 8, 256  # a recurrent model can go back only to one of these
-_OTHER_ENGINES = (
-    "put a llama-server built for this machine on PATH, "
-    "or `pip install llama-cpp-python` and give --engine embedded"
-)
-
-# For the wheel on a CPU. `make speed ARGS="--part tuning"` measures each against the others.
-TUNING: Json = {"flash_attn_type": 0}
-SPECULATION: Json = {
-    "speculative.types": [6],  # ngram-simple: guess that the text goes on as it did before
-    "speculative.ngram_simple.size_n": 8,
-    "speculative.ngram_simple.size_m": 16,
-}
+_MATCHED, _GUESSED = 8, 16  # speculation: tokens that must match earlier text, and tokens guessed
 
 # The server's parent. Its standard input closes however we end, SIGKILL included.
 _KEEPER = """
@@ -52,38 +42,7 @@ os._exit(code if code >= 0 else 128 - code)
 
 
 class _OutOfMemory(UsageError):
-    """The server didn't start, and might with fewer slots."""
-
-
-@dataclass(frozen=True)
-class Program:
-    command: tuple[str, ...]
-    wheel: str = ""  # its name and version, which the server doesn't state; empty if from PATH
-
-    def has_gpu(self) -> bool:
-        with suppress(OSError, subprocess.SubprocessError):
-            command = [*self.command, "--list-devices"]
-            listed = subprocess.run(command, capture_output=True, timeout=60)
-            return bool(re.search(rb"\([1-9]\d* MiB", listed.stdout))
-        return False
-
-
-def find_program() -> Program:
-    binary = shutil.which("llama-server")
-    return Program((binary,)) if binary else wheel_program()
-
-
-def wheel_program() -> Program:
-    try:
-        version = metadata.version("xllamacpp")
-    except metadata.PackageNotFoundError:
-        raise UsageError(
-            f"No engine is installed: run `pip install xllamacpp`, or {_OTHER_ENGINES}."
-        ) from None
-    if hardware.lacks_avx2():
-        raise UsageError(f"The xllamacpp wheel needs a CPU with AVX2: {_OTHER_ENGINES}.")
-    command = (sys.executable, str(Path(__file__).with_name("wheel.py")))
-    return Program(command, f"xllamacpp {version}")
+    """The server didn't start, and might with fewer slots or fewer layers on the GPU."""
 
 
 @contextmanager
@@ -97,43 +56,56 @@ def open_llama_server(
     gpu_memory: int = 0,
 ) -> Iterator[Model]:
     """Serve `file` with `context` tokens a slot, and as many slots as were asked for and fit."""
-    slots = plan_slots(file, context, choice, gpu_memory)
+    slots = plan_slots(program, file, context, choice, gpu_memory)
     key = secrets.token_hex(16)  # other users and web pages can reach a loopback port too
+    tuning = None if gpu_memory else program.tuning
+    setup = _Setup(file, template, context, slots, choice.exact, tuning, key)
     with ExitStack() as stack:
         while True:
             try:
-                setup = _Setup(file, template, context, slots, choice.exact, bool(gpu_memory), key)
                 url, details = stack.enter_context(_serving(program, setup))
                 break
             except _OutOfMemory:
-                if slots == 1:
+                if not (smaller := _smaller(setup, on_gpu=bool(gpu_memory))):
                     raise
-                slots //= 2
-        if choice.jobs and slots < choice.jobs:
-            say(f"Memory allows {slots} of the {choice.jobs} slots, at {context:,} tokens each.")
+                setup = smaller
+        if choice.jobs and setup.slots < choice.jobs:
+            say(f"Memory allows {setup.slots} of {choice.jobs} slots, at {context:,} tokens each.")
+        if setup.gpu_layers is not None:
+            say(f"The GPU's free memory holds only {setup.gpu_layers} of the model's layers.")
         ours = replace(choice, model="auto", base_url=url)
         model = stack.enter_context(open_remote(ours, say, key))
         identity = {k: v for k, v in model.identity.items() if k not in ("model", "file")}
-        if program.wheel:
-            identity["build"] = program.wheel
-        if not gpu_memory and details["gpu_layers"] is None:
-            details["gpu_layers"] = 0
+        if program.build:
+            identity["build"] = program.build
+        if details["gpu_layers"] is None:
+            details["gpu_layers"] = setup.gpu_layers if gpu_memory else 0
+        if setup.shares_prompts:
+            model = replace(model, complete=SharedPrompts(model.complete, setup.slots))
         yield replace(
             model,
             name=file.name,
             identity={"sha256": file.sha256, **identity},
-            details={**model.details, **details, "program": program.wheel or "PATH"},
+            details={**model.details, **details, "program": program.build or "PATH"},
         )
 
 
-def plan_slots(file: ModelFile, context: int, choice: ModelChoice, gpu_memory: int) -> int:
-    """Slots are given up before context, since a small context penalises some patterns."""
+def plan_slots(
+    program: Program, file: ModelFile, context: int, choice: ModelChoice, gpu_memory: int
+) -> int:
+    """How many of the wanted slots fit. A smaller context instead would penalise some patterns."""
     if choice.exact:
         return 1
-    # On a CPU, reading is the cost, and each further slot reads the shared prompts again.
-    wanted = choice.jobs or (_GPU_SLOTS if gpu_memory else 1)
-    room = (gpu_memory or hardware.memory() * 3 // 4) - file.info.size - _WORKING_SPACE
-    return max(1, min(wanted, int(room // max(1, context * file.info.bytes_per_token))))
+    usual = _GPU_SLOTS if gpu_memory else program.tuning.slots if program.tuning else 1
+    info = file.info
+    model, fits = info.size + _WORKING_SPACE, []
+    if gpu_memory:
+        fits.append((gpu_memory - model) / max(1, info.slot_bytes(context)))
+    # Checkpoints stay in the machine's own memory, which on a Mac is the GPU's too.
+    if not gpu_memory or any(gpu.shared for gpu in hardware.gpus()):
+        room = hardware.memory() * 3 / 4 - model
+        fits.append(room / max(1, info.slot_bytes(context, _CHECKPOINTS)))
+    return max(1, int(min(choice.jobs or usual, *fits)))
 
 
 @dataclass(frozen=True)
@@ -143,19 +115,43 @@ class _Setup:
     context: int
     slots: int
     exact: bool
-    on_gpu: bool
+    tuning: Tuning | None  # None on a GPU and for a server from PATH: llama.cpp's defaults stand
     key: str
+    gpu_layers: int | None = None  # None leaves the number to llama.cpp
 
     @property
     def cache_mebibytes(self) -> int:
         info = self.file.info
-        spare = hardware.memory() - info.size - self.slots * self.context * info.bytes_per_token
-        return 0 if self.exact else max(0, min(spare // 3, 8 << 30)) >> 20
+        used = info.size + self.slots * info.slot_bytes(self.context, _CHECKPOINTS)
+        return 0 if self.exact else max(0, min((hardware.memory() - used) // 3, 8 << 30)) >> 20
+
+    @property
+    def shares_prompts(self) -> bool:
+        """Whether slots.py hands out the slots."""
+        return bool(self.tuning) and self.slots > 1
 
     @property
     def similarity(self) -> float:
-        """At 0 a lone slot consults the prompt cache even if its last prompt began alike."""
-        return 0.0 if self.slots == 1 else 0.1
+        """How like a slot's last prompt a new one must be for the prompt cache to be skipped.
+
+        It is never skipped at 0 where the server picks the slot, nor at 1 where we do.
+        """
+        return 1.0 if self.shares_prompts else 0.0 if self.slots == 1 else 0.1
+
+    @property
+    def speculates(self) -> bool:
+        wanted = self.tuning is not None and self.tuning.speculation
+        return wanted and not self.exact and not self.file.info.recurrent
+
+
+def _smaller(setup: _Setup, on_gpu: bool) -> _Setup | None:
+    """What to try when memory runs out: half the slots, then a quarter less on the GPU."""
+    if setup.slots > 1:
+        return replace(setup, slots=setup.slots // 2)
+    if not on_gpu or setup.gpu_layers == 0:
+        return None
+    layers = setup.file.info.layers
+    return replace(setup, gpu_layers=max(0, (setup.gpu_layers or layers) - (layers // 4 or 1)))
 
 
 @contextmanager
@@ -172,7 +168,7 @@ def _serving(program: Program, setup: _Setup) -> Iterator[tuple[str, Json]]:
         command = [sys.executable, "-I", "-S", "-c", _KEEPER, *program.command]
         template = Path(folder, "template.jinja")
         template.write_text(setup.template, encoding="utf-8", newline="")
-        if program.wheel:
+        if program.is_wheel:
             environment["LLAMA_PARAMS"] = json.dumps(_parameters(setup, port))
         else:
             command += _flags(setup, port)
@@ -189,7 +185,17 @@ def _serving(program: Program, setup: _Setup) -> Iterator[tuple[str, Json]]:
         ) as keeper:
             _wait(keeper, url, setup.key, log, setup.file.name)
             shutil.rmtree(folder)  # now, since a kill would leave it behind
-            yield url, _details(_read(log))
+            details = _details(_read(log))
+            if setup.shares_prompts:
+                _prime_slots(url, setup)
+            yield url, details
+
+
+def _prime_slots(url: str, setup: _Setup) -> None:
+    """Give each slot one token to hold, since an empty one doesn't look in the prompt cache."""
+    with closing(Connection(url, setup.key)) as connection, suppress(ServerError):
+        for slot in range(setup.slots):
+            connection.send(f"{url}/completion", {"prompt": "a", "n_predict": 1, "id_slot": slot})
 
 
 def _flags(setup: _Setup, port: int) -> list[str]:
@@ -197,6 +203,17 @@ def _flags(setup: _Setup, port: int) -> list[str]:
     flags += ["--host", "127.0.0.1", "--port", str(port), "--threads", str(hardware.threads())]
     flags += ["--ctx-size", str(setup.context * setup.slots), "--parallel", str(setup.slots)]
     flags += ["--slot-prompt-similarity", str(setup.similarity)]
+    if setup.gpu_layers is not None:
+        flags += ["--gpu-layers", str(setup.gpu_layers)]
+    if setup.tuning:
+        flags += ["--flash-attn", "on" if setup.tuning.flash_attention else "off"]
+    if setup.shares_prompts:
+        flags += ["--no-cache-idle-slots"]
+    if setup.tuning and setup.tuning.unified_cache:
+        flags += ["--kv-unified", "--kv-unified-per-slot", str(setup.context)]
+    if setup.speculates:
+        flags += ["--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", str(_MATCHED)]
+        flags += ["--spec-ngram-simple-size-m", str(_GUESSED)]
     return [*flags, "--top-k", "0", "--top-p", "1", "--min-p", "0"]  # temperature alone
 
 
@@ -214,9 +231,8 @@ def _variables(setup: _Setup) -> dict[str, str]:
 
 
 def _parameters(setup: _Setup, port: int) -> Json:
-    """The same as `_flags` and `_variables`, under the wheel's names, and our tuning."""
-    speculates = not (setup.on_gpu or setup.exact or setup.file.info.recurrent)
-    return {
+    """The same as `_flags` and `_variables`, under the wheel's names."""
+    parameters: Json = {
         "model.path": str(setup.file.path),
         "use_jinja": True,
         "ctx_shift": False,
@@ -236,9 +252,20 @@ def _parameters(setup: _Setup, port: int) -> Json:
         "checkpoint_min_step": _CHECKPOINT_SPACING,
         "n_ctx_checkpoints": _CHECKPOINTS,
         "verbosity": 4,
-        **({} if setup.on_gpu else TUNING),
-        **(SPECULATION if speculates else {}),
     }
+    if setup.gpu_layers is not None:
+        parameters["n_gpu_layers"] = setup.gpu_layers
+    if setup.tuning:
+        parameters["flash_attn_type"] = int(setup.tuning.flash_attention)
+    if setup.shares_prompts:
+        parameters["cache_idle_slots"] = False
+    if setup.tuning and setup.tuning.unified_cache:
+        parameters |= {"kv_unified": True, "kv_unified_per_slot": setup.context}
+    if setup.speculates:
+        parameters["speculative.types"] = [6]  # ngram-simple
+        parameters["speculative.ngram_simple.size_n"] = _MATCHED
+        parameters["speculative.ngram_simple.size_m"] = _GUESSED
+    return parameters
 
 
 def _wait(keeper: subprocess.Popen[bytes], url: str, key: str, log: IO[bytes], name: str) -> None:
@@ -252,7 +279,7 @@ def _wait(keeper: subprocess.Popen[bytes], url: str, key: str, log: IO[bytes], n
                 raise UsageError(f"llama-server is stuck loading {name}: try --engine embedded.")
             time.sleep(0.05)
     if code == 132:  # an illegal instruction
-        raise UsageError(f"This build of llama.cpp's server needs a newer CPU: {_OTHER_ENGINES}.")
+        raise UsageError(f"This build of llama.cpp's server needs a newer CPU: {OTHER_ENGINES}.")
     lines = [line for line in _read(log).splitlines() if line.strip()]
     sign = re.compile(r"\berror\b|\bfailed\b|unable to|couldn't|out of memory", re.IGNORECASE)
     complaints = [line for line in lines if sign.search(line)]
@@ -282,10 +309,9 @@ def _details(log: str) -> Json:
     buffers = re.findall(r"(\S+) model buffer size", log)
     on_cpu = buffers and all(re.match(r"CPU|AMX|BLAS|\w+_Host", name) for name in buffers)
     system = re.search(r"system_info: n_threads = (\d+).*", log)
-    vector = r"(AVX\w*|NEON|VSX|VXE|RISCV_V) = 1"
     return {
         "gpu_layers": 0 if on_cpu else int(layers[1]) if layers else None,
         "layers": int(layers[2]) if layers else None,
         "threads": int(system[1]) if system else None,
-        "vector_instructions": bool(re.search(vector, system[0])) if system else None,
+        "vector_instructions": hardware.has_vector_instructions(system[0]) if system else None,
     }

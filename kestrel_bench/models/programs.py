@@ -1,27 +1,118 @@
 """Which llama.cpp server to start: the user's, the one from `make fast`, or the wheel's."""
 
 import hashlib
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Json
 from kestrel_bench.models import files, hardware
 
+OTHER_ENGINES = (
+    "run `make fast`, put a llama-server built for this machine on PATH, "
+    "or `pip install llama-cpp-python` and give --engine embedded"
+)
+_OLDEST_WHEEL = "2026.10.11549"  # as in requirements.txt
 
-def wheel_version() -> str:
-    return metadata.version("xllamacpp").partition("+")[0]
+
+@dataclass(frozen=True)
+class Tuning:
+    """How a server runs on a CPU. `python -m tools.speed` measures the alternatives."""
+
+    slots: int = 4
+    unified_cache: bool = False  # one attention cache for all slots, and not one for each
+    flash_attention: bool = False
+    speculation: bool = True  # guess that a reply goes on as earlier text did, and check the guess
 
 
-def built_path(version: str) -> Path:
+@dataclass(frozen=True)
+class Program:
+    """A command that starts llama.cpp's server. One from PATH has no `build` and no `tuning`."""
+
+    command: tuple[str, ...]
+    build: str = ""  # its name and version, which a server built from the wheel's source lacks
+    tuning: Tuning | None = None
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.build.startswith("xllamacpp ")
+
+    def has_gpu(self) -> bool:
+        """Whether it was built for a GPU that this machine has."""
+        with suppress(OSError, subprocess.SubprocessError):
+            command = [*self.command, "--list-devices"]
+            listed = subprocess.run(command, capture_output=True, timeout=60)
+            return bool(re.search(rb"\([1-9]\d* MiB", listed.stdout))
+        return False
+
+
+def find_program() -> Program:
+    """The first there is of: PATH's, a wheel that uses the GPU, `make fast`'s, and the wheel's."""
+    if binary := shutil.which("llama-server"):
+        return Program((binary,))
+    fast = fast_program()
+    return fast if fast and not wheel_uses_gpu() else wheel_program()
+
+
+def wheel_program() -> Program:
+    """The xllamacpp wheel's server, or an error that names the other engines."""
+    if not (version := _installed_wheel()):
+        raise UsageError(
+            "The default engine, xllamacpp, is not installed. Where pip has no wheel of it, "
+            f"as on musl and macOS 12, {OTHER_ENGINES}."
+        )
+    if hardware.lacks_avx2():
+        raise UsageError(f"The xllamacpp wheel needs a CPU with AVX2: {OTHER_ENGINES}.")
+    command = (sys.executable, str(Path(__file__).with_name("wheel.py")))
+    return Program(command, f"xllamacpp {version}", Tuning())
+
+
+def wheel_uses_gpu() -> bool:
+    """Whether the wheel is installed and runs on a GPU, which no build for the CPU can beat."""
+    with suppress(UsageError):
+        return bool(hardware.gpus()) and wheel_program().has_gpu()
+    return False
+
+
+def fast_program() -> Program | None:
+    """The server that `make fast` built for this CPU, if it has."""
+    if not (path := built_path()).exists():
+        return None
+    return Program((str(path),), f"make fast {source_version()}", Tuning())
+
+
+def source_version() -> str:
+    """The release of xllamacpp whose source `make fast` builds: the installed wheel's, if any."""
+    return _installed_wheel().partition("+")[0] or _OLDEST_WHEEL
+
+
+def built_path() -> Path:
     """Where `make fast` puts its build. It names the CPU, since machines may share a cache."""
     cpu = hashlib.sha256(hardware.instructions().encode()).hexdigest()[:8]
-    return files.cache_folder() / f"llama-server-{version}-{cpu}"
+    return files.cache_folder() / f"llama-server-{source_version()}-{cpu}"
 
 
 def speed_hint(details: Json) -> str:
     """What `make fast` would save the model with these `details`; empty if it would not help."""
-    name, _, version = str(details.get("program")).partition(" ")
-    on_cpu = details.get("gpu_layers") == 0
-    if name != "xllamacpp" or not on_cpu or built_path(version.partition("+")[0]).exists():
+    on_wheel = str(details.get("program")).startswith("xllamacpp ")
+    if not on_wheel or details.get("gpu_layers") != 0 or fast_program():
         return ""
-    return "`make fast` builds the engine for this CPU, once, and new runs then take less time."
+    if not re.search("avx512|avx_vnni|amx|i8mm|sve", hardware.instructions()):
+        return ""  # the wheel already uses all that this CPU has
+    return (
+        "This CPU has vector instructions that the engine leaves unused. `make fast` builds "
+        "it with them, once: on a Zen 5, SmolLM3-3B then read prompts 2.6 times as fast."
+    )
+
+
+def _installed_wheel() -> str:
+    try:
+        return metadata.version("xllamacpp")
+    except metadata.PackageNotFoundError:
+        return ""

@@ -1,16 +1,13 @@
 """A model's own needs."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
 from kestrel_bench.core.model import ModelChoice
-from kestrel_bench.models import catalogue
-from kestrel_bench.models.catalogue import MODELS, chat_template, needs_of
+from kestrel_bench.models.catalogue import MODELS, chat_template
 from kestrel_bench.models.embedded.render import render
 from kestrel_bench.models.engines import open_model
-from kestrel_bench.models.round_trip import OPENING, conversation
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +47,6 @@ def test_smollm3_sees_its_earlier_calls_alike_on_both_engines(
 
 def test_smollm3s_prompt_without_calls_is_its_publishers(smollm3):
     assert render(chat_template(smollm3), history("\nSo. ")) == render(smollm3, history("\nSo. "))
-    assert needs_of(smollm3).stop and not needs_of("{{ messages }}").stop
 
 
 @pytest.mark.parametrize(
@@ -65,15 +61,3 @@ def test_smollm3s_prompt_without_calls_is_its_publishers(smollm3):
 def test_no_template_learns_todays_date(source, prompt):
     assert "strftime_now" not in chat_template(source)
     assert render(chat_template(source), history("")) == prompt
-
-
-def test_a_stop_string_goes_with_tools_alone_and_is_part_of_the_identity(tiny_model, monkeypatch):
-    known = MODELS["smollm2-135m"]
-    stopping = replace(known, needs=replace(known.needs, stop=tuple("aeiou")))
-    monkeypatch.setattr(catalogue, "MODELS", {"m": stopping})
-    request = {**conversation(OPENING), "max_tokens": 6, "temperature": 0}
-    with open_model(ModelChoice(str(tiny_model), ctx=512), print) as model:
-        stopped = model.complete(request)["usage"]["completion_tokens"]
-        whole = model.complete({**request, "tools": []})["usage"]["completion_tokens"]
-    assert stopped < whole == 6
-    assert model.identity["stop"] == list("aeiou")

@@ -1,8 +1,11 @@
 import os
+import re
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -10,15 +13,17 @@ import pytest
 
 from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import ModelChoice
-from kestrel_bench.models import hardware, llama_server
+from kestrel_bench.models import hardware, llama_server, programs
 from kestrel_bench.models.connection import Connection
 from kestrel_bench.models.engines import open_model
 from kestrel_bench.models.gguf_info import GgufInfo, ModelFile
-from kestrel_bench.models.llama_server import Program, _details, open_llama_server, plan_slots
+from kestrel_bench.models.llama_server import _details, open_llama_server, plan_slots
 from kestrel_bench.models.preflight import preflight
+from kestrel_bench.models.programs import Program, Tuning
 from kestrel_bench.models.round_trip import OPENING, conversation
 
-FILE = ModelFile(Path("m.gguf"), "m", "0", GgufInfo(10**9, 32768, "", 1000))
+FILE = ModelFile(Path("m.gguf"), "m", "0", GgufInfo(10**9, 32768, "", 1000, layers=8))
+OURS = Program(("server",), "xllamacpp 1", Tuning())
 
 
 def started_by(pid):
@@ -47,7 +52,8 @@ def source(request, tmp_path, monkeypatch):
 
 @pytest.fixture
 def choice(source, tiny_model):
-    return lambda **more: ModelChoice(str(tiny_model), ctx=512, **more)
+    engine = "wheel" if source == "xllamacpp" else None
+    return lambda **more: ModelChoice(str(tiny_model), ctx=512, engine=engine, **more)
 
 
 def test_a_real_server_answers_from_its_cache_and_stops_after_an_exception(choice, monkeypatch):
@@ -127,7 +133,7 @@ def test_when_memory_runs_out_slots_are_given_up_and_context_is_kept(tmp_path, m
 @pytest.mark.parametrize(
     ("choice", "gpu", "slots"),
     [
-        ({}, 0, 1),
+        ({}, 0, 4),
         ({}, 24e9, 4),
         ({}, 20.5e9, 2),
         ({}, 8e9, 1),
@@ -135,9 +141,72 @@ def test_when_memory_runs_out_slots_are_given_up_and_context_is_kept(tmp_path, m
         ({"exact": True}, 48e9, 1),
     ],
 )
-def test_slots_follow_the_memory(choice, gpu, slots):
+def test_slots_follow_the_memory(monkeypatch, choice, gpu, slots):
+    monkeypatch.setattr(hardware, "memory", lambda: 32 << 30)
+    monkeypatch.setattr(hardware, "gpus", list)
     big = ModelFile(Path("m.gguf"), "m", "0", GgufInfo(int(16.7e9), 262144, "", 65536))
-    assert plan_slots(big, 16384, ModelChoice(**choice), int(gpu)) == slots
+    assert plan_slots(OURS, big, 16384, ModelChoice(**choice), int(gpu)) == slots
+
+
+@pytest.mark.parametrize("shared", [True, False, None])
+def test_recurrent_state_and_checkpoints_take_memory_from_slots(monkeypatch, shared):
+    """Qwen3.5-27B with 32 GB of memory: on a Mac, on a card of the same size, and on the CPU."""
+    gpus = [] if shared is None else [hardware.Gpu("A", (32 << 30) * 2 // 3, shared)]
+    monkeypatch.setattr(hardware, "memory", lambda: 32 << 30)
+    monkeypatch.setattr(hardware, "gpus", lambda: gpus)
+    info = GgufInfo(int(16.7e9), 262144, "", 65536, True, 150 << 20, 64)
+    file, gpu = ModelFile(Path("m.gguf"), "m", "0", info), sum(gpu.memory for gpu in gpus)
+    assert plan_slots(OURS, file, 16384, ModelChoice(), gpu) == 3
+    # With a short context it is the checkpoints that count, and they are not on a card.
+    many = plan_slots(OURS, file, 256, ModelChoice(jobs=64), gpu)
+    assert many == (27 if shared is False else 5)
+
+
+@pytest.mark.parametrize(("room", "said"), [(5, "only 4 of"), (0, "only 0 of")])
+def test_a_model_too_large_for_the_gpu_gets_fewer_layers_there(
+    tiny_model, tmp_path, monkeypatch, room, said
+):
+    """The wheel's server, behind a stand-in for a GPU that has room for so many layers."""
+    wheel = programs.wheel_program()
+    gpu = f"""
+import json, os, sys
+if not 0 <= json.loads(os.environ["LLAMA_PARAMS"]).get("n_gpu_layers", -1) <= {room}:
+    sys.exit("cudaMalloc failed: out of memory")
+os.execv(sys.executable, [*{wheel.command!r}, *sys.argv[1:]])
+"""
+    program = replace(wheel, command=(sys.executable, "-c", gpu))
+    file = replace(FILE, path=tiny_model, info=replace(FILE.info, template=""))
+    lines = []
+    with open_llama_server(program, file, "", 256, ModelChoice(), lines.append, 8 << 30) as model:
+        assert model.slots == 1
+    assert said in lines[0]
+
+
+def test_a_server_from_path_is_given_fewer_gpu_layers_down_to_none(tmp_path):
+    binary = script(tmp_path, 'echo "$@" >> "$0.log"; echo "failed to allocate buffer"; exit 1')
+    with (
+        pytest.raises(UsageError, match="too little memory"),
+        open_llama_server(binary, FILE, "", 512, ModelChoice(jobs=1), print, 8 << 30),
+    ):
+        pass
+    log = Path(f"{binary.command[0]}.log").read_text(encoding="utf-8")
+    assert re.findall(r"--gpu-layers (\d+)", log) == ["6", "4", "2", "0"]
+
+
+def test_slots_read_a_shared_prompt_once_and_report_what_was_read(tiny_model):
+    def ask(rule, number):
+        messages = [{"role": "system", "content": rule * 30}, {"role": "user", "content": number}]
+        return {"messages": messages, "max_tokens": 3, "temperature": 0}
+
+    requests = [ask(rule, str(n)) for n in range(4) for rule in ("Be kind. ", "Say little. ")]
+    choice = ModelChoice(str(tiny_model), ctx=256, engine="wheel", jobs=4)
+    with open_model(choice, print) as model, ThreadPoolExecutor(8) as pool:
+        responses = list(pool.map(model.complete, requests))
+    usages = [response["usage"] for response in responses]
+    read = [u["prompt_tokens"] - u["prompt_tokens_details"]["cached_tokens"] for u in usages]
+    assert read == [response["timings"]["prompt_n"] for response in responses]
+    assert sum(tokens > 90 for tokens in read) == 2
+    assert sum(3 < tokens < 15 for tokens in read) == 6
 
 
 @pytest.mark.parametrize(("buffer", "on_gpu"), [("CUDA0", 65), ("CPU_REPACK", 0)])
@@ -154,7 +223,8 @@ def test_a_run_says_which_server_it_took_and_that_server_needs_its_key(choice, s
         llama_server, "open_remote", lambda *args: urls.append(args[0].base_url) or real(*args)
     )
     with open_model(choice(), said.append) as model:
-        assert (model.slots, urls[0].rpartition(":")[0]) == (1, "http://127.0.0.1")
+        assert model.slots == (1 if source == "PATH" else 4)
+        assert urls[0].rpartition(":")[0] == "http://127.0.0.1"
         with pytest.raises(ServerError, match="401"), closing(Connection(urls[0], "")) as stranger:
             stranger.send(f"{urls[0]}/v1/chat/completions", {"messages": []})
     assert f"Engine: llama-server from {source}" in said[1]
@@ -163,6 +233,7 @@ def test_a_run_says_which_server_it_took_and_that_server_needs_its_key(choice, s
 
 def test_a_cpu_that_the_wheel_lacks_is_told_the_other_engines(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("KESTREL_CACHE", str(tmp_path))
     monkeypatch.setattr(hardware, "_cpu_info", lambda field: "sse2 avx")
     others = "llama-server .* on PATH.* --engine embedded"
     with pytest.raises(UsageError, match=f"AVX2.*{others}"), open_model(ModelChoice("x"), print):

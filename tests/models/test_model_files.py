@@ -20,11 +20,13 @@ BIG, SMALL = "unsloth/Qwen3.5-27B-GGUF", "unsloth/Qwen3.5-4B-GGUF"
 SMOL, SMOL2 = "HuggingFaceTB/SmolLM3-3B", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
-def write_gguf(path, context=32768):
+def write_gguf(path, context=32768, layers=2, **fields):
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(context)
-    writer.add_block_count(2)
+    writer.add_block_count(layers)
+    for name, value in fields.items():
+        writer.add_uint32(f"llama.{name}", value)
     writer.add_embedding_length(64)
     writer.add_head_count(4)
     writer.add_head_count_kv(2)
@@ -124,6 +126,36 @@ def test_what_a_killed_conversion_left_goes_with_the_download(hub, monkeypatch):
         files.resolve("smollm3-3b", print)
     assert files.resolve("smollm3-3b", print).name == "SmolLM3-3B-Q4_0"
     assert not list(files.cache_folder().rglob("*.part"))
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
+def test_an_interrupted_download_leaves_nothing(hub, monkeypatch, error):
+    def interrupted(repo, file, local_dir):
+        write_gguf(Path(local_dir, ".cache", "huggingface", "download", "a.1234.incomplete"))
+        raise error
+
+    hub.repos = {SMALL: None}
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", interrupted)
+    with pytest.raises((KeyboardInterrupt, UsageError)):
+        files.resolve("qwen3.5-4b", print)
+    assert not list(files.cache_folder().rglob("*.incomplete"))
+
+
+def test_what_a_killed_download_left_is_removed_before_the_disk_is_measured(hub, monkeypatch):
+    left = write_gguf(files.cache_folder() / SMALL.replace("/", "--") / ".cache" / "a.incomplete")
+    hub.repos = {SMALL: None}
+    monkeypatch.setattr(
+        files.shutil, "disk_usage", lambda _: SimpleNamespace(free=0 if left.exists() else 10**9)
+    )
+    assert files.resolve("qwen3.5-4b", print).path.exists()
+
+
+def test_the_recurrent_state_of_qwen35_27b_is_150_mebibytes(tmp_path):
+    sizes = {"inner_size": 6144, "state_size": 128, "group_count": 16, "conv_kernel": 4}
+    fields = {f"ssm.{name}": size for name, size in sizes.items()}
+    path = write_gguf(tmp_path / "m.gguf", layers=64, full_attention_interval=4, **fields)
+    assert round(read_info(path).state_bytes / 2**20) == 150
+    assert read_info(write_gguf(path)).state_bytes == 0
 
 
 def test_a_quantisation_is_matched_whole(hub):

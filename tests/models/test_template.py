@@ -6,8 +6,8 @@ import pytest
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.models.catalogue import chat_template
 from kestrel_bench.models.embedded.render import SEAM, render
-from kestrel_bench.models.embedded.tool_calls import parse_reply
 from kestrel_bench.models.gguf_info import read_info
+from kestrel_bench.models.tool_calls import parse_reply
 
 TOOLS = [{"type": "function", "function": {"name": "look", "description": "a < b, é"}}]
 HELLO = {"messages": [{"role": "user", "content": "Hello"}]}

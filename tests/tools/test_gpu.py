@@ -18,10 +18,11 @@ def machine(monkeypatch, tmp_path):
         state.installs.append(" ".join(command))
         return SimpleNamespace(returncode=not state.online)
 
-    program = SimpleNamespace(wheel="xllamacpp", has_gpu=lambda: state.installs and state.works)
+    program = SimpleNamespace(build="xllamacpp", has_gpu=lambda: state.installs and state.works)
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
     monkeypatch.setattr(gpu, "subprocess", SimpleNamespace(run=run))
     monkeypatch.setattr(gpu, "find_program", lambda: program)
+    monkeypatch.setattr(gpu, "wheel_program", lambda: program)
     monkeypatch.setattr(hardware, "gpus", lambda: [hardware.Gpu(name, 1) for name in state.gpus])
     return state
 

@@ -2,36 +2,46 @@
 
 import functools
 import hashlib
+import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from typing import Any
 
 import psutil
 
 from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import Json, Model, ModelChoice
 from kestrel_bench.models import hardware
-from kestrel_bench.models.embedded.llama import Llama, library
-from kestrel_bench.models.embedded.prefix_cache import PrefixCache
+from kestrel_bench.models.embedded.llama import (
+    DEFAULT_CONTEXT,
+    detokenizer,
+    library,
+    load,
+    loading_log,
+)
 from kestrel_bench.models.embedded.render import SEAM, compile_template, render
-from kestrel_bench.models.embedded.tool_calls import parse_reply, reads_calls
 from kestrel_bench.models.gguf_info import ModelFile
+from kestrel_bench.models.tool_calls import parse_reply, reads_calls, stop_strings, tags_each_call
 
-ADAPTER = 1  # raise it when a change to rendering, sampling or parsing can change a reply
+ADAPTER = 2  # raise it when a change to rendering, sampling or parsing can change a reply
+
+_TEMPERATURE_ALONE = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repeat_penalty": 1.0}
+_turn = threading.Lock()  # a call takes every core and isn't thread-safe, so all calls take turns
 
 
 @contextmanager
 def open_embedded(file: ModelFile, choice: ModelChoice, template: str) -> Iterator[Model]:
     """Load the model. Leaving the context aborts the call in flight, then frees the memory."""
     compile_template(template)
-    with closing(Llama(file.path, choice.ctx, hardware.threads())) as llama:
-        # The mapped weights count as available, but pushing them out would cost more than it saves.
-        free = max(0, int(psutil.virtual_memory().available) - file.info.size)
-        cache = None if choice.exact else PrefixCache(llama, free // 3)
-        engine = _Engine(file.name, llama, template, cache, choice.thinking)
-        try:
+    context, threads = choice.ctx or min(DEFAULT_CONTEXT, file.info.context), hardware.threads()
+    with closing(load(file.path, context, threads)) as llama:
+        offloaded = re.search(r"offloaded (\d+)/", loading_log())
+        layers = file.info.layers + 1  # llama.cpp counts the output too
+        features = library().llama_print_system_info().decode()
+        engine = _Engine(file, llama, template, context, choice)
+        with closing(engine):
             yield Model(
                 name=file.name,
                 server="embedded",
@@ -41,154 +51,136 @@ def open_embedded(file: ModelFile, choice: ModelChoice, template: str) -> Iterat
                     "build": f"llama-cpp-python {library().__version__}",
                     "template": hashlib.sha256(template.encode()).hexdigest(),
                     "adapter": ADAPTER,
-                    "context": llama.context,
+                    "context": context,
                     "thinking": choice.thinking,
                     "exact": choice.exact,
                 },
                 details={
-                    "gpu_layers": llama.gpu_layers,
-                    "layers": llama.layers,
-                    "threads": llama.threads,
-                    "batch": llama.batch,
+                    "gpu_layers": min(int(offloaded[1]), layers) if offloaded else 0,
+                    "layers": layers,
+                    "threads": threads,
                     "slots": 1,
-                    "vector_instructions": llama.vector_instructions,
+                    "vector_instructions": hardware.has_vector_instructions(features),
                 },
-                context=llama.context,
+                context=context,
                 slots=1,
                 complete=engine.complete,
                 activity=lambda: engine.activity,
                 prompt=engine.prompt,
             )
-        finally:
-            engine.stop()
 
 
-@dataclass
 class _Engine:
-    name: str
-    llama: Llama
-    template: str
-    cache: PrefixCache | None
-    thinking: bool
-    activity: str = ""
-    _turn: threading.Lock = field(default_factory=threading.Lock)
+    """Answers chat requests with `Llama.create_completion`, which knows only plain text."""
+
+    def __init__(
+        self, file: ModelFile, llama: Any, template: str, context: int, choice: ModelChoice
+    ) -> None:
+        self._name, self._llama, self._template = file.name, llama, template
+        self._context, self._choice = context, choice
+        self.activity, self._closed = "", False
+        self._evaluated: list[int] = []  # in this call: the prompt's new tokens, then 1 at a time
+        lib, vocab = library(), library().llama_model_get_vocab(llama.model)
+        llama.detokenize = detokenizer(llama)
+        llama.eval = functools.partial(self._evaluate, llama.eval)
+        self._controls = {
+            token: llama.detokenize([token]).decode("utf-8", "replace")
+            for token in range(llama.n_vocab())
+            if lib.llama_vocab_is_control(vocab, token)
+        }
+        self._adds_bos = lib.llama_vocab_get_add_bos(vocab)
+        if not choice.exact:
+            # The mapped weights count as available, but to push them out would slow every call.
+            free = max(0, psutil.virtual_memory().available - file.info.size)
+            llama.set_cache(lib.LlamaRAMCache(min(free // 8, 2 << 30)))
 
     def prompt(self, request: Json) -> str:
-        llama = self.llama
-        controls = llama.controls.values()
-        text = render(self.template, request, self.thinking, llama.bos, llama.eos, controls)
-        return llama.bos + text if llama.adds_bos and not text.startswith(llama.bos) else text
+        """The text that the model reads for this request."""
+        bos = self._controls.get(self._llama.token_bos(), "")
+        eos = self._controls.get(self._llama.token_eos(), "")
+        controls = self._controls.values()
+        text = render(self._template, request, self._choice.thinking, bos, eos, controls)
+        return bos + text if self._adds_bos and not text.startswith(bos) else text
 
     def complete(self, request: Json) -> Json:
-        with self._turn:
-            self.llama.check_open()
+        """Answer one request, in the shape of a server's response."""
+        with _turn:
+            self._check_open()
             try:
                 return self._complete(request)
+            except RuntimeError as error:
+                self._llama.reset()
+                raise ServerError(f"llama.cpp failed ({error})") from error
             finally:
                 self.activity = ""
 
-    def stop(self) -> None:
-        """Return once no call is using the model, and none will."""
-        self.llama.abort()
+    def close(self) -> None:
+        """Return once no call is using the model, since to free it under one would crash."""
+        self._closed = True
         while True:
-            # Freeing the model under a running call would crash.
-            with suppress(KeyboardInterrupt), self._turn:
-                self.cache = None
+            with suppress(KeyboardInterrupt), _turn:
+                self._llama.set_cache(None)
                 return
 
-    @functools.cached_property
-    def _reads_calls(self) -> bool:
-        return reads_calls(self.prompt)
-
     def _complete(self, request: Json) -> Json:
-        llama, tools = self.llama, request.get("tools") or []
-        if tools and not self._reads_calls:
+        llama, tools = self._llama, request.get("tools") or []
+        if tools and not reads_calls(self.prompt):
             raise ServerError(
                 "the embedded engine can't read tool calls in this model's form; "
                 "drop --engine embedded to use the default engine, llama-server",
                 gone=True,
             )
         text = self.prompt(request)
-        prompt = [token for part in text.split(SEAM) for token in llama.tokenize(part)]
+        parts = (part.encode("utf-8", "replace") for part in text.split(SEAM))
+        prompt = [token for part in parts for token in llama.tokenize(part, False, special=True)]
         if not prompt:
             raise UsageError("The chat template gave an empty prompt; check KESTREL_CHAT_TEMPLATE")
-        room = llama.context - len(prompt)
+        room = self._context - len(prompt)
         if room <= 0:
             raise ModelFault(
                 "context_overflow",
-                f"the prompt has {len(prompt)} tokens and the context holds {llama.context}",
+                f"the prompt has {len(prompt)} tokens and the context holds {self._context}",
             )
-        started = time.perf_counter()
-        cached = self._read(prompt)
-        reading = time.perf_counter() - started
-        reply, stop = self._write(request, min(room, request.get("max_tokens") or room))
-        writing = time.perf_counter() - started - reading
-        ended = llama.ends_reply(reply[-1])
-        said = llama.text(reply[:-1] if ended else reply)
-        message = parse_reply(
-            said.partition(stop)[0] if stop else said,
-            tools,
-            thinking=text.rstrip().endswith("<think>"),
-            turn=len(request["messages"]),
-            stop=stop,
-        )
-        whole = "tool_calls" if "tool_calls" in message else "stop"
-        reason = whole if ended or stop else "length"
+        if self._choice.exact:
+            llama.reset()
+        self._evaluated = []
+        after_calls = bool(tools) and not self._choice.thinking and tags_each_call(self.prompt)
+        [written] = llama.create_completion(
+            prompt,
+            max_tokens=min(room, request.get("max_tokens") or room),
+            temperature=request.get("temperature") or 0,
+            seed=(request.get("seed") or 0) % 0xFFFFFFFF,  # that number asks for a random seed
+            stop=stop_strings(request, after_calls),
+            **_TEMPERATURE_ALONE,
+        )["choices"]
+        stopped = written["finish_reason"] == "stop"
+        in_thought = text.rstrip().endswith("<think>")
+        message = parse_reply(written["text"], tools, in_thought, len(request["messages"]), stopped)
+        finish = "tool_calls" if stopped and "tool_calls" in message else written["finish_reason"]
+        wrote = len(self._evaluated)  # each evaluation gives one token, the reply's end included
         return {
             "id": "embedded",
             "object": "chat.completion",
             "created": int(time.time()),
-            "model": self.name,
-            "choices": [{"index": 0, "message": message, "finish_reason": reason}],
+            "model": self._name,
+            "choices": [{"index": 0, "message": message, "finish_reason": finish}],
             "usage": {
                 "prompt_tokens": len(prompt),
-                "completion_tokens": len(reply),
-                "total_tokens": len(prompt) + len(reply),
-                "prompt_tokens_details": {"cached_tokens": cached},
-            },
-            "timings": {
-                "cache_n": cached,
-                **_timing("prompt", len(prompt) - cached, reading),
-                **_timing("predicted", len(reply), writing),
+                "completion_tokens": wrote,
+                "total_tokens": len(prompt) + wrote,
+                "prompt_tokens_details": {"cached_tokens": len(prompt) - self._evaluated[0]},
             },
         }
 
-    def _read(self, prompt: list[int]) -> int:
-        """Read the prompt, and return how many of its tokens the cache spared."""
-        llama, cache = self.llama, self.cache
-        if cache:
-            cache.resume(prompt)
-        else:
-            llama.rewind(0)
-        cached = len(llama.tokens)
-        for point in [*(cache.save_points(prompt) if cache else []), len(prompt)]:
-            while (done := len(llama.tokens)) < point:
-                self.activity = f"reading {done}/{len(prompt)}"
-                llama.read(prompt[done : min(point, done + llama.batch)])
-            if cache and point < len(prompt):
-                cache.save()
-        return cached
+    def _evaluate(self, evaluate: Any, tokens: Sequence[int]) -> None:
+        """Stands in for `Llama.eval`, to count tokens, show progress and stop between batches."""
+        wrote, batch = len(self._evaluated), self._llama.n_batch
+        self._evaluated.append(len(tokens))
+        for done in range(0, len(tokens), batch):
+            self._check_open()
+            self.activity = f"wrote {wrote}" if wrote else f"reading {done}/{len(tokens)}"
+            evaluate(tokens[done : done + batch])
 
-    def _write(self, request: Json, limit: int) -> tuple[list[int], str]:
-        """The reply's tokens, and the stop string that ended it, if one did."""
-        llama, asked = self.llama, request.get("stop") or []
-        stops = [stop for stop in ([asked] if isinstance(asked, str) else asked) if stop]
-        reach = max((len(stop.encode("utf-8", "replace")) for stop in stops), default=1)
-        reply: list[int] = []
-        with llama.sampler(request.get("temperature") or 0, request.get("seed") or 0) as sample:
-            while True:
-                reply.append(sample())
-                self.activity = f"wrote {len(reply)}"
-                tail = llama.text(reply[-reach:])  # a token is at least a byte
-                stop = min((stop for stop in stops if stop in tail), key=tail.index, default="")
-                if stop or len(reply) >= limit or llama.ends_reply(reply[-1]):
-                    return reply, stop
-                llama.read(reply[-1:])
-
-
-def _timing(phase: str, tokens: int, seconds: float) -> Json:
-    return {
-        f"{phase}_n": tokens,
-        f"{phase}_ms": round(seconds * 1000, 1),
-        f"{phase}_per_second": round(tokens / max(seconds, 1e-6), 1),
-    }
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ServerError("the embedded engine was closed", gone=True)

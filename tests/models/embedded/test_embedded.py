@@ -12,7 +12,7 @@ from openai.types.chat import ChatCompletion
 from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import ModelChoice
 from kestrel_bench.models.embedded.engine import open_embedded
-from kestrel_bench.models.embedded.llama import Llama, library
+from kestrel_bench.models.embedded.llama import library, load
 from kestrel_bench.models.gguf_info import ModelFile, read_info
 from kestrel_bench.models.preflight import preflight
 
@@ -36,6 +36,17 @@ def content(response):
     return response["choices"][0]["message"]["content"]
 
 
+def write(monkeypatch, text):
+    """Make the model write this text, and then end its reply."""
+    left = []
+
+    def sample(llama, **_):
+        left[:] = left or [*llama.tokenize(text.encode(), False), llama.token_eos()]
+        return left.pop(0)
+
+    monkeypatch.setattr(library().Llama, "sample", sample)
+
+
 @pytest.fixture(scope="module")
 def model(tiny_model):
     with opened(tiny_model, ctx=128) as model:
@@ -56,7 +67,14 @@ def test_a_repeated_prompt_is_counted_in_full_and_read_from_the_cache(model):
     requests = (ask("Name a bird.", max_tokens=1, seed=seed) for seed in (1, 2))
     first, second = (model.complete(request)["usage"] for request in requests)
     assert first["prompt_tokens"] == second["prompt_tokens"]
-    assert second["prompt_tokens_details"]["cached_tokens"] == second["prompt_tokens"] - 1
+    assert second["prompt_tokens_details"]["cached_tokens"] >= second["prompt_tokens"] - 1
+
+
+def test_a_prompt_is_still_cached_after_another_has_been_read(model):
+    first, other = ask("Name a tree. " * 8), {**ask(""), "messages": ask(CAPITAL)["messages"][1:]}
+    before, _, again = (model.complete(request) for request in (first, other, first))
+    assert again["usage"]["prompt_tokens_details"]["cached_tokens"] > 40
+    assert content(again).split()[:3] == content(before).split()[:3]
 
 
 def test_the_reply_limit_cuts_off(model):
@@ -86,9 +104,8 @@ def test_text_that_spells_a_control_token_is_not_that_token(model):
 
 def test_a_written_call_comes_back_as_a_tool_call(model, monkeypatch):
     written = '<tool_call>[{"name": "f", "arguments": {}}]</tool_call>'
-    monkeypatch.setattr(Llama, "ends_reply", lambda *_: True)
-    monkeypatch.setattr(Llama, "text", lambda *_: written)
-    request = {"messages": [{"role": "system", "content": ""}], "max_tokens": 1}
+    write(monkeypatch, written)
+    request = {"messages": [{"role": "system", "content": ""}], "max_tokens": 60}
     response = model.complete({**request, "tools": [{"function": {"name": "f"}}]})
     [choice] = ChatCompletion.model_validate(response).choices
     assert (choice.finish_reason, choice.message.tool_calls[0].function.name) == ("tool_calls", "f")
@@ -117,12 +134,16 @@ def test_the_first_stop_string_ends_the_reply_and_is_left_out(model, stop):
     assert stopped["usage"]["completion_tokens"] < whole["usage"]["completion_tokens"]
 
 
-def test_a_call_that_a_stop_string_closed_is_read(model, monkeypatch):
-    written = '<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>\n\nANSWER'
-    monkeypatch.setattr(Llama, "text", lambda *_: written)
-    request = ask("", stop=["</tool_call>\n\n"], tools=[{"function": {"name": "f"}}])
-    [choice] = model.complete(request)["choices"]
+def test_a_reply_stops_where_prose_follows_its_calls(tiny_model, monkeypatch):
+    call = '<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>\n'
+    write(monkeypatch, call * 2 + "The result is" + " long" * 100)
+    template = '{{ messages[0].content }} Call as <tool_call>{"name": ...}</tool_call>'
+    with opened(tiny_model, template, ctx=256) as model:
+        response = model.complete(ask("", max_tokens=200, tools=[{"function": {"name": "f"}}]))
+    [choice] = response["choices"]
     assert (choice["finish_reason"], choice["message"]["content"]) == ("tool_calls", "")
+    assert len(choice["message"]["tool_calls"]) == 2
+    assert response["usage"]["completion_tokens"] < 70
 
 
 def test_calls_in_an_unknown_form_stop_the_run_and_name_the_default_engine(tiny_model):
@@ -143,7 +164,7 @@ def test_exact_mode_uses_no_cache_and_the_seed_decides_the_sample(tiny_model):
             for seed in (-1, 2, -1)
         ]
     assert content(responses[0]) == content(responses[2]) != content(responses[1])
-    assert [response["timings"]["cache_n"] for response in responses] == [0, 0, 0]
+    assert {each["usage"]["prompt_tokens_details"]["cached_tokens"] for each in responses} == {0}
 
 
 def test_leaving_aborts_the_call_in_flight_and_refuses_later_ones(tiny_model):
@@ -177,7 +198,7 @@ def test_a_broken_file_gets_one_line(tiny_model, tmp_path, size):
     with tiny_model.open("rb") as file:
         (tmp_path / "m.gguf").write_bytes(file.read(size))
     with pytest.raises(UsageError, match=r"^llama.cpp can't load m.gguf .*model$"):
-        Llama(tmp_path / "m.gguf", 256, 1)
+        load(tmp_path / "m.gguf", 256, 1)
 
 
 @pytest.mark.parametrize("value", ["0", "two", "-1"])
@@ -198,7 +219,7 @@ def test_a_missing_library_names_the_fix():
 
 def test_a_request_that_failed_is_tried_afresh(model, monkeypatch):
     request = ask("Name a river.", max_tokens=2)
-    monkeypatch.setattr(library(), "llama_decode", lambda *_: 1)
+    monkeypatch.setattr(library().llama_cpp, "llama_decode", lambda *_: 1)
     with pytest.raises(ServerError):
         model.complete(request)
     monkeypatch.undo()

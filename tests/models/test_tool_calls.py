@@ -4,7 +4,7 @@ import random
 import pytest
 
 from kestrel_bench.models.embedded.render import render
-from kestrel_bench.models.embedded.tool_calls import parse_reply, reads_calls
+from kestrel_bench.models.tool_calls import parse_reply, reads_calls
 
 TYPES = {"text": "string", "count": "integer", "flag": "boolean", "items": "array"}
 PARAMETERS = {"type": "object", "properties": {key: {"type": t} for key, t in TYPES.items()}}
@@ -140,12 +140,12 @@ def test_reasoning_is_never_content_or_a_call(text, opened, reasoning, content):
 
 @pytest.mark.parametrize("form", [as_xml, as_objects, as_list])
 def test_a_stop_string_can_close_a_whole_call_and_no_other(form):
-    calls, stop = [("f", {"count": 1}), ("f", {"count": 2})], "</tool_call>\n\n"
+    calls = [("f", {"count": 1}), ("f", {"count": 2})]
     text = form(calls).removesuffix("</tool_call>")
-    assert calls_of(parse_reply(text, TOOLS, stop=stop)) == calls
-    assert parse_reply(text, TOOLS, stop="\n\n")["content"] == text
-    assert parse_reply(text[:-3], TOOLS, stop=stop)["content"] == text[:-3]
-    assert parse_reply("No call.", TOOLS, stop=stop)["content"] == "No call."
+    assert calls_of(parse_reply(text, TOOLS, stopped=True)) == calls
+    assert parse_reply(text, TOOLS)["content"] == text
+    assert parse_reply(text[:-3], TOOLS, stopped=True)["content"] == text[:-3]
+    assert parse_reply("No call.", TOOLS, stopped=True)["content"] == "No call."
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,14 @@ object and SmolLM2's JSON list. Nothing is repaired, because a repair would move
 
 import json
 import re
+import string
 from collections.abc import Callable
 from typing import Any
 
 from kestrel_bench.core.model import Json
 from kestrel_bench.models.round_trip import CALL, CITY, FOLLOW_UP, TOOL_NAME, TOOLS, conversation
 
-_OPEN = re.compile(r"<tool_call>\s*")
+_OPEN = re.compile(r"\s*<tool_call>\s*")
 _CLOSE = re.compile(r"\s*</tool_call>")
 _FUNCTION = re.compile(r"<function=([^<>\n]+)>")
 _FUNCTION_END = re.compile(r"\s*</function>")
@@ -21,15 +22,31 @@ _PARAMETER = re.compile(
     r"\s*<parameter=([^<>\n]+)>\n?(.*?)\n?</parameter>(?=\s*(?:<parameter=|</function>))", re.S
 )
 
+# A stop string can't say "anything but another call", so each way to begin prose is listed.
+_PROSE = [*(c for c in string.printable.strip() if c != "<"), "<tool_r", "<tools", "</"]
+_AFTER_CALLS = [f"</tool_call>{gap}{start}" for gap in ("", " ", "\n", "\n\n") for start in _PROSE]
+
 _Call = tuple[str, Any]
 
 
-def parse_reply(
-    text: str, tools: list[Json], thinking: bool = False, turn: int = 0, stop: str = ""
-) -> Json:
-    """`thinking` says that the prompt opened a think block; `turn` keeps the calls' ids apart.
+def stop_strings(request: Json, after_calls: bool) -> list[str]:
+    """The request's own stop strings and, if asked, those that end a reply after its last call.
 
-    `stop` is the stop string that ended the text and was left out, perhaps with a call's last tag.
+    What follows the calls is a guess at their results, which takes time and is dropped anyway.
+    Don't ask for these while a model thinks, since it may draft a call in its reasoning.
+    """
+    own = request.get("stop") or []
+    stops = [stop for stop in ([own] if isinstance(own, str) else own) if stop]
+    return stops + _AFTER_CALLS if after_calls else stops
+
+
+def parse_reply(
+    text: str, tools: list[Json], thinking: bool = False, turn: int = 0, stopped: bool = False
+) -> Json:
+    """Split a reply into reasoning, text and calls. It ends at the first prose after a call.
+
+    `thinking` says that the prompt opened a think block, and `turn` keeps the calls' ids apart.
+    `stopped` says that a stop string may have taken the last call's closing tag with it.
     If any call can't be read, none is made and all of them stay in `content`.
     """
     message: Json = {"role": "assistant"}
@@ -39,7 +56,7 @@ def parse_reply(
         if reasoning.strip():
             message["reasoning_content"] = reasoning.strip()
     try:
-        message["content"], calls = _split(text, tools, stop) if tools else (text, [])
+        message["content"], calls = _split(text, tools, stopped) if tools else (text, [])
     except (ValueError, RecursionError):
         message["content"], calls = text, []
     if calls:
@@ -67,17 +84,25 @@ def reads_calls(prompt: Callable[[Json], str]) -> bool:
     return read == [{"name": TOOL_NAME, "arguments": json.dumps({"city": CITY + found})}]
 
 
-def _split(text: str, tools: list[Json], stop: str) -> tuple[str, list[_Call]]:
-    prose, calls, at = "", [], 0
-    while opening := _OPEN.search(text, at):
-        prose += text[at : opening.start()]
+def tags_each_call(prompt: Callable[[Json], str]) -> bool:
+    """Whether the template gives each call a `<tool_call>` of its own, in a form that we read."""
+    shown = re.search(r"<tool_call>\s*(\{|<function=)", prompt(conversation(FOLLOW_UP)))
+    return bool(shown) and reads_calls(prompt)
+
+
+def _split(text: str, tools: list[Json], stopped: bool) -> tuple[str, list[_Call]]:
+    prose = text.partition("<tool_call>")[0]
+    if prose == text:
+        return text, []
+    calls, at = [], len(prose)
+    while opening := _OPEN.match(text, at):
         if function := _FUNCTION.match(text, opening.end()):
             found, at = _xml_call(text, function, tools)
         else:
             found, at = _json_calls(text, opening.end())
         calls += found
-        at = _after(_CLOSE, text + stop, at)
-    return ((prose + text[at:]).strip() if at else text), calls
+        at = _after(_CLOSE, text + "</tool_call>" * stopped, at)
+    return (prose if calls else prose + text[at:]).strip(), calls
 
 
 def _json_calls(text: str, at: int) -> tuple[list[_Call], int]:
