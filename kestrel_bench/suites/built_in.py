@@ -8,7 +8,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries them as data. An editable install leaves them in the checkout.
 CHECKOUT = _PACKAGE / "checkout" if (_PACKAGE / "checkout").is_dir() else _PACKAGE.parent
 MAIN_SCRIPT = CHECKOUT / "bench.py"
-SHIPPED = {"built-in": CHECKOUT, "easy": CHECKOUT / "examples" / "easy"}
+SHIPPED = {"built-in": CHECKOUT} | {n: CHECKOUT / "examples" / n for n in ("easy", "handbook")}
 AUTO = Path("auto")  # stands for a suite that is chosen once the model is known
 
 

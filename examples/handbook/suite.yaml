@@ -1,0 +1,1 @@
+business: Quillmere Instruments, a maker of weather stations
