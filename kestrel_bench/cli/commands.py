@@ -92,17 +92,20 @@ def _show(experiment: Experiment, args: Namespace) -> int:
 
 
 def _compare(experiment: Experiment, args: Namespace) -> int:
-    from kestrel_bench.reports.compare import compare, gate
+    from kestrel_bench.reports.compare import compare
+    from kestrel_bench.reports.gate import Limits, gate
 
     folders = [find_run(run, args.results) for run in args.runs]
-    if not (args.json or args.fail_on_regression):
+    limits = Limits(args.max_drop, args.min_score)
+    is_gate = args.fail_on_regression or limits != Limits()
+    if not (args.json or is_gate):
         print(compare(folders, args.published))
         return 0
-    if len(folders) != 2 or args.published:
-        raise UsageError("--json and --fail-on-regression take only two runs: BEFORE AFTER")
-    text, code = gate(folders[0], folders[1], args.json)
+    if args.published:
+        raise UsageError("--published can't go with the gate or --json; leave it out")
+    text, code = gate(folders, limits, args.json)
     print(text)
-    return code if args.fail_on_regression else 0
+    return code if is_gate else 0
 
 
 def _draft(experiment: Experiment, args: Namespace) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -63,6 +64,17 @@ def _temperature(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 2")
+
+
+def _percent(text: str) -> float:
+    number = text.removesuffix("%")
+    if not (re.fullmatch(r"\d*\.?\d+", number) and float(number) <= 100):
+        raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 100")
+    if number == text and 0 < float(number) < 1:
+        raise argparse.ArgumentTypeError(
+            f"write {float(number) * 100:g}, or {text}% if you mean that"
+        )
+    return float(number)
 
 
 def _extra_body(text: str) -> Json:
@@ -188,8 +200,12 @@ def command_parser(experiment: Experiment, command: str) -> Parser:
         add("runs", nargs="+", metavar="RUN")
         add("--published", action="store_true", help="add SOTAAZ Lab's published figures")
         add("--json", action="store_true", help="of two runs, BEFORE and AFTER: print JSON")
-        gate = "exit with 1 if a pattern is established to be worse in AFTER, 2 if nothing pairs"
+        gate = "exit with 1 if AFTER is worse, and with 2 if that could not be checked"
         add("--fail-on-regression", action="store_true", help=gate)
+        drop = "also fail if a pattern's score falls by more than this"
+        add("--max-drop", type=_percent, metavar="POINTS", help=drop)
+        low = "also fail if a pattern scores under this"
+        add("--min-score", type=_percent, metavar="PERCENT", help=low)
     _add_results(add)
     return parser
 

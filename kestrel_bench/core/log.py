@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Json
+from kestrel_bench.core.progress import say
 from kestrel_bench.core.records import UNREADABLE, Key, Record, key_of
 
 FORMAT = 1
@@ -26,19 +27,25 @@ def folder_name(experiment: str, model: str, name: str, identity: Json) -> str:
 
 
 def find_run(given: str, results: Path) -> Path:
-    """The run that a user means: a path, or under --results a folder's name or a --name."""
+    """Return the run that a user means: a path, or under --results a folder's name or a --name.
+
+    Of several runs with one --name, it is the one on which a command was last run.
+    """
     for folder in (Path(given), results / given, results / "reference" / given):
         if (folder / "run.json").is_file():
             return folder
     named = []
     for folder in runs_in(results):
         with suppress(UsageError):
-            named += [folder] if given and read_run(folder).get("name") == given else []
-    if len(named) == 1:
-        return named[0]
+            if given and (run := read_run(folder)).get("name") == given:
+                # A checkout resets file times, so they only rank runs that recorded no time.
+                log = folder / _EPISODES
+                named.append((run["last_run"], log.stat().st_mtime if log.exists() else 0, folder))
     if named:
-        folders = ", ".join(folder.name for folder in named)
-        raise UsageError(f"{len(named)} runs are named {given}; give one's folder: {folders}")
+        latest = max(named)[-1]
+        if len(named) > 1:
+            say(f"{len(named)} runs are named {given}; taking the latest, {latest.name}.")
+        return latest
     known = ", ".join(folder.name for folder in runs_in(results)) or "none"
     raise UsageError(f"{given} is not a run: it has no run.json. Runs in {results}: {known}")
 
@@ -59,8 +66,10 @@ def read_run(folder: Path) -> Json:
         ) from None
     if version != FORMAT:
         raise UsageError(f"{path} has format {version}, not {FORMAT}; update Kestrel Bench")
-    defaults: Json = {"fresh": False, "looks": 0, "suite_location": None}
-    defaults |= {key: [] for key in ("patterns", "not_run", "suite_notes", "reused_from")}
+    defaults: Json = {"fresh": False, "looks": 0, "suite_location": None, "last_run": ""}
+    defaults |= {
+        key: [] for key in ("patterns", "planned", "not_run", "suite_notes", "reused_from")
+    }
     defaults |= {
         key: {} for key in ("baselines", "prices", "authors", "refused_fields", "hardware")
     }

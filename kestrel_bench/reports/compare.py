@@ -1,6 +1,5 @@
-"""Runs side by side, tested in pairs where they were asked the same."""
+"""`compare`: runs side by side, with a paired test wherever two were asked the same questions."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,13 +11,12 @@ from kestrel_bench.core.text import count, listed, wrapped
 from kestrel_bench.reports import published as article
 from kestrel_bench.reports import tables
 from kestrel_bench.reports.about import set_up
-from kestrel_bench.reports.entries import CODING, grouped, shown
-from kestrel_bench.reports.pairing import Pair, Run, load, paired, samples_of
-from kestrel_bench.reports.rows import Comparison, Differences, Row, compare_pairs
+from kestrel_bench.reports.entries import CODING, grouped
+from kestrel_bench.reports.pairing import Pair, Run, describe_flip, flipped, load, paired
+from kestrel_bench.reports.rows import Comparison, Differences, Row, compare_pairs, differences
 
-_TWO = ("#1", "#2")  # BEFORE and AFTER
-_TEST_FIELDS = ("condition", "round", "tasks", "p", "p_holm", "established")
-_EPISODE_FIELDS = ("task", "score", "answer", "expected", "cause")
+_TWO = ("#1", "#2")  # the labels of BEFORE and AFTER
+_FEWEST_TASKS = 3  # a smoke run has two, and gets no test
 
 _Runs = Mapping[str, Run]  # by label
 _Line = dict[str, object]
@@ -26,26 +24,14 @@ _Line = dict[str, object]
 
 @dataclass(frozen=True)
 class _Tested:
-    pairs: Mapping[tuple[str, str], list[Pair]]  # by the labels of two runs
-    tests: list[tuple[str, Comparison]]  # a pattern, and its earlier run less its later
-
-    @property
-    def worse(self) -> list[tuple[str, Comparison]]:
-        return [(name, test) for name, test in self.tests if _is_worse(test)]
+    pairs: Mapping[tuple[str, str], list[Pair]]  # the scored ones, by the labels of two runs
+    tests: list[Comparison]  # each is a pattern's score in an earlier run less that in a later one
 
 
 def compare(folders: Sequence[Path], published: bool) -> str:
-    """The comparison, for a terminal. Runs are numbered in the order given."""
+    """Return the comparison, for a terminal. Runs are numbered in the order given."""
     runs = _numbered(folders, published)
     return _text(runs, _test(runs), published)
-
-
-def gate(before: Path, after: Path, as_json: bool) -> tuple[str, int]:
-    """The comparison, and 1 if a pattern is established to be worse, 2 if nothing pairs, else 0."""
-    runs = _numbered([before, after], published=False)
-    tested = _test(runs)
-    code = 1 if tested.worse else 0 if tested.pairs[_TWO] else 2
-    return _as_json(runs, tested) if as_json else _text(runs, tested, published=False), code
 
 
 def _numbered(folders: Sequence[Path], published: bool) -> _Runs:
@@ -62,19 +48,22 @@ def _numbered(folders: Sequence[Path], published: bool) -> _Runs:
 
 
 def _test(runs: _Runs) -> _Tested:
-    """Each pattern against itself in another run. A condition's round is one family for Holm."""
-    pairs = {(a, b): paired(runs[a], runs[b]) for a, b in combinations(runs, 2)}
+    """Test each pattern against itself in another run, with Holm's correction within a round."""
+    pairs = {
+        (a, b): [pair for pair in paired(runs[a], runs[b]) if pair.is_scored]
+        for a, b in combinations(runs, 2)
+    }
     families: dict[tuple[str, str], dict[tuple[str, str], Differences]] = {}
-    for (a, b), own in pairs.items():
-        for (condition, round_, pattern), sample in samples_of(runs[a], runs[b], own).items():
-            family = families.setdefault((condition, round_), {})
-            family[f"{pattern} {a}", f"{pattern} {b}"] = sample
-    tests = (test for place, family in families.items() for test in compare_pairs(*place, family))
-    return _Tested(pairs, [(test.a.rpartition(" ")[0], test) for test in tests])
-
-
-def _is_worse(test: Comparison) -> bool:
-    return test.established and test.difference > 0
+    for (a, b), shared in pairs.items():
+        groups = grouped(shared, lambda p: (p.after.condition, p.after.round, p.after.pattern))
+        for (condition, round_, pattern), own in groups.items():
+            if round_ != CODING and len({pair.before.task for pair in own}) >= _FEWEST_TASKS:
+                later = (pair.after._replace(task=pair.before.task) for pair in own)
+                sample = differences((pair.before for pair in own), later)
+                family = families.setdefault((condition, round_), {})
+                family[f"{pattern} {a}", f"{pattern} {b}"] = sample
+    tests = [test for place, family in families.items() for test in compare_pairs(*place, family)]
+    return _Tested(pairs, tests)
 
 
 def _text(runs: _Runs, tested: _Tested, published: bool) -> str:
@@ -85,7 +74,7 @@ def _text(runs: _Runs, tested: _Tested, published: bool) -> str:
     parts = ["\n".join(legend), *(table.for_terminal() for table in _side_by_side(runs, published))]
     parts += _in_pairs(tested)
     if len(runs) == 2:
-        parts.append("\n".join(map(_flip, _flipped(tested))))
+        parts.append("\n".join(map(describe_flip, flipped(tested.pairs[_TWO]))))
     notes = [*_notes(runs, tested), *([article.CREDIT] if published else [])]
     parts.append("\n".join(wrapped(note, "Note: ") for note in notes))
     if len(runs) == 2:
@@ -137,7 +126,7 @@ def _published_line(pattern: str, round_: str) -> _Line:
 
 
 def _in_pairs(tested: _Tested) -> Iterator[str]:
-    tests = [test for _, test in tested.tests]
+    tests = tested.tests
     labels = {(test.a.rpartition(" ")[2], test.b.rpartition(" ")[2]) for test in tests}
     for a, b in tested.pairs:
         if (a, b) not in labels:
@@ -150,30 +139,11 @@ def _in_pairs(tested: _Tested) -> Iterator[str]:
         yield tables.Table(name, {**columns, **tables.tested(own)}, 2, caption).for_terminal()
 
 
-def _flipped(tested: _Tested) -> list[Pair]:
-    """The pairs whose scores differ, the losses first."""
-    flips = (pair for pair in tested.pairs[_TWO] if pair.before.score != pair.after.score)
-    return sorted(flips, key=lambda pair: not _is_loss(pair))
-
-
-def _is_loss(pair: Pair) -> bool:
-    return (pair.after.score or 0) < (pair.before.score or 0)
-
-
-def _flip(pair: Pair) -> str:
-    before, after, question = pair
-    place = " ".join(filter(None, (after.condition, after.pattern, after.task)))
-    cause = f" ({after.cause})" if after.cause else ""
-    change = f"{place}, seed {after.seed}: {before.score:.2g} to {after.score:.2g}{cause}."
-    label = "Worse:  " if _is_loss(pair) else "Better: "
-    return wrapped(f"{change} {shown(' '.join(question.split()), 300)}", label)
-
-
 def _notes(runs: _Runs, tested: _Tested) -> Iterator[str]:
     for label, run in runs.items():
         yield from (f"{label}: {note}" for note in run.summary.notes)
         if len(runs) == 2 and (pairs := tested.pairs[_TWO]):
-            alone = Counter(key.pattern for key in run.asked)
+            alone = Counter(e.pattern for e in run.summary.entries if e.score is not None)
             if alone := alone - Counter(pair.before.pattern for pair in pairs):
                 which = ", ".join(f"{pattern} {number:,}" for pattern, number in alone.items())
                 episodes = count(alone.total(), "episode")
@@ -183,51 +153,18 @@ def _notes(runs: _Runs, tested: _Tested) -> Iterator[str]:
 def _verdict(tested: _Tested) -> str:
     if not (pairs := tested.pairs[_TWO]):
         return "Nothing to compare: no pattern was scored on the same question and seed in both."
-    flips = _flipped(tested)
-    losses = sum(map(_is_loss, flips))
+    flips = flipped(pairs)
+    losses = sum(pair.is_loss for pair in flips)
     tally = f"Of {count(len(pairs), 'paired episode')}, {losses:,} got worse"
     tally += f" and {len(flips) - losses:,} better."
     if worse := [
-        f"{name} by {test.difference * 100:.1f} points"
+        f"{test.a.rpartition(' ')[0]} by {test.difference * 100:.1f} points"
         + f" ({test.condition})" * bool(test.condition)
-        for name, test in tested.worse
+        for test in tested.tests
+        if test.established and test.difference > 0
     ]:
-        return f"{tally} Established to be worse in #2: {listed(worse)}."
-    return f"{tally} No pattern is established to be worse in #2, which doesn't prove that none is."
-
-
-def _as_json(runs: _Runs, tested: _Tested) -> str:
-    """A difference is AFTER's score less BEFORE's, so a regression is negative."""
-    content = {
-        "before": runs["#1"].folder.name,
-        "after": runs["#2"].folder.name,
-        "paired": len(tested.pairs[_TWO]),
-        "regression": bool(tested.worse),
-        "verdict": _verdict(tested),
-        "comparisons": [
-            {
-                "pattern": pattern,
-                **{name: getattr(test, name) for name in _TEST_FIELDS},
-                "difference": 0 - test.difference,
-                "interval": [0 - end for end in reversed(test.interval)],
-                "regression": _is_worse(test),
-            }
-            for pattern, test in tested.tests
-        ],
-        "flipped": [
-            {
-                **{
-                    name: getattr(after, name) for name in ("condition", "round", "pattern", "seed")
-                },
-                "question": question,
-                "before": {name: getattr(before, name) for name in _EPISODE_FIELDS},
-                "after": {name: getattr(after, name) for name in _EPISODE_FIELDS},
-            }
-            for before, after, question in _flipped(tested)
-        ],
-        "notes": list(_notes(runs, tested)),
-    }
-    return json.dumps(content, indent=1, allow_nan=False)
+        return f"{tally} Significantly worse in #2: {listed(worse)}."
+    return f"{tally} No pattern is significantly worse in #2, which doesn't prove that none is."
 
 
 def _title(condition: str, round_: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from datetime import datetime, timezone
 from itertools import chain
 from pathlib import Path
 
@@ -21,7 +22,8 @@ from kestrel_bench.suites.load import fingerprint
 NO_SANDBOX = "this system has no sandbox for the model's code; --unsafe-no-sandbox runs it anyway"
 
 _OF_A_MODEL = ("name", "server", "context", "identity", "details")
-_LATEST = ("plan", "hosts", "suite_location", "suite_notes")  # each command replaces these
+# Each command replaces these.
+_LATEST = ("plan", "planned", "last_run", "hosts", "suite_location", "suite_notes")
 
 
 def new_header(
@@ -33,6 +35,7 @@ def new_header(
         "format": FORMAT,
         "experiment": experiment.name,
         "name": settings.name,
+        "last_run": datetime.now(timezone.utc).isoformat(timespec="microseconds"),
         "model": described["main"],
         "second_model": described.get("second"),
         "hosts": [model.details.get("host", "") for model in models.values()],

@@ -104,6 +104,15 @@ class Plan:
         return episodes
 
 
+def episode_counts(episodes: Iterable[Planned]) -> list[Json]:
+    """Count the episodes of each condition, round and pattern, for run.json."""
+    groups = grouped(episodes, lambda p: (p.task.condition, p.task.round, p.pattern))
+    return [
+        {"condition": condition, "round": round_, "pattern": pattern, "episodes": len(own)}
+        for (condition, round_, pattern), own in groups.items()
+    ]
+
+
 def task_by_task(todo: Iterable[Planned], episodes: Sequence[Planned]) -> list[Planned]:
     """For a run that may be cut short: every pattern plays a task before the next task begins."""
     tasks = {(p.task.condition, p.task.round, p.task.id): p.task for p in episodes}.values()

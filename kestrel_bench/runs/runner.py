@@ -30,7 +30,7 @@ from kestrel_bench.runs.header import (
     update_header,
 )
 from kestrel_bench.runs.loop import Loop
-from kestrel_bench.runs.plan import Plan, task_by_task
+from kestrel_bench.runs.plan import Plan, episode_counts, task_by_task
 from kestrel_bench.runs.play import Planned, RunConfig
 from kestrel_bench.runs.preflight import run_preflight
 from kestrel_bench.runs.provenance import ModelNames
@@ -116,6 +116,8 @@ class _Command:
             header["plan"] = outline(self.episodes, self.config)
             possible = set(experiment.steer(header).wanted())
             self.episodes = [planned for planned in self.episodes if planned.key in possible]
+        else:  # a race stops when it likes, but any other run can be found to be incomplete
+            header["planned"] = episode_counts(self.episodes)
 
     def estimate(self) -> str:
         """What is left to play and what it will cost. Nothing is written."""
