@@ -112,6 +112,15 @@ def test_a_word_break_keeps_two_figures_apart(tmp_path, gap):
     assert read(tmp_path / "a.docx", word(body))[0].split() == ["12", "40"]
 
 
+def test_white_word_text_is_kept_only_on_a_background(tmp_path):
+    white = tag("color", "FFFFFF")
+    body = para(run("Fee 30") + run("45", white)) + para(
+        run("Prices", white), '<w:shd w:fill="000080"/>'
+    )
+    found = read(tmp_path / "a.docx", word(body))
+    assert found == ("Fee 30\n\nPrices", 'Left out hidden text: at the start ("45").')
+
+
 def test_words_older_tick_boxes_are_kept(tmp_path):
     def field(ticked):
         box = f"<w:ffData><w:checkBox>{tag('default', ticked)}</w:checkBox></w:ffData>"
@@ -168,6 +177,7 @@ def test_what_word_text_cannot_hold_is_listed_under_its_heading(tmp_path, conten
         ('<span style="visibility:hidden">40</span>', "hidden"),
         ('<span style="font-size:0">40</span>', "hidden"),
         ('<span class="draft">40</span>', "hidden"),
+        ('<span style="color: #FFF">40</span>', "hidden"),
         ("<s>40</s>", "struck-out"),
         ("<del>40</del>", "struck-out"),
         ('<span class="was">40</span>', "struck-out"),
@@ -200,6 +210,7 @@ def test_what_a_page_hides_or_strikes_is_left_out_and_listed(tmp_path, old, note
         ("<p>Room 12<s> or 13, </s>40 seats at <s>5</s> 6", "Room 12 40 seats at 6"),
         ("<h1><span hidden>Draft</span></h1><p>Five", "Five"),
         ("<html><head><title/><script src='a'/></head><body>Five</body></html>", "Five"),
+        ("<p style='background: navy'><span style='color: white'>Five</span>", "Five"),
         ("<title>Fees</title><p>Five", "# Fees\n\nFive"),
         (
             "<table><tr><td style='text-decoration:line-through'>4<td>5</table>",

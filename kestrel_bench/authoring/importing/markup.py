@@ -168,6 +168,15 @@ def _mark_unseen(soup: BeautifulSoup) -> None:
             # A box may have no font size, while what it holds has one.
             if found and not (found == {"font-size:0"} and tag.select_one("[style*=font-size]")):
                 tag["data-note"] = note
+    if not soup.select_one("link[rel=stylesheet]"):  # which could give white text its background
+        for tag in soup.select("[style*=color]"):
+            is_white = re.search(r"(^|;)color:(white|#fff(fff)?)\b", _style(tag))
+            if (
+                is_white
+                and not tag.css.closest("[style*=background], [bgcolor]")
+                and not tag.find(True)
+            ):
+                tag["data-note"] = HIDDEN
     # A closed tab or answer is part of the document: one click shows it.
     opened = {tag["aria-controls"] for tag in soup.select("[aria-controls]")}
     for tag in soup.select(f"[data-note='{HIDDEN}']"):

@@ -215,12 +215,11 @@ def _write_out_paragraph(paragraph: _Element, styles: _Styles, numbering: _Numbe
     gone = []
     for run in runs:
         formats = [run, *styles.chain(_value("rPr/rStyle", run)), *inherited]
-        for switch, note in (("vanish", HIDDEN), ("strike", STRUCK), ("dstrike", STRUCK)):
-            if _value(f"rPr/{switch}", *formats) == "1":
-                _add(run, "rPr/highlight", note)
-                etree.strip_elements(run, f"{_W}footnoteReference", f"{_W}endnoteReference")
-                gone.append(run)
-                break
+        is_hidden = _value("rPr/vanish", *formats) == "1" or _is_white_on_white(run, formats)
+        if is_hidden or "1" in (_value("rPr/strike", *formats), _value("rPr/dstrike", *formats)):
+            _add(run, "rPr/highlight", HIDDEN if is_hidden else STRUCK)
+            etree.strip_elements(run, f"{_W}footnoteReference", f"{_W}endnoteReference")
+            gone.append(run)
     if _find(paragraph, "w:pPr/w:rPr/w:del | w:pPr/w:rPr/w:moveFrom | ancestor::w:tr/w:trPr/w:del"):
         return  # a deleted paragraph is not counted
     if (level := int(_value("pPr/outlineLvl", paragraph, *inherited) or 9)) < 6:
@@ -230,3 +229,12 @@ def _write_out_paragraph(paragraph: _Element, styles: _Styles, numbering: _Numbe
         _add(paragraph, "pPr/numPr/ilvl", "0")
         if not gone or any(_text(run).strip() for run in set(runs) - set(gone)):
             paragraph.insert(0, _run(f"{label} "))
+
+
+def _is_white_on_white(run: _Element, formats: list[_Element]) -> bool:
+    if (_value("rPr/color", *formats) or "").upper() != "FFFFFF":
+        return False
+    grounds = (
+        "ancestor::w:tc | ancestor::w:txbxContent | /*/w:background | ancestor::w:p/w:pPr/w:shd"
+    )
+    return not any(_find(each, f"{grounds} | */w:shd | */w:highlight") for each in formats)
