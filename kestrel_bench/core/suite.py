@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 DEFAULT_BUSINESS = "Kestrel Supply, an online shop"
+UNNAMED_BUSINESS = "a company"  # for a user's suite that names none
 TYPES = ("number", "text", "yes_no", "date", "choice", "set", "contains", "reply")
 NOT_STATED = "NOT STATED"
 

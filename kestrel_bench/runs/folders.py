@@ -76,6 +76,11 @@ def run_folder(results: Path, header: Json, stored: Stored) -> Path:
     return folder
 
 
+def has_folder(results: Path, header: Json, stored: Stored) -> bool:
+    """Whether a run with this header has been started before."""
+    return next(_candidates(results, header, stored)).exists()
+
+
 def reusable_runs(folder: Path, header: Json, stored: Stored) -> Stored:
     """The other runs whose model would have given the same reply to the same request."""
     sources = set(sources_of(header).values())

@@ -11,6 +11,7 @@ from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Record
+from kestrel_bench.core.suite import Suite
 from kestrel_bench.core.task import Task
 from kestrel_bench.reports.entries import grouped
 from kestrel_bench.runs.play import Planned
@@ -22,8 +23,10 @@ _Tasks = dict[tuple[str, str, str], Task]  # by condition, round and id
 
 
 class Plan:
-    def __init__(self, experiment: Experiment, settings: Settings) -> None:
-        self.suite = load_suite(settings.suite) if settings.suite else None
+    def __init__(
+        self, experiment: Experiment, settings: Settings, suite: Suite | None = None
+    ) -> None:
+        self.suite = suite or (load_suite(settings.suite) if settings.suite else None)
         self._experiment = experiment
         self._defaults, self._options = settings.default_options, settings.options
         self._tasks = self._make_tasks(self._options)

@@ -20,7 +20,7 @@ from kestrel_bench.runs.cache import ReplyCache, identifies_weights, sources_of
 from kestrel_bench.runs.calls import Caller, calls_at_once, open_models
 from kestrel_bench.runs.estimate import estimate
 from kestrel_bench.runs.first_run import choose_suite, next_commands
-from kestrel_bench.runs.folders import reusable_runs, run_folder, stored_runs
+from kestrel_bench.runs.folders import has_folder, reusable_runs, run_folder, stored_runs
 from kestrel_bench.runs.header import (
     NO_SANDBOX,
     machines,
@@ -39,6 +39,7 @@ from kestrel_bench.runs.scheduling import outline, still_wanted
 from kestrel_bench.runs.scoreboard import Scoreboard
 from kestrel_bench.runs.settings import Settings
 from kestrel_bench.suites.built_in import AUTO, location_of
+from kestrel_bench.suites.load import as_shop, fingerprint
 
 _LONG_RUN = 40  # episodes, from which building a faster server is worth the wait
 
@@ -104,6 +105,12 @@ class _Command:
         for note in header["suite_notes"]:
             say(f"Note: {note}")
         stored = stored_runs(settings.results)
+        if plan.suite and not settings.fresh and not has_folder(settings.results, header, stored):
+            # A run that began when the default business was the shop keeps that prompt.
+            older = fingerprint(shop := as_shop(plan.suite))
+            if has_folder(settings.results, header | {"suite": older}, stored):
+                header["suite"] = older
+                self.plan = plan = Plan(experiment, settings, shop)
         self.folder = run_folder(settings.results, header, stored)
         self.is_new = not self.folder.exists()
         earlier = stored.get(self.folder, header)

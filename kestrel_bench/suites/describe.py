@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 
 from kestrel_bench.core.suite import TYPES, Question, Suite
 from kestrel_bench.core.text import count, listed
@@ -18,7 +17,7 @@ _TALK = 2_000  # tokens to leave for the instructions, the conversation and the 
 
 
 def describe(suite: Suite) -> str:
-    """How the suite was read, for its author to check."""
+    """Say how the suite was read, for its author to check."""
     lines = [f"Business: {suite.business}", f"Specialists: {len(suite.documents)}"]
     for doc in suite.documents:
         size = f"{len(doc.text.split()):,} words, {len(doc.text):,} characters"
@@ -42,9 +41,7 @@ def describe(suite: Suite) -> str:
 
 
 def _answer_line(question: Question) -> str:
-    answer = question.answer
-    between = " and " if question.type == "set" else " or "
-    forms = f"{answer:f}" if isinstance(answer, Decimal) else between.join(f'"{a}"' for a in answer)
+    forms = shown(" ".join(question.expected.split()), 200)
     return f"{question.id}: {forms}  <- {shown(' '.join(question.turns[-1].split()), 60)}"
 
 
@@ -54,7 +51,7 @@ def _first(lines: list[str]) -> list[str]:
 
 
 def warnings(suite: Suite, context: int) -> Iterator[str]:
-    """What would spoil a comparison, with `context` tokens a slot."""
+    """Yield what would spoil a comparison, with a context of this many tokens."""
     if suite.questions and len(suite.documents) == 1:
         yield "One specialist is no team to compare. Cut the document with import --split."
     alike: dict[frozenset[str], list[str]] = {}

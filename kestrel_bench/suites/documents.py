@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kestrel_bench.core.suite import Document
-from kestrel_bench.suites.files import MEGABYTE, fault, read_text, settings
+from kestrel_bench.suites.files import MEGABYTE, fault, inside, read_text, settings
 
 MOST_SPECIALISTS = 1_000
 MOST_FILES = 10_000
@@ -24,7 +24,7 @@ _HEADING = re.compile(r"^ {0,3}#{1,6}[ \t]+(\S.*)|^(\w.*)\n(?:={3,}|-{3,})[ \t]*
 
 
 def slug(title: str) -> str:
-    """A name that can stand in a tool's name and in a route."""
+    """Return a name that can stand in a tool's name and in a route."""
     spelled = title
     if not title.isascii():
         from anyascii import anyascii
@@ -38,12 +38,16 @@ def slug(title: str) -> str:
 
 
 def tokens_in(text: str) -> int:
+    """Estimate how many tokens a text takes."""
     return -(-len(text) // CHARACTERS_PER_TOKEN)
 
 
-def read_documents(folder: Path, notes: list[str]) -> tuple[Document, ...]:
+def read_documents(
+    folder: Path, notes: list[str], root: Path | None = None
+) -> tuple[Document, ...]:
+    """Read a folder of documents. No link may lead out of `root`, or else out of the folder."""
     groups: dict[Path, list[Path]] = {}
-    for path in _text_files(folder, notes):
+    for path in _text_files(folder, notes, root):
         groups.setdefault(folder / path.relative_to(folder).parts[0], []).append(path)
     if not groups:
         raise fault(folder, None, "there is no document here. Add .md or .txt files.")
@@ -59,15 +63,16 @@ def read_documents(folder: Path, notes: list[str]) -> tuple[Document, ...]:
     return tuple(_document(name, groups[owners[name]], notes) for name in sorted(owners))
 
 
-def files_in(folder: Path) -> list[Path]:
-    entries = list(itertools.islice(_walk(folder, 0), MOST_FILES + 1))
+def files_in(folder: Path, root: Path | None = None) -> list[Path]:
+    """List the files below a folder, but for hidden ones. No link may lead out of `root`."""
+    entries = list(itertools.islice(_walk(folder, 0, root or folder), MOST_FILES + 1))
     if len(entries) > MOST_FILES:
         raise fault(folder, None, f"the limit is {MOST_FILES:,} files. Remove some.")
     return sorted((path for path in entries if not path.is_dir()), key=lambda path: path.parts)
 
 
-def _text_files(folder: Path, notes: list[str]) -> list[Path]:
-    files = files_in(folder)
+def _text_files(folder: Path, notes: list[str], root: Path | None) -> list[Path]:
+    files = files_in(folder, root)
     texts = [path for path in files if path.suffix.lower() in SUFFIXES]
     converted = {path.with_suffix("") for path in texts}
     for path in files:
@@ -81,15 +86,15 @@ def _text_files(folder: Path, notes: list[str]) -> list[Path]:
     return texts
 
 
-def _walk(folder: Path, depth: int) -> Iterator[Path]:
+def _walk(folder: Path, depth: int, root: Path) -> Iterator[Path]:
     if depth > DEEPEST:
         raise fault(folder, None, f"folders nest over {DEEPEST} deep. Flatten them or the link.")
     with os.scandir(folder) as entries:
         for entry in entries:
             if not entry.name.startswith((".", "~$", "__MACOSX")):
-                yield folder / entry.name
+                yield inside(root, folder / entry.name)
                 if entry.is_dir():
-                    yield from _walk(folder / entry.name, depth + 1)
+                    yield from _walk(folder / entry.name, depth + 1, root)
 
 
 def _document(name: str, paths: list[Path], notes: list[str]) -> Document:
@@ -102,11 +107,11 @@ def _document(name: str, paths: list[Path], notes: list[str]) -> Document:
 
 
 def read_document(path: Path, notes: list[str]) -> tuple[str, str]:
-    """The description in its front matter, if any, and its text, headed by the title there."""
+    """Return the description in a file's front matter, and its text under the title there."""
     text, description = read_text(path, FILE_MEGABYTES, notes), ""
     front = _FRONT_MATTER.match(text[:20_000] + "\n")
     if front and _is_yaml(front[1]):
-        keys = settings(path, front[1], "description")
+        keys = settings(path, front[1], notes, "description")
         description, title = (" ".join(keys.get(k, "").split()) for k in ("description", "title"))
         text = text[front.end() :]
         if title and text.strip() and _heading(text.strip().partition("\n")[0]) != title:

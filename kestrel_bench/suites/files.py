@@ -1,11 +1,12 @@
 """Text, JSON and YAML from files as people really save them."""
 
 import json
-import math
+import os
 import re
 import unicodedata
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,7 @@ UNPACKED_MEGABYTES = 100
 TOO_BIG = f"the limit is {UNPACKED_MEGABYTES} MB when unpacked, pictures aside. Split the file."
 BROKEN = "this is damaged, or is not what its name says ({}). Open it and save it again."
 
-# In order of trust. The library's own ranking takes a short UTF-8 price list for Windows-1252.
-_ENCODINGS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
-# Nearly any bytes decode as Windows-1252, and in a short file the library can't tell.
-_NOT_WESTERN = re.compile(
-    rb"[\xc0-\xff]{4}|[\x80-\x9f\xa1-\xff]{6}"  # another alphabet
-    rb"|[\xc2\xc3][\x80-\xbf]|\xe2[\x80\x82][\x80-\xbf]"  # partly UTF-8
-    rb"|[A-Za-z][\x81-\x84\x86-\x89\xa1-\xa5\xb3\xb9\xbe\xbf][a-z]"  # a sign inside a word
-    rb"|[a-z][\x8a\x8e\x9f\xd0-\xd5\xdb]"  # Mac Roman's accents and quotes
-)
+MOST_FAULTS = 200  # listed in one message
 
 
 def shown(text: object, limit: int = 300) -> str:
@@ -35,11 +28,28 @@ def shown(text: object, limit: int = 300) -> str:
 
 
 def fault(path: Path, line: int | str | None, cause: str) -> UsageError:
+    """Return the error for a fault in a file, as one line that says where it is."""
     return UsageError(f"{shown(path)}{f', line {line}' if line else ''}: {shown(cause, 600)}")
 
 
+def refuse(faults: Sequence[UsageError]) -> None:
+    """Raise all of these faults as one error, with a line for each, if there are any."""
+    if faults:
+        lines = list(dict.fromkeys(map(str, faults)))
+        more = ["There are more. Correct these first."] * (len(lines) > MOST_FAULTS)
+        raise UsageError("\n".join(lines[:MOST_FAULTS] + more))
+
+
+def inside(root: Path, path: Path) -> Path:
+    """Return `path`, unless it is a link that leads out of `root`: its text would be sent on."""
+    if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root.resolve()):
+        cause = "this is a link to something outside the folder. Put a copy in its place."
+        raise fault(path, None, cause)
+    return path
+
+
 def read_text(path: Path, megabytes: int, notes: list[str]) -> str:
-    """The text with Unix line ends and composed accents, whatever the encoding."""
+    """Return a file's text, with Unix line ends and composed accents."""
     try:
         if not path.is_file():
             raise fault(path, None, "this is missing or is not a regular file. Put the file there.")
@@ -56,22 +66,24 @@ def read_text(path: Path, megabytes: int, notes: list[str]) -> str:
 def _decode(path: Path, data: bytes, notes: list[str]) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF-", b"{\\rtf")):
         raise fault(path, None, "this is an office file, not plain text. Save it as UTF-8 text.")
-    from charset_normalizer import from_bytes
+    if not data.strip(b"\0\xef\xbb\xbf\xfe\xff"):  # nothing but a byte-order mark
+        return ""
+    from bs4 import UnicodeDammit
 
-    found = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=math.inf)
-    texts = (read for read in found if "\0" not in str(read).rstrip("\0"))
-    read = min(texts, key=lambda read: _ENCODINGS[read.encoding], default=None)
-    rank = _ENCODINGS[read.encoding] if read else None
-    if rank == 1 and not _NOT_WESTERN.search(data):
-        notes.append(f"{path.name} is not UTF-8 and was read as Windows-1252.")
-    elif not (rank == 0 or (rank == 2 and re.search("[ \r\n]", str(read)))):
-        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
-        raise fault(path, line, "the encoding is mixed or can't be told. Save the file as UTF-8.")
-    return str(read)
+    unmarked = {0: ["utf-16be"], 1: ["utf-16le"]}.get(data.find(b"\0"), [])
+    read = UnicodeDammit(data, user_encodings=[*unmarked, "utf-8", "windows-1252"])
+    text, encoding = read.unicode_markup or "", read.original_encoding or ""
+    is_known = encoding.startswith(("utf", "windows-1252"))
+    if not is_known or read.contains_replacement_characters or "\0" in text.rstrip("\0"):
+        raise fault(path, None, "the encoding can't be told. Save the file as UTF-8.")
+    if encoding == "windows-1252":
+        advice = "If its letters look wrong, save it as UTF-8."
+        notes.append(f"{path.name} is not Unicode, and was read as Windows-1252. {advice}")
+    return text
 
 
 def office_parts(path: Path) -> dict[str, bytes]:
-    """The XML in a .docx or .xlsx file, by name."""
+    """Return the XML in a .docx or .xlsx file, by name."""
     if path.stat().st_size > SOURCE_MEGABYTES * MEGABYTE:
         raise fault(path, None, f"the limit for this file is {SOURCE_MEGABYTES} MB. Split it.")
     with path.open("rb") as file:
@@ -105,55 +117,49 @@ JSON = json.JSONDecoder(
 )
 
 
-def json_fault(path: Path, line: int | None, error: ValueError | RecursionError) -> UsageError:
+def json_cause(error: ValueError | RecursionError) -> str:
+    """Say what is wrong with some JSON."""
     cause = "nested too deeply" if isinstance(error, RecursionError) else str(error)
     if isinstance(error, json.JSONDecodeError):
         cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-    return fault(path, line, f"this is not valid JSON ({cause}). Correct it.")
+    return f"this is not valid JSON ({cause}). Correct it."
 
 
 def read_json(path: Path, notes: list[str]) -> Any:
+    """Return the value in a JSON file."""
     try:
         return JSON.decode(read_text(path, 5, notes))
     except (ValueError, RecursionError) as error:
-        raise json_fault(path, None, error) from error
+        raise fault(path, None, json_cause(error)) from error
 
 
-def settings(path: Path, text: str, *texts: str) -> dict[str, str]:
-    """The top-level keys of some YAML, of which `texts` must be text. Nothing is constructed."""
+def settings(path: Path, text: str, notes: list[str], *wanted: str) -> dict[str, str]:
+    """Return the top-level keys of some YAML, as written. The `wanted` ones must be text."""
     import yaml
 
-    wanted = texts[0]
+    example = f'Write a line like {wanted[0]}: "some text", with the quotes.'
     try:
         root = yaml.compose(text, yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        # "description: Fees: by weight" is not YAML, but has only one meaning.
-        lines = [line for line in text.split("\n") if line.strip() and not line.startswith("#")]
-        simple = [re.fullmatch(r"([\w-]+) *:\s*([^\s\"'\[{].*)", line) for line in lines]
-        if not all(simple):
-            mark = getattr(error, "problem_mark", None)
-            cause = f'this is not valid YAML. Write a line like {wanted}: "some text".'
-            raise fault(path, mark and mark.line + 1, cause) from error
-        pairs = [(match[1], match[2]) for match in simple if match]
-    else:
-        if root is None:
-            return {}
-        if isinstance(root, yaml.MappingNode):
-            pairs = [(_scalar(key) or "", _scalar(value)) for key, value in root.value]
-        elif tight := re.fullmatch(r"([\w-]+):(.+)", _scalar(root) or ""):
-            pairs = [(tight[1], tight[2])]
-        else:
-            raise fault(path, root.start_mark.line + 1, f'write a line like {wanted}: "some text".')
-    for wanted in texts:
-        values = [value for key, value in pairs if key.lower() == wanted]
-        if len(set(values)) > 1 or None in values:
-            raise fault(path, None, f'{wanted} must be given once, as text: {wanted}: "some text".')
-        if values and re.search("[\ud800-\udfff]", values[0]):
-            raise fault(path, None, f"{wanted} has a broken \\u escape. Type the character itself.")
-    return {key.lower(): (value or "").strip() for key, value in pairs}
-
-
-def _scalar(node: Any) -> Any:
-    if not isinstance(node.value, str):
-        return None
-    return "" if node.tag.endswith(":null") else node.value
+        mark = getattr(error, "problem_mark", None)
+        raise fault(path, mark and mark.line + 1, f"this is not valid YAML. {example}") from error
+    if root is not None and not isinstance(root, yaml.MappingNode):
+        raise fault(path, root.start_mark.line + 1, f"this names no setting. {example}")
+    found: dict[str, str] = {}
+    faults = []
+    for key, node in root.value if root else ():
+        name, line = str(key.value).lower(), key.start_mark.line + 1
+        is_text = isinstance(node.value, str)
+        value = node.value.strip() if is_text and not node.tag.endswith(":null") else ""
+        if found.setdefault(name, value) != value or not is_text:
+            cause = f'{name} must be given once, as text: {name}: "some text".'
+            faults += [fault(path, line, cause)] * (name in wanted)
+        elif name in wanted and re.search("[\ud800-\udfff]", value):
+            faults.append(fault(path, line, "a \\u escape is broken. Type the character itself."))
+        elif name in wanted and not node.style and re.match(" +#", text[node.end_mark.index :]):
+            notes.append(
+                f"{path.name}, line {line}: what follows the # was read as a comment. "
+                f"If it belongs to the {name}, put the whole text in quotes."
+            )
+    refuse(faults)
+    return found

@@ -1,11 +1,11 @@
-"""Rows as questions. What could mean two things is settled by the file's evidence, or refused."""
+"""Turn rows into questions. What is ambiguous is settled by the rest of the file, or refused."""
 
 import ast
 import hashlib
 import itertools
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -21,21 +21,20 @@ from kestrel_bench.suites.answers import (
     same_text,
 )
 from kestrel_bench.suites.documents import SUFFIXES, slug
-from kestrel_bench.suites.files import JSON, fault, read_text
-from kestrel_bench.suites.rows import csv_rows, json_rows
+from kestrel_bench.suites.files import JSON, MOST_FAULTS, fault, read_text, refuse
+from kestrel_bench.suites.rows import Row, csv_rows, json_rows
 
 FILE_MEGABYTES = 100
 MOST_QUESTIONS = 200_000
 MOST_TURNS = 50
 LONGEST_ANSWER = 200
 LONGEST_ID = 200
-TYPES_IGNORED = "so the WHOLE type column is ignored, in every row"
 
 _KNOWN = re.compile(
     r"id|question|turns|turn\d{1,2}|answer|docs|template|case|type|quote|draftedby|topic|category"
+    r"|messages"
 )
 _NO_VALUE = re.compile(r"#([A-Z/0]+[!?]|#+)|=[A-Z]+[(\d].*|(?i:#?n/a|nan|null|-?inf(inity)?)|\\N")
-_WORDY_NUMBER = re.compile(r"[^\d\[|]*\d[\d.,]*[^\d|]*")  # 5 days, about 66.5
 _TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|average):?")
 _SPACES = str.maketrans("\xa0\u202f", "  ", "\u200b\0")
 
@@ -43,56 +42,105 @@ _SPACES = str.maketrans("\xa0\u202f", "  ", "\u200b\0")
 def read_questions(
     path: Path, names: Collection[str], notes: list[str], may_be_empty: bool = False
 ) -> tuple[Question, ...]:
+    """Read a file of questions, or list all of its faults. `names` are the suite's documents."""
     is_csv = path.suffix.lower() != ".jsonl"  # a workbook's cells are read as a CSV's are
     if path.suffix.lower() == ".xlsx":
         from kestrel_bench.suites.workbook import workbook_rows
 
         found = workbook_rows(path, notes)
     else:
-        found = (csv_rows if is_csv else json_rows)(path, read_text(path, FILE_MEGABYTES, notes))
-    rows = list(itertools.islice(found, MOST_QUESTIONS + 1))
-    if not rows and not may_be_empty:
+        text = read_text(path, FILE_MEGABYTES, notes)
+        found = csv_rows(path, text) if is_csv else json_rows(text)
+    rows, faults = _readable(path, found)
+    if not (rows or faults or may_be_empty):
         raise fault(path, None, "there is no question in this file. Add one.")
-    if len(rows) > MOST_QUESTIONS:
-        raise fault(path, None, f"the limit is {MOST_QUESTIONS:,} questions. Split the suite.")
     if unused := {field for _, row in rows for field in row if not _KNOWN.fullmatch(field)}:
         notes.append(f"{path.name} has fields that are not used: {', '.join(sorted(unused))}.")
-    if foreign := [(line, _type(row)) for line, row in rows if _type(row) not in ("", *TYPES)]:
-        (line, value), more = foreign[0], f" (and {len(foreign) - 1:,} more)" * (len(foreign) > 1)
-        notes.append(
-            f'{path.name}, line {line}{more}: "{value[:60]}" is not a type of answer, '
-            f"{TYPES_IGNORED}. Change it to one of {', '.join(TYPES)}. If the column means "
-            "something else, rename it."
-        )
+    if (types := {_type(row) for _, row in rows} - {""}) and types.isdisjoint(TYPES):
+        notes.append(f"{path.name}: no value in the type column is a type, so it is not used.")
         rows = [(line, row | {"type": ""}) for line, row in rows]
+    if any(map(_is_chat, (row for _, row in rows))):
+        notes.append(
+            f"{path.name}: a chat's user messages are its turns. Its system messages and earlier "
+            "replies are not sent; put any instructions in suite.yaml."
+        )
     amounts = (row.get("answer") for _, row in rows if _type(row) in ("", "number"))
     typed = (readings(answer) for answer in amounts if isinstance(answer, str))
     marks = {mark for options in typed if len(options) == 1 for mark in options}
     if marks == {","}:
         notes.append(f"{path.name} writes numbers with a decimal comma.")
 
-    questions, lines, suggested = [], dict[str, int | str](), dict[str, list[int | str]]()
+    questions, lines = [], dict[str, int | str]()
     for line, row in rows:
         try:
-            question = _question(row, names, marks, is_csv)
+            question = _question(_from_chat(row) if _is_chat(row) else row, names, marks, is_csv)
         except ValueError as error:
-            raise fault(path, line, str(error)) from error
-        if question.id in lines:
+            faults += [(line, cause) for cause in error.args]
+            continue
+        if first := lines.get(question.id):
             what = f'id "{question.id}"' if row.get("id") not in (None, "") else "question"
-            cause = f"the {what} is also on line {lines[question.id]}. Remove one or change its id."
-            raise fault(path, line, cause)
-        answer = row["answer"]
-        if not (question.type or foreign) and (fitting := _fitting_type(question)):
-            suggested.setdefault(fitting, []).append(line)
-        elif question.form == "text" and not question.type and _WORDY_NUMBER.fullmatch(str(answer)):
-            notes.append(f'{path.name}, line {line}: "{answer}" is matched as text, not by value.')
-        lines[question.id] = line
+            faults.append(
+                (line, f"the {what} is also on line {first}. Remove one or change its id.")
+            )
+        lines.setdefault(question.id, line)
         questions.append(question)
-    for fitting, where in suggested.items():
-        more = f" and {len(where) - 1:,} more" if where[1:] else ""
-        advice = f"only the exact words count as right. Give it {fitting} to accept other wordings."
-        notes.append(f"{path.name}, line {where[0]}{more}: {advice}")
+    faults.sort(key=lambda each: int(str(each[0]).split()[0]))
+    refuse([fault(path, line, cause) for line, cause in faults])
+    if any(not q.type and same_text(q.expected, [NOT_STATED]) for q in questions):
+        notes.append(f"{path.name}: the model is offered {NOT_STATED} only if that row has a type.")
     return tuple(questions)
+
+
+def _readable(
+    path: Path, found: Iterable[Row]
+) -> tuple[list[tuple[int | str, dict[str, Any]]], list[tuple[int | str, str]]]:
+    """The rows that have fields, and what is wrong with each of the others."""
+    rows, faults = [], []
+    for line, row in found:
+        if isinstance(row, dict):
+            rows.append((line, row))
+        else:
+            faults.append((line, row))
+        if len(rows) > MOST_QUESTIONS:
+            raise fault(path, None, f"the limit is {MOST_QUESTIONS:,} questions. Split the suite.")
+        if len(faults) > MOST_FAULTS:
+            break
+    return rows, faults
+
+
+def _is_chat(row: dict[str, Any]) -> bool:
+    return "messages" in row and not row.keys() & {"question", "turns", "turn1"}
+
+
+def _from_chat(row: dict[str, Any]) -> dict[str, Any]:
+    """OpenAI-style messages as turns. Without an `answer`, the last reply is the reference."""
+    messages = row["messages"]
+    if not isinstance(messages, list) or not all(isinstance(each, dict) for each in messages):
+        raise ValueError('write the messages as [{"role": "user", "content": "..."}, ...].')
+    spoken = [
+        (message["role"], text)
+        for message in messages
+        if message.get("role") in ("user", "assistant") and (text := _content(message))
+    ]
+    merged = [
+        (role, "\n\n".join(text for _, text in group))
+        for role, group in itertools.groupby(spoken, key=lambda each: each[0])
+    ]
+    if "answer" not in row:
+        replies = [index for index, (role, _) in enumerate(merged) if role == "assistant"]
+        if not replies:
+            raise ValueError("the chat has no reply to compare with. Add one, or an answer.")
+        row = row | {"answer": merged[replies[-1]][1], "type": _type(row) or "reply"}
+        merged = merged[: replies[-1]]
+    return row | {"turns": [text for role, text in merged if role == "user"] or [""]}
+
+
+def _content(message: dict[str, Any]) -> str:
+    content = message.get("content")
+    parts = content if isinstance(content, list) else [{"text": content}]
+    if not all(isinstance(part, dict) and "text" in part for part in parts):
+        raise ValueError("a message holds something else than text, such as a picture. Remove it.")
+    return "\n".join(_text(part["text"], "message") for part in parts).strip()
 
 
 def _type(row: dict[str, Any]) -> str:
@@ -101,51 +149,50 @@ def _type(row: dict[str, Any]) -> str:
 
 
 def _aside(value: Any) -> str:
-    """A field that a user may have had for something else, so that no value of it is a fault."""
-    return "" if value is None else str(value).strip()
-
-
-def _fitting_type(question: Question) -> str | None:
-    if isinstance(question.answer, Decimal):
-        return None
-    first = question.answer[0]
-    if same_text(first, [NOT_STATED]):
-        return "a type"
-    if same_text(first, ["yes", "no", "true", "false"]):
-        return "type yes_no"
-    if DATE.fullmatch(first):
-        return "type date"
-    if re.fullmatch("[A-Za-z]", first) and re.search(rf"\b{first}[).:]", question.turns[-1]):
-        return "type choice"
-    if re.search(r"[,;] ", first):
-        return "type set or contains"
-    return "type contains" if len(first.split()) > 3 else None
+    """Any value as text, for a column that a user may have had for something else."""
+    return "" if value is None else str(value).encode(errors="replace").decode().strip()
 
 
 def _question(
     row: dict[str, Any], names: Collection[str], marks: set[str], is_csv: bool
 ) -> Question:
-    turns = _turns(row)
-    # From the words alone, so that neither a moved row nor a corrected answer changes it.
-    automatic = "q" + hashlib.sha256(json.dumps(turns).encode()).hexdigest()[:12]
-    identifier = " ".join(_text(row.get("id"), "id").split()) or automatic
-    if len(identifier) > LONGEST_ID or not identifier.isprintable():
-        raise ValueError(f"the id must be at most {LONGEST_ID} printable characters. Change it.")
-    answer = _typed_answer(row.get("answer"), _type(row), turns, marks, is_csv)
-    written = row["answer"] if isinstance(answer, Decimal) else None
-    return Question(
-        id=identifier,
+    """Raises a ValueError whose arguments are all of the row's faults."""
+    causes: list[str] = []
+
+    def read(reader: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return reader(*arguments)
+        except ValueError as error:
+            causes.append(str(error))
+            return ()
+
+    turns, written = read(_turns, row), row.get("answer")
+    answer = read(_typed_answer, written, _type(row), turns, marks, is_csv)
+    has_unit = isinstance(answer, Decimal) and isinstance(written, str)
+    question = Question(
+        id=read(_id, row.get("id"), turns),
         turns=turns,
         answer=answer,
-        unit=number_and_unit(written.strip())[1] if isinstance(written, str) else "",
-        docs=_docs(row.get("docs"), names),
-        template=_text(row.get("template"), "template"),
-        case=_case(row.get("case")),
+        unit=number_and_unit(str(written).strip())[1] if has_unit else "",
+        docs=read(_docs, row.get("docs"), names),
+        template=read(_text, row.get("template"), "template"),
+        case=read(_case, row.get("case")),
         type=_type(row),
         quote=re.sub(r"^'(?=[-=+@])", "", _aside(row.get("quote"))),  # a guard against formulas
         drafted_by=_aside(row.get("draftedby")),
         topic=" ".join((_aside(row.get("topic")) or _aside(row.get("category"))).split()),
     )
+    if causes:
+        raise ValueError(*causes)
+    return question
+
+
+def _id(value: Any, turns: tuple[str, ...]) -> str:
+    """The default is a hash of the turns, which a moved row or a corrected answer keeps."""
+    given = " ".join(_text(value, "id").split())
+    if len(given) > LONGEST_ID or not given.isprintable():
+        raise ValueError(f"the id must be at most {LONGEST_ID} printable characters. Change it.")
+    return given or "q" + hashlib.sha256(json.dumps(turns).encode()).hexdigest()[:12]
 
 
 def _text(value: Any, what: str) -> str:
@@ -195,6 +242,8 @@ def _typed_answer(
 ) -> Decimal | tuple[str, ...]:
     if not kind:
         return _answer(value, marks, is_csv)
+    if kind not in TYPES:
+        raise ValueError(f'"{kind[:60]}" is not a type of answer. Use one of {", ".join(TYPES)}.')
     if kind == "reply":
         if not (reply := _text(value, "answer")):
             raise ValueError("the reference reply is missing. Add it or remove the row.")
@@ -296,7 +345,9 @@ def _forms(values: list[Any]) -> tuple[str, ...]:
     if not forms or not all(forms):
         raise ValueError("the answer is missing or empty. Add it or remove the row.")
     if max(map(len, forms)) > LONGEST_ANSWER:
-        raise ValueError(f"an answer may have {LONGEST_ANSWER} characters. Ask for a shorter one.")
+        raise ValueError(
+            f"an answer may have {LONGEST_ANSWER} characters, unless its type is reply."
+        )
     return forms
 
 

@@ -4,13 +4,16 @@ import csv
 import io
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
-from kestrel_bench.suites.files import JSON, fault, json_fault
+from kestrel_bench.suites.files import JSON, fault, json_cause
 
-Row = tuple[int | str, dict[str, Any]]  # in a workbook, the line may also name its sheet
+# A line (in a workbook, with its sheet), and its fields or else what is wrong with it.
+Row = tuple[int | str, dict[str, Any] | str]
 READ_FIELDS = re.compile(r"id|question|turn(s|\d+)|answer|docs|template")
 
 _ALIASES = {
@@ -27,48 +30,87 @@ _ALIASES = {
 }
 ASIDE = ("#", "```")  # a comment, or the fence around text copied from a chat
 _GAP = re.compile(r"(?:[\s,\[\]\u200b]+|(?:#|//|```).*)*")  # also lets the rows be one JSON list
+_NEXT_OBJECT = re.compile(r"^\{|\Z", re.MULTILINE)
+# What is left in two cells by an unquoted 28,40 or $1,250.
+_SPLIT_NUMBER = re.compile(
+    r"[^\w,]{0,3}(?:[A-Z]{2,3}\W?)?\d{1,9},(?:\d{1,4}(?: ?[^\w\s].*| [A-Z]{3})?|\d{3}\b.*)"
+    r"|[$€£]\d+,\d\d .*"
+)
+_MAY_HOLD_NUMBERS = re.compile(
+    r"id|docs|question|turns?\d*|case|page|section|line|row|no|number|points?|score|weight|level"
+    r"|difficulty|priority"
+)
 
 
-def json_rows(path: Path, text: str) -> Iterator[Row]:
+def json_rows(text: str) -> Iterator[Row]:
+    """Yield each object of a JSONL file."""
     line, start, end = 1, 0, 0
     while (gap := _GAP.match(text, end)) and gap.end() < len(text):
         line += text.count("\n", start, gap.end())
         start = gap.end()
         try:
             row, end = JSON.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            raise json_fault(path, line, error) from error
-        if not isinstance(row, dict):
-            raise fault(path, line, 'write each line as {"question": "...", "answer": ...}.')
-        yield line, dict(zip(field_names(path, line, row), row.values(), strict=True))
+            if not isinstance(row, dict):
+                raise TypeError('write each line as {"question": "...", "answer": ...}.')
+        except (ValueError, RecursionError, TypeError) as error:
+            yield line, str(error) if isinstance(error, TypeError) else json_cause(error)
+            end = next(_NEXT_OBJECT.finditer(text, start + 1)).start()
+        else:
+            fields = list(map(_field, row))
+            yield line, _repeated(fields) or dict(zip(fields, row.values(), strict=True))
 
 
 def csv_rows(path: Path, text: str) -> Iterator[Row]:
+    """Yield each row of a CSV file below its header."""
     lines = io.StringIO(text)
     first, delimiter, header = _header(path, lines)
     fields = field_names(path, first, header)
     named = [index for index, field in enumerate(fields) if field]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    width = None
+    rows: dict[int, list[str]] = {}
     while True:
         line = first + reader.line_num + 1
         try:
             cells = [cell.strip() for cell in next(reader)]
         except StopIteration:
-            return
+            break
         except csv.Error as error:
-            cause = f'the quotes are broken ({error}). Quote whole cells, and write "" for a quote.'
-            raise fault(path, line, cause) from error
-        filled = [cell for cell in cells if cell]
-        if not filled or cells == header or (len(filled) == 1 and cells[0].startswith(ASIDE)):
+            yield line, f'the quotes are broken ({error}). Quote whole cells, and write "" for ".'
             continue
+        filled = [cell for cell in cells if cell]
+        if filled and cells != header and not (len(filled) == 1 and cells[0].startswith(ASIDE)):
+            rows[line] = cells
+    split = _split_numbers(rows, fields, text) if delimiter == "," else {}
+    width = mode([*map(len, rows.values()), len(header)])
+    for line, cells in rows.items():
         # An unquoted 28,40 pushes cells to the right, perhaps only an empty one over the edge.
-        width = width or len(cells)
         longer = len(cells) != width and max(len(cells), width) > len(header)
         if any(cells[named[-1] + 1 :]) or (longer and fields[named[-1]] != "answer"):
             cause = "the cells don't line up with the header. Put quotes around a cell that holds"
-            raise fault(path, line, f"{cause} {delimiter!r}, and name every column.")
-        yield line, {fields[index]: cells[index] for index in named if index < len(cells)}
+            yield line, f"{cause} {delimiter!r}, and name every column."
+        elif line in split:
+            cause = f"{split[line]} is ambiguous: it could be one number or two cells."
+            yield line, f"{cause} Put quotes around the answer."
+        else:
+            yield line, {fields[index]: cells[index] for index in named if index < len(cells)}
+
+
+def _split_numbers(rows: dict[int, list[str]], fields: list[str], text: str) -> dict[int, str]:
+    """By line, each answer that may have lost its last digits to the next column."""
+    at = fields.index("answer") + 1
+    if at == len(fields) or _MAY_HOLD_NUMBERS.fullmatch(fields[at]):
+        return {}
+    numbered = {line: row for line, row in rows.items() if "".join(row[at : at + 1])[:1].isdigit()}
+    pairs = {line: ",".join(row[at - 1 : at + 1]) for line, row in numbered.items()}
+    fitting = {line: pair for line, pair in pairs.items() if _SPLIT_NUMBER.fullmatch(pair)}
+    # The column may be one of numbers: it has them beside other answers too, or counts 1, 2, 3.
+    figures = [line for line, row in numbered.items() if row[at].isdigit()]
+    counts = len(figures) == len(rows) > 1 and any(len(row[at]) == 1 for row in rows.values())
+    if counts or set(figures) - set(fitting):
+        return {}
+    lines = text.split("\n")
+    spans = {line: lines[line - 1 : line + "".join(rows[line]).count("\n")] for line in fitting}
+    return {line: pair for line, pair in fitting.items() if pair in "\n".join(spans[line])}
 
 
 def _header(path: Path, lines: Iterable[str]) -> tuple[int, str, list[str]]:
@@ -82,18 +124,24 @@ def _header(path: Path, lines: Iterable[str]) -> tuple[int, str, list[str]]:
 
 
 def is_header(cells: Iterable[str]) -> bool:
+    """Whether these cells name a question's column and an answer's."""
     fields = set(map(_field, cells))
     return "answer" in fields and bool(fields & {"question", "turns", "turn1"})
 
 
 def field_names(path: Path, line: int, names: Iterable[str]) -> list[str]:
+    """Return the field that each column of a header stands for."""
     fields = [_field(name) for name in names]
-    seen = set()
-    for field in fields:
-        if field in seen and READ_FIELDS.fullmatch(field):
-            raise fault(path, line, f"two fields both give the {field}. Remove or rename one.")
-        seen.add(field)
+    if cause := _repeated(fields):
+        raise fault(path, line, cause)
     return fields
+
+
+def _repeated(fields: list[str]) -> str:
+    twice = [
+        field for field, n in Counter(fields).items() if n > 1 and READ_FIELDS.fullmatch(field)
+    ]
+    return f"two fields both give the {twice[0]}. Remove or rename one." if twice else ""
 
 
 def _field(name: str) -> str:

@@ -11,12 +11,13 @@ from typing import Any
 
 from openpyxl import load_workbook
 
+from kestrel_bench.core.text import count
 from kestrel_bench.suites.files import BROKEN, fault, office_parts
 from kestrel_bench.suites.rows import ASIDE, READ_FIELDS, Row, field_names, is_header
 
 
 def workbook_rows(path: Path, notes: list[str]) -> Iterator[Row]:
-    """Every visible sheet that has the header is read."""
+    """Yield the visible rows of every visible sheet that has the header."""
     # A program that can't calculate leaves 0 as each result, and asks the spreadsheet to do it.
     stale = b'fullCalcOnLoad="1"' in office_parts(path).get("xl/workbook.xml", b"")
     try:
@@ -42,31 +43,49 @@ def workbook_rows(path: Path, notes: list[str]) -> Iterator[Row]:
             for merged in sheet.merged_cells.ranges
             if merged.max_col > merged.min_col and len(rows.get(merged.min_row, ())) == 1
         }
-        for number, cells in rows.items():
-            if number <= first or number in banners:
-                continue
+        below = [number for number in rows if number > first and number not in banners]
+        hidden = {number for number in below if sheet.row_dimensions[number].hidden}
+        if hidden:
+            left_out = f'{count(len(hidden), "hidden row")} of the sheet "{sheet.title}"'
+            notes.append(f"{path.name}: left out {left_out}. Unhide a row to include it.")
+        for number in (number for number in below if number not in hidden):
             line = f'{number} of the sheet "{sheet.title}"' if several else number
-            row = {}
-            for column, cell in cells.items():
+            row, causes = {}, []
+            for column, cell in rows[number].items():
                 field = fields.get(column, "")
-                empty = cell.value is None and cell.data_type != "str"
-                formula = formulas[sheet.title][cell.coordinate].data_type == "f"
-                if formula and (empty or (stale and cell.value == 0)):
-                    if READ_FIELDS.fullmatch(field):
-                        cause = f"the formula in {cell.coordinate} was never calculated."
-                        raise fault(path, line, f"{cause} Recalculate in a spreadsheet, and save.")
-                elif (value := _shown(cell)) is None:
-                    if READ_FIELDS.fullmatch(field):
-                        cause = f"{cell.coordinate} has the format {cell.number_format}."
-                        raise fault(path, line, f"{cause} Type what it shows as text.")
-                elif field and value != "":
+                try:
+                    value = _value(cell, formulas[sheet.title][cell.coordinate], stale, field)
+                except ValueError as error:
+                    causes += [str(error)] if READ_FIELDS.fullmatch(field) else []
+                    continue
+                if field and value != "":
                     row[field] = value
             filled = [str(value) for value in row.values()]
             aside = len(filled) == 1 and filled[0].startswith(ASIDE)
-            if filled and not aside and not is_header(filled):
-                yield line, row
+            if causes or (filled and not aside and not is_header(filled)):
+                yield line, " ".join(causes) or row
     if not read:
         raise fault(path, None, "no row names the columns. Start with question and answer.")
+
+
+def _value(cell: Any, formula: Any, stale: bool, field: str) -> str | float:
+    """What a cell shows. Raises ValueError if that is unknown, or is not the answer it holds."""
+    empty, place = cell.value is None and cell.data_type != "str", cell.coordinate
+    if formula.data_type == "f" and (empty or (stale and cell.value == 0)):
+        cause = f"the formula in {place} was never calculated."
+        raise ValueError(f"{cause} Recalculate in a spreadsheet, and save.")
+    if (shown := _shown(cell)) is None:
+        raise ValueError(
+            f"{place} has the format {cell.number_format}. Type what it shows as text."
+        )
+    if field != "answer" or type(cell.value) not in (int, float):
+        return shown
+    held = cell.value * (100 if str(shown).endswith("%") else 1)
+    if abs(float(str(shown).rstrip("%")) - held) > min(0.005, abs(held) / 20) + 1e-9 * abs(held):
+        cause = f"{place} holds {held:.12g} but shows {shown}, so the answer is ambiguous."
+        raise ValueError(f"{cause} Show more decimals, or round the number.")
+    currency = re.search("[$€£¥₹]", cell.number_format.replace("[$", ""))
+    return f"{shown} {currency[0]}" if currency and isinstance(shown, str) else shown
 
 
 def _cells(sheet: Any, formulas: Any) -> dict[int, dict[int, Any]]:

@@ -143,17 +143,13 @@ def test_an_answer_that_does_not_fit_its_type_is_refused(tmp_path, kind, answer,
         suite_of(tmp_path, (kind, OPTIONS, answer))
 
 
-def test_a_type_field_that_means_something_else_is_ignored_and_check_says_so(tmp_path, capsys):
+def test_a_mistyped_type_is_refused_unless_the_column_means_something_else(tmp_path):
     untyped = suite_of(tmp_path, ("", "a", "no"), ("", "b", "03/04/2025"))
-    suite = suite_of(tmp_path, ("billing", "a", "no"), ("date", "b", "03/04/2025"))
-    assert suite == untyped
-    note = 'line 1: "billing" is not a type of answer, so the WHOLE type column is ignored'
-    assert note in describe(suite) and "Give it type" not in describe(suite)
-    flags = ("--suite", tmp_path, "--pattern", "single")
-    assert play(tmp_path / "results", *flags, respond=in_order({"content": "ANSWER: no"})).code == 0
-    assert note in capsys.readouterr().err
-    assert "line 1: only the exact words count as right. Give it type yes_no" in describe(untyped)
-    assert "line 2: only the exact words count as right. Give it type date" in describe(untyped)
+    suite = suite_of(tmp_path, ("billing", "a", "no"), ("travel", "b", "03/04/2025"))
+    assert suite == untyped and "no value in the type column is a type" in describe(suite)
+    for mistyped in ("dates", "numbr"):
+        with pytest.raises(UsageError, match=f'line 2: "{mistyped}" is not a type'):
+            suite_of(tmp_path, ("yes_no", "a", "no"), (mistyped, "b", "5"))
 
 
 def test_the_fingerprint_follows_what_the_model_is_told(tmp_path):

@@ -26,15 +26,15 @@ def test_utf_16_needs_no_mark(tmp_path, encoding):
         assert read(tmp_path, text.encode(encoding)) == text
 
 
-@pytest.mark.parametrize(
-    "data",
-    [
-        "q,a\nΠόσο κοστίζει;,1\n".encode("cp1253"),  # noqa: RUF001
-        "q,a\n送料はいくら?,1\n".encode("cp932"),
-        "q,a\n运费是多少?,1\n".encode("gbk"),
-        b"a stray\0 zero\nin text.",
-    ],
-)
-def test_another_alphabets_code_page_is_refused(tmp_path, data):
+@pytest.mark.parametrize(("text", "encoding"), [("5 m³je Tag", "cp1252"), ("Plzeň", "cp1250")])
+def test_a_file_that_is_not_unicode_gets_a_note(tmp_path, text, encoding):
+    (tmp_path / "a.md").write_bytes(data := text.encode(encoding))
+    notes = []
+    assert read_text(tmp_path / "a.md", 1, notes) == data.decode("cp1252")
+    assert len(notes) == 1 and notes[0].startswith("a.md is not Unicode")
+
+
+@pytest.mark.parametrize("data", ["送料は、いくら?".encode("cp932"), b"a stray\0 zero\nin text."])
+def test_bytes_that_are_neither_are_refused(tmp_path, data):
     with pytest.raises(UsageError, match="UTF-8"):
         read(tmp_path, data)

@@ -1,12 +1,16 @@
 import json
 import os
 import random
+import re
+import shutil
 import unicodedata
+from contextlib import nullcontext
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from scripted import in_order, play
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.suite import DEFAULT_BUSINESS, Case, Document, Question
@@ -132,7 +136,6 @@ def test_answers_are_numbers_unless_they_are_codes_or_words(load):
     suite = load(answers(*numbers, *texts, *forced))
     expected = [*map(Decimal, numbers.values()), *((text,) for text in texts), *forced.values()]
     assert [question.answer for question in suite.questions] == expected
-    assert '"5 days" is matched as text' in describe(suite)
 
 
 @pytest.mark.parametrize(
@@ -170,8 +173,6 @@ def test_a_number_written_in_any_convention_is_read_back():
         ({"questions.csv": "question,answer\na,1\na,2\n"}, "line 3: .*also on line 2"),
         ({"questions.csv": "a,1\n"}, "line 1: no header"),
         ({"questions.csv": CSV.replace("hire", "hier")}, 'line 2: .*"hier". Use one of: hire'),
-        ({"questions.csv": "question,answer\nЖизнь?,1".encode("cp1251")}, "line 2: the encoding"),
-        ({"questions.csv": CSV.encode() + b"c,\xe9,1\n"}, "line 4: the encoding"),
         ({"questions.csv": b"PK\x03\x04"}, "office file"),
         ({"questions.jsonl": JSONL + '\n{"question": "a",\n'}, "line 4: this is not valid JSON"),
         ({"questions.jsonl": JSONL + JSONL}, 'line 3: the id "a" is also on line 1'),
@@ -192,6 +193,7 @@ def test_a_number_written_in_any_convention_is_read_back():
         ({"docs/terms.pdf": "x"}, "terms.pdf: only .md and .txt"),
         ({"docs/a.md": "---\ndescription: x\n# A"}, "a.md, line 1: the front matter never ends"),
         ({"docs/a.md": "---\na: b\ndescription: 'x\n---\nA"}, r"a.md, line \d: .* not valid YAML"),
+        ({"suite.yaml": "business: Fees: by weight"}, "line 1: .*with the quotes"),
         ({"suite.yaml": ""}, "names no business"),
         ({"suite.yaml": "buisness: a farm"}, "names no business"),
         ({"suite.yaml": "business: a\nbusiness: b"}, "given once"),
@@ -202,10 +204,10 @@ def test_a_number_written_in_any_convention_is_read_back():
         ({**CODING, "coding_task/cases.json": json.dumps([{**CASE, "expected": True}])}, "case 1"),
     ],
 )
-def test_what_is_broken_or_ambiguous_is_refused_in_one_line(load, files, message):
+def test_what_is_broken_or_ambiguous_is_refused_with_its_cause(load, files, message):
     with pytest.raises(UsageError, match=message) as caught:
         load(files)
-    assert str(caught.value).isprintable()
+    assert all(line.isprintable() for line in str(caught.value).split("\n"))
 
 
 def test_damaged_files_are_read_or_refused_but_never_crash(load):
@@ -271,7 +273,7 @@ def test_any_file_name_becomes_a_name_that_questions_can_use(load):
     ("text", "description", "body"),
     [
         ("---\ndescription: >\n  Two\n  lines\ntags: [a]\n---\n# A", "Two lines", "# A"),
-        ("---\nDescription: Fees: by weight\n---\n# A", "Fees: by weight", "# A"),
+        ("---\nDescription: 'Fees: by weight'\n---\n# A", "Fees: by weight", "# A"),
         ("---\ntitle: x\n---\n\n## Fees ##\ntext", "Fees", "## Fees ##\ntext"),
         ("---\n---\n# A", "A", "# A"),
         ("---\nA rule.\n\n---\n# A", "A", None),
@@ -352,3 +354,128 @@ def test_instructions_keep_their_lines_and_start_a_new_run(load):
     suite = load({"suite.yaml": "instructions: |\n  Be brief.\n  - Name the {policy}.\n"})
     assert suite.instructions == "Be brief.\n- Name the {policy}."
     assert fingerprint(suite) != fingerprint(replace(suite, instructions=""))
+
+
+def test_all_of_a_files_faults_are_listed_together(load):
+    rows = "a,,,\nb,1,dates,hier\nc,28,40,x,y\nd,5,number,\nd,6,number,\ne,maybe,yes_no,\n"
+    lines = '{"question": "a"}\n{"question": \n{"question": "c", "answer": 1}\n7\n'
+    for files, places in (
+        ({"questions.csv": "question,answer,type,docs\n" + rows}, [2, 3, 3, 4, 6, 7]),
+        ({"questions.jsonl": lines}, [1, 2, 4]),
+        ({"suite.yaml": "business: [a]\ninstructions: {a: b}\n"}, [1, 2]),
+    ):
+        with pytest.raises(UsageError) as caught:
+            load(files)
+        assert list(map(int, re.findall(r", line (\d+):", str(caught.value)))) == places
+
+
+def test_typed_answers_are_read_as_people_write_them(load):
+    rows = {
+        "20 days,number": (Decimal(20), "20 days"),
+        '"$1,400/month",number': (Decimal(1400), "$1400/month"),
+        "75%,": (Decimal(75), "75%"),
+        "April 2,date": (("April 2",), "April 2"),
+        '"2, 4 and 8 weeks",set': (("2", "4", "8 weeks"), "2; 4; 8 weeks"),
+        '"IT, Health and Safety, and HR",set': (("IT", "Health and Safety", "HR"), None),
+    }
+    text = "question,answer,type\n" + "".join(f"q{n},{row}\n" for n, row in enumerate(rows))
+    found = load({"questions.csv": text}).questions
+    for question, (answer, shown) in zip(found, rows.values(), strict=True):
+        assert question.answer == answer and shown in (question.expected, None)
+
+
+@pytest.mark.parametrize("column", ["template", "notes"])
+@pytest.mark.parametrize("cell", ["28,40", "$1,250", "28,40 €", "1,250.50", "2,5"])
+def test_a_number_that_a_comma_may_have_split_is_refused(load, column, cell):
+    start = f"question,answer,{column}\na,5,fees\n"
+    with pytest.raises(UsageError, match=r"line 3: .* is ambiguous"):
+        load({"questions.csv": f"{start}b,{cell}\n"})
+    assert len(load({"questions.csv": f'{start}b,"28",40\n'}).questions) == 2
+
+
+@pytest.mark.parametrize(
+    "text", ["template\na,28,1\nb,15,12\n", "template\na,28,40\nb,No,41\n", "page\na,28,40\n"]
+)
+def test_a_column_of_numbers_may_follow_the_answer(load, text):
+    assert load({"questions.csv": f"question,answer,{text}"}).questions[0].answer == 28
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("docs/a.md", "---\ndescription: Form #7 refunds\n---\nA"), ("suite.yaml", "business: A # 7")],
+)
+def test_a_comment_that_may_be_text_gets_a_note(load, name, text):
+    (note,) = load({name: text}).notes
+    assert "read as a comment" in note and "7" not in note
+    assert not load({"suite.yaml": "# ours\nbusiness: 'Shop #7'  # the first\n"}).notes
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["docs/hire.md", "docs/more", "docs", "questions.csv", "suite.yaml", "hidden_tests", *CODING],
+)
+def test_a_link_may_not_leave_the_suite(tmp_path, name):
+    suite = tmp_path / "suite"
+    files = {"docs/hire.md": "A", "docs/more/b.md": "B", "questions.csv": CSV, **CODING}
+    for each, text in (files | {"suite.yaml": "business: a farm"}).items():
+        (suite / each).parent.mkdir(parents=True, exist_ok=True)
+        (suite / each).write_text(text, "utf-8")
+    before = load_suite(suite)
+    (suite / name).symlink_to((suite / name).rename(suite / "kept"))
+    (tmp_path / "alias").symlink_to(suite)
+    assert load_suite(tmp_path / "alias") == before
+    (suite / "kept").symlink_to((suite / "kept").rename(tmp_path / "secret"))
+    with pytest.raises(UsageError, match=f"{name}: this is a link"):
+        load_suite(suite)
+
+
+@pytest.mark.parametrize(
+    ("takes", "message"),
+    [
+        ("weight", "passes kg, which fee doesn't take"),
+        ("kg, /", "passes kg"),
+        ("kg, *, zone", "fee needs zone"),
+        ("kg, zone=1", ""),
+        ("**facts", ""),
+    ],
+)
+def test_a_starter_must_take_what_the_cases_pass(load, takes, message):
+    files = {**CODING, "coding_task/kestrel.py": f"def fee({takes}): ...\n"}
+    with pytest.raises(UsageError, match=message) if message else nullcontext():
+        assert load(files).coding
+
+
+def test_a_chat_is_a_question_with_a_reference_reply(load):
+    reply = "Dear Sam,\n\n" + "we are sorry. " * 40 + "Bye | Jo"
+    said = [("system", "Be kind."), ("user", "Hi"), ("user", [{"type": "text", "text": "Late!"}])]
+    said += [("assistant", None), ("tool", "{}"), ("assistant", "Which?"), ("user", "No. 7")]
+    said += [("assistant", reply), ("user", "Thanks")]
+    messages = [{"role": role, "content": content} for role, content in said]
+    rows = [{"messages": messages}, {"messages": messages[:2], "answer": 5}]
+    chat, short = load({"questions.jsonl": "\n".join(map(json.dumps, rows))}).questions
+    assert (chat.turns, chat.answer, chat.type) == (("Hi\n\nLate!", "No. 7"), (reply,), "reply")
+    assert (short.turns, short.answer) == (("Hi",), 5)
+    (ticket,) = load({"questions.csv": f'question,answer,type\nLate!,"{reply}",reply\n'}).questions
+    assert ticket.answer == (reply,)
+    with pytest.raises(UsageError, match="no reply"):
+        load({"questions.jsonl": json.dumps({"messages": messages[:2]})})
+
+
+def test_only_a_shop_is_told_that_it_is_one(load):
+    assert load({}).business == load({"suite.yaml": "templates: fixed"}).business == "a company"
+    assert load({"shop.json": "{}"}).business == DEFAULT_BUSINESS
+
+
+def test_a_run_that_began_with_the_shops_prompt_keeps_it(tmp_path):
+    suite = shutil.copytree(ROOT / "examples" / "bike_hire", tmp_path / "suite")
+
+    def run(results, task):
+        flags = ("--suite", suite, "--pattern", "single", "--only", task)
+        played = play(tmp_path / results, *flags, respond=in_order({"content": "ANSWER: 1"}))
+        return played.folder, "Kestrel Supply" in played.requests[-1]["messages"][0]["content"]
+
+    (suite / "suite.yaml").write_text(f"business: {DEFAULT_BUSINESS}")
+    folder, _ = run("old", "chain")
+    (suite / "suite.yaml").unlink()
+    assert run("old", "depot") == (folder, True)
+    assert not run("new", "depot")[1]

@@ -79,3 +79,22 @@ def test_a_csv_beside_the_workbook_is_read_instead(tmp_path):
     assert suite.questions[0].answer == 1
     assert "XLSX is not read" in suite.notes[0]
     assert "drafted.xlsx is not read" in suite.notes[1]
+
+
+def test_answers_that_show_other_numbers_than_they_hold_are_refused_together(tmp_path):
+    cells = [(28.4, "0"), (0.125, "0%"), (0.004, "0.00"), (28, "0")]
+    book = workbook(["question", "answer"], *([f"q{n}", cell[0]] for n, cell in enumerate(cells)))
+    for row, (_, form) in enumerate(cells, 2):
+        book.active.cell(row, 2).number_format = form
+    with pytest.raises(UsageError, match=r"B2 holds 28.4 but shows 28.*\n.*B3.*\n.*B4.*$"):
+        load(tmp_path, book)
+
+
+@pytest.mark.parametrize("hidden", [[3], [2, 4]])
+def test_hidden_rows_are_left_out_with_a_note(tmp_path, hidden):
+    book = workbook(["question", "answer"], ["a", 2], ["b", 3], ["c", 4])
+    for row in hidden:
+        book.active.row_dimensions[row].hidden = True
+    suite = load(tmp_path, book)
+    assert {q.answer for q in suite.questions} == {2, 3, 4} - set(hidden)
+    assert f"{len(hidden)} hidden row" in suite.notes[0]
