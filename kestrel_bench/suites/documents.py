@@ -106,15 +106,19 @@ def _document(name: str, paths: list[Path], notes: list[str]) -> Document:
     return Document(name, description, "\n\n".join(texts))
 
 
-def read_document(path: Path, notes: list[str]) -> tuple[str, str]:
-    """Return the description in a file's front matter, and its text under the title there."""
+def read_document(path: Path, notes: list[str], titled: bool = False) -> tuple[str, str]:
+    """Return the description in a file's front matter, if any, and the file's text.
+
+    With `titled`, a title there becomes the text's heading. A suite's own files are read without
+    it, since a changed text would outdate the suite's stored runs.
+    """
     text, description = read_text(path, FILE_MEGABYTES, notes), ""
     front = _FRONT_MATTER.match(text[:20_000] + "\n")
     if front and _is_yaml(front[1]):
         keys = settings(path, front[1], notes, "description")
         description, title = (" ".join(keys.get(k, "").split()) for k in ("description", "title"))
         text = text[front.end() :]
-        if title and text.strip() and _heading(text.strip().partition("\n")[0]) != title:
+        if titled and title and text.strip() and _heading(text.strip().partition("\n")[0]) != title:
             text = f"# {title}\n\n{text.strip()}"
     elif re.match(r"\s*---\s*description *:", text, re.IGNORECASE):
         raise fault(path, 1, "the front matter never ends. Follow its keys with a --- line.")

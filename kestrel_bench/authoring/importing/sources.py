@@ -123,7 +123,7 @@ def convert(path: Path, notes: Notes) -> tuple[str, str]:
     if suffix not in _KINDS:
         raise fault(path, None, "this kind is not read. Save it as .docx, .pdf, .html or .txt.")
     if suffix in documents.SUFFIXES:
-        return documents.read_document(path, notes.general)
+        return documents.read_document(path, notes.general, titled=True)
     if path.stat().st_size > SOURCE_MEGABYTES * MEGABYTE:
         raise fault(path, None, f"the limit for this file is {SOURCE_MEGABYTES} MB. Split it.")
     if suffix == ".pdf":
