@@ -31,25 +31,30 @@ _KINDS = {"A": "added", "D": "deleted", "T": "changed type", "U": "unmerged"}
 
 
 def verify(argv: list[str]) -> int:
+    """Name each file that changed outside the contract's scope. Return 1 if there is one."""
     parser = Parser("Exit 1 if a file outside a contract's scope has changed.", "verify")
     parser.add_argument("contract", type=Path, metavar="CONTRACT.yaml")
-    parser.add_argument("--base", required=True, metavar="REV", help="where the change started")
+    start = "where the change started; a contract inside the repository is read from there"
+    parser.add_argument("--base", required=True, metavar="REV", help=start)
     args = parser.parse_args(argv)
+    root = Path(_git(Path(), "rev-parse", "--show-toplevel")).resolve()
+    commit, inside = _commit(root, args.base), _path_in(root, args.contract)
     notes: list[str] = []
+    text = _committed(root, commit, inside, notes) if inside else read_text(args.contract, 1, notes)
     try:
-        scope = scope_of(read_yaml(read_text(args.contract, 1, notes)))
+        scope = scope_of(read_yaml(text))
     except ContractError as error:
         raise fault(args.contract, None, str(error)) from None
 
-    root = Path(_git(Path(), "rev-parse", "--show-toplevel")).resolve()
-    base = _base(root, args.base)
+    # From where HEAD left the base, so that later work on a base branch isn't counted.
+    base = _git(root, "merge-base", commit, "HEAD", may_fail=True) or commit
     changes = _changes(root, base)
     known = [*changes, *_git(root, "ls-tree", "-rz", "--name-only", base).split("\0")]
     for rule in scope.forbidden:
         if not any(matches(rule, path) for path in known):
             notes.append(f"The forbidden path {rule} matches no file; paths start at the root.")
-    if any(root / path == args.contract.resolve() for path in changes):
-        notes.append("The contract is itself among the changes; check who wrote its scope.")
+    if inside in changes:
+        notes.append("The contract has changed too, so it was read as --base has it.")
     for note in notes:
         say(plain(note))
 
@@ -58,6 +63,30 @@ def verify(argv: list[str]) -> int:
     total = f"{count(len(changes), 'file')} changed, {len(outside) or 'none'} out of scope."
     print(*map(plain, outside), total, sep="\n")
     return 1 if outside else 0
+
+
+def _path_in(root: Path, path: Path) -> str | None:
+    """The path from the repository's root, or None if it is outside.
+
+    Links inside the repository are not followed, because the change may have made them.
+    """
+    path = Path(os.path.abspath(path))
+    for start in [*reversed(path.parents), path]:
+        if (real := Path(os.path.realpath(start))).is_relative_to(root):
+            return (real / path.relative_to(start)).relative_to(root).as_posix()
+    return None
+
+
+def _committed(root: Path, commit: str, path: str, notes: list[str]) -> str:
+    """The contract's text in a commit, where the change can't have rewritten it."""
+    if not (data := _git_bytes(root, "cat-file", "blob", f"{commit}:{path}", may_fail=True)):
+        raise UsageError(
+            f"--base has no contract at {shown(path)}, so the change may have written it; commit "
+            "it to the base first, or keep it outside the repository"
+        )
+    with tempfile.TemporaryDirectory(prefix="kestrel-verify-") as scratch:
+        (copy := Path(scratch, Path(path).name)).write_bytes(data)
+        return read_text(copy, 1, notes)
 
 
 def _objection(scope: Scope, root: Path, path: str) -> str | None:
@@ -71,8 +100,7 @@ def _objection(scope: Scope, root: Path, path: str) -> str | None:
     return why and f"a link to {inside}, which is {why}"
 
 
-def _base(root: Path, revision: str) -> str:
-    """Where HEAD left the revision, so that later work on a base branch isn't counted."""
+def _commit(root: Path, revision: str) -> str:
     find = partial(_git, root, "rev-parse", "--verify", "--quiet", may_fail=True)
     found = "" if revision.startswith(("-", "^")) else find(revision)
     if not (commit := found and find(f"{found}^{{commit}}")):
@@ -80,7 +108,7 @@ def _base(root: Path, revision: str) -> str:
             f"--base '{shown(revision)}' is no commit here; name a branch, tag or hash, and in a "
             "shallow clone fetch it first"
         )
-    return _git(root, "merge-base", commit, "HEAD", may_fail=True) or commit
+    return commit
 
 
 def _changes(root: Path, base: str) -> dict[str, str]:
@@ -119,6 +147,13 @@ def _changes(root: Path, base: str) -> dict[str, str]:
 def _git(
     folder: Path, *arguments: str, env: Mapping[str, str] = os.environ, may_fail: bool = False
 ) -> str:
+    output = _git_bytes(folder, *arguments, env=env, may_fail=may_fail)
+    return os.fsdecode(output).removesuffix("\n")
+
+
+def _git_bytes(
+    folder: Path, *arguments: str, env: Mapping[str, str] = os.environ, may_fail: bool = False
+) -> bytes:
     try:
         done = subprocess.run(
             [*_GIT, *arguments],
@@ -132,4 +167,4 @@ def _git(
     if done.returncode and not may_fail:
         cause = shown(os.fsdecode(done.stderr).strip().split("\n")[0])
         raise UsageError(f"git failed ({cause}); run verify inside a complete git working tree")
-    return "" if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+    return b"" if done.returncode else done.stdout

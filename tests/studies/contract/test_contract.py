@@ -419,8 +419,8 @@ def repo(tmp_path, monkeypatch):
 
 @pytest.fixture
 def verify(repo, capsys):
-    def call(base="base"):
-        code = main(contract.EXPERIMENT, ["verify", str(repo.parent / "c.yaml"), f"--base={base}"])
+    def call(base="base", path=repo.parent / "c.yaml"):
+        code = main(contract.EXPERIMENT, ["verify", str(path), f"--base={base}"])
         output = capsys.readouterr()
         return code, output.err if code == 2 else output.out.splitlines()[:-1]
 
@@ -505,9 +505,47 @@ def test_a_contract_pasted_from_a_chat_and_saved_on_windows_reads_the_same(repo,
     assert verify() == (1, ["src/old/a.py: deleted, forbidden by src/old"])
 
 
+LOOSE = "allowed_paths: ['**']\nforbidden_paths: [nothing]\n"
+
+
+@pytest.mark.parametrize("then", [lambda: None, commit])
+@pytest.mark.parametrize("how", ["rewritten", "deleted", "a link", "in a linked folder"])
+def test_a_change_cannot_loosen_its_own_contract(repo, verify, monkeypatch, how, then):
+    path, loose = repo / "src/rules/c.yaml", repo.parent / "loose/c.yaml"
+    for each in (path, loose):
+        each.parent.mkdir()
+    path.write_text((repo.parent / "c.yaml").read_text("utf-8"), "utf-16-be")
+    loose.write_text(LOOSE)
+    commit()
+    git("tag", "agreed")
+    path.unlink()
+    if how == "rewritten":
+        path.write_text(LOOSE)
+    elif how == "a link":
+        path.symlink_to(loose)
+    elif how == "in a linked folder":
+        path.parent.rmdir()
+        path.parent.symlink_to(loose.parent)
+    (repo / "src/old/a.py").unlink()
+    then()
+    monkeypatch.chdir(repo / "src/new")
+    (repo.parent / "alias").symlink_to(repo)
+    for given in (path, "../rules/c.yaml", repo.parent / "alias/src/rules/c.yaml"):
+        code, lines = verify("agreed", given)
+        assert (code, lines[0]) == (1, "src/old/a.py: deleted, forbidden by src/old")
+
+
+@pytest.mark.parametrize("name", ["c.yaml", "ignored.log"])
+def test_a_contract_that_came_with_the_change_is_refused(repo, verify, name):
+    (repo / name).write_text(LOOSE)
+    code, message = verify(path=name)
+    assert code == 2 and f"--base has no contract at {name}" in message
+
+
 def test_outside_a_repository_or_with_a_bad_contract_it_exits_2(repo, verify, monkeypatch):
     monkeypatch.chdir(repo.parent)
     assert "git working tree" in verify()[1]
+    monkeypatch.chdir(repo)
     (repo.parent / "c.yaml").write_text("allowed_paths: [a]\nforbiden_paths: [b]", "utf-8")
     assert "forbidden_paths must be a list" in verify()[1]
 
