@@ -48,8 +48,11 @@ def inside(root: Path, path: Path) -> Path:
     return path
 
 
-def read_text(path: Path, megabytes: int, notes: list[str]) -> str:
-    """Return a file's text, with Unix line ends and composed accents."""
+def read_text(path: Path, megabytes: int, notes: list[str], declared: str = "utf-8") -> str:
+    """Return a file's text, with Unix line ends and composed accents.
+
+    `declared` is the encoding that the file names for itself, as a web page does.
+    """
     try:
         if not path.is_file():
             raise fault(path, None, "this is missing or is not a regular file. Put the file there.")
@@ -58,12 +61,12 @@ def read_text(path: Path, megabytes: int, notes: list[str]) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise fault(path, None, f"{error.strerror}. Make the file readable.") from error
-    text = _decode(path, data, notes).replace("\ufeff", "").rstrip("\x1a\0")
+    text = _decode(path, data, notes, declared).replace("\ufeff", "").rstrip("\x1a\0")
     text = re.sub(r"\r\r\n|\r\n?", "\n", text)
     return unicodedata.normalize("NFC", text)
 
 
-def _decode(path: Path, data: bytes, notes: list[str]) -> str:
+def _decode(path: Path, data: bytes, notes: list[str], declared: str) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF-", b"{\\rtf")):
         raise fault(path, None, "this is an office file, not plain text. Save it as UTF-8 text.")
     if not data.strip(b"\0\xef\xbb\xbf\xfe\xff"):  # nothing but a byte-order mark
@@ -71,12 +74,14 @@ def _decode(path: Path, data: bytes, notes: list[str]) -> str:
     from bs4 import UnicodeDammit
 
     unmarked = {0: ["utf-16be"], 1: ["utf-16le"]}.get(data.find(b"\0"), [])
-    read = UnicodeDammit(data, user_encodings=[*unmarked, "utf-8", "windows-1252"])
+    # An editor saves a page as UTF-8 and leaves its label. Only ISO 2022 passes for UTF-8 wrongly.
+    first = declared if "2022" in declared else "utf-8"
+    read = UnicodeDammit(data, user_encodings=[*unmarked, first, declared, "windows-1252"])
     text, encoding = read.unicode_markup or "", read.original_encoding or ""
-    is_known = encoding.startswith(("utf", "windows-1252"))
+    is_known = encoding.startswith(("utf", "windows-1252", declared))
     if not is_known or read.contains_replacement_characters or "\0" in text.rstrip("\0"):
         raise fault(path, None, "the encoding can't be told. Save the file as UTF-8.")
-    if encoding == "windows-1252":
+    if encoding == "windows-1252" != declared:
         advice = "If its letters look wrong, save it as UTF-8."
         notes.append(f"{path.name} is not Unicode, and was read as Windows-1252. {advice}")
     return text

@@ -182,6 +182,14 @@ def test_a_page_keeps_its_text_and_tables_and_loses_the_rest(run, encoding, decl
     }
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Plzeň", "windows-1250"), ("Цена", "koi8-r"), ("料金", "iso-2022-jp")]
+)
+def test_a_page_is_read_in_the_encoding_that_it_names(run, text, encoding):
+    page = f'<meta charset="{encoding}"><p>{text}'.encode(encoding)
+    assert run({"a.html": page})[1] == {"a": text}
+
+
 def test_a_page_keeps_its_blocks_and_a_cells_lines_apart(run):
     page = """<details><summary>Bags</summary>2</details><p hidden>Old</p><table>
     <tr><td><h2>Bicycle</h2><td><h2>Day</h2><tr><td><img alt=Yes><td>5<br>600</table>"""

@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from contextlib import suppress
 from pathlib import Path
 
 import css_inline
@@ -43,7 +42,13 @@ _MENU = re.compile(r"nav|menu|breadcrumb|sidebar|skip|\btoc\b", re.IGNORECASE)
 _LIST_TYPES = {"a": "lower-alpha", "A": "upper-alpha", "i": "lower-roman", "I": "upper-roman"}
 _ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
 _ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
-_AS_BROWSERS_READ = {"gb2312": "gb18030", "shift_jis": "cp932", "euc-kr": "cp949"}
+_AS_BROWSERS_READ = {
+    "gb2312": "gb18030",
+    "shift_jis": "cp932",
+    "euc-kr": "cp949",
+    "utf-16": "utf-8",
+}
+_AS_BROWSERS_READ |= dict.fromkeys(["iso-8859-1", "latin1", "latin-1"], "windows-1252")
 _GRID = "kestrel-grid"
 
 
@@ -70,15 +75,8 @@ _CONVERTER = _Converter(
 
 def from_html(path: Path, notes: Notes) -> str:
     """The Markdown of a web page. Nothing that the page links to is opened."""
-    data = path.read_bytes()
-    declared = EncodingDetector.find_declared_encoding(data, is_html=True) or "utf-8"
-    text = None
-    # An editor saves a page as UTF-8 and leaves its label, so `read_text` gets what may be that.
-    is_utf = data.decode(errors="ignore").encode() == data and not declared.startswith("iso-2022")
-    if not (is_utf or re.fullmatch(r"utf.*|unicode|.*(8859-1|1252|ascii|latin-?1)", declared)):
-        with suppress(LookupError, UnicodeError):
-            text = data.decode(_AS_BROWSERS_READ.get(declared, declared))
-    text = text or read_text(path, SOURCE_MEGABYTES, notes.general)
+    label = EncodingDetector.find_declared_encoding(path.read_bytes(), is_html=True) or "utf-8"
+    text = read_text(path, SOURCE_MEGABYTES, notes.general, _AS_BROWSERS_READ.get(label, label))
     if re.search(r"content *:[^;}]{0,80}counters?\(", text):
         notes.general.append("Numbers that the page's style sheet adds were left out.")
     if re.search(r"<link[^>]{0,300}stylesheet", text):

@@ -37,12 +37,9 @@ def import_sources(sources: Sequence[Path], suite: Path, tokens: int | None) -> 
     before = {documents.slug(e.stem): e for e in folder.glob("*") if _is_document(e)}
     made: dict[str, Document] = {}
     failed = 0
-    for path, root in _files(sources, folder):
+    for path in _files(sources, folder):
         notes = Notes()
         try:
-            if not path.resolve().is_relative_to(root.resolve()):
-                cause = f"this links to a file outside {root}. Copy the file there, or name it."
-                raise fault(path, None, cause)
             parts = specialists(path.stem, *convert(path, notes), tokens)
             named = _named(path, parts, before, made)
         except UsageError as error:
@@ -94,12 +91,12 @@ def _is_document(entry: Path) -> bool:
     return entry.is_dir() or entry.suffix.lower() in documents.SUFFIXES
 
 
-def _files(sources: Sequence[Path], target: Path) -> list[tuple[Path, Path]]:
-    """Each file to import, with the source that the user named and that it must stay inside."""
-    found: dict[Path, tuple[Path, Path]] = {}
+def _files(sources: Sequence[Path], target: Path) -> list[Path]:
+    """Each file to import, once. A link that leads out of a folder is refused."""
+    found: dict[Path, Path] = {}
     for source in sources:
         if not source.is_dir():
-            found[source.resolve()] = (source, source)
+            found.setdefault(source.resolve(), source)
             continue
         for path in documents.files_in(source):
             saved_with_page = any(p.endswith("_files") for p in path.relative_to(source).parts[:-1])
@@ -107,7 +104,7 @@ def _files(sources: Sequence[Path], target: Path) -> list[tuple[Path, Path]]:
             if saved_with_page or imported:
                 continue
             if path.suffix.lower() in (*_KINDS, *documents.UNREADABLE):
-                found.setdefault(path.resolve(), (path, source))
+                found.setdefault(path.resolve(), path)
             else:
                 say(f"{shown(path)} is not a document that can be imported, and was left out.")
     if not found:
@@ -116,7 +113,7 @@ def _files(sources: Sequence[Path], target: Path) -> list[tuple[Path, Path]]:
 
 
 def convert(path: Path, notes: Notes) -> tuple[str, str]:
-    """The description that the file gives, if any, and its text."""
+    """Return the description that a file gives, if any, and its text as Markdown."""
     suffix = path.suffix.lower()
     if not path.is_file():
         raise fault(path, None, "there is no such file or folder. Download a web page first.")
