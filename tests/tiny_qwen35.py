@@ -11,6 +11,7 @@ import numpy as np
 # In the vocabulary's spelling, where Ċ is a line break and Ġ a space.
 ANSWER = "ANSWER:Ġ4"
 CALL = "Ċ<function=load_skill>Ċ<parameter=name>ĊshippingĊ</parameter>Ċ</function>Ċ"
+VALUE = "shippingĊ</parameter>"  # for when a grammar leads it into another tool's call
 CONTROL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 TAGS = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<think>", "</think>"]
 WIDTH, HEADS, LAYERS, STATE, VALUES = 32, 2, 4, 128, 2
@@ -40,7 +41,7 @@ def write(source, target):
     fields = gguf.GGUFReader(source / "models" / "ggml-vocab-qwen35.gguf").fields
     plain = fields["tokenizer.ggml.tokens"].contents(slice(16000))
     known, merges = set(plain), fields["tokenizer.ggml.merges"].contents(slice(16000))
-    tokens = [*plain, ANSWER, CALL, *CONTROL, *TAGS]
+    tokens = [*plain, ANSWER, CALL, VALUE, *CONTROL, *TAGS]
     writer = gguf.GGUFWriter(target, "qwen35")
     for name, size in SIZES.items():
         writer.add_uint32(f"qwen35.{name}", size)
@@ -50,7 +51,7 @@ def write(source, target):
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("qwen35")
     writer.add_token_list(tokens)
-    writer.add_token_types([1] * (len(plain) + 2) + [3] * len(CONTROL) + [4] * len(TAGS))
+    writer.add_token_types([1] * (len(plain) + 3) + [3] * len(CONTROL) + [4] * len(TAGS))
     writer.add_token_merges([m for m in merges if {*m.split(" "), m.replace(" ", "")} <= known])
     writer.add_eos_token_id(tokens.index("<|im_end|>"))
     writer.add_pad_token_id(tokens.index("<|endoftext|>"))
@@ -70,7 +71,8 @@ def _next_token(tokens):
     at = tokens.index
     embedding, output = np.zeros((2, len(tokens), WIDTH))
     embedding[:, ONE] = 1
-    output[at("<|im_end|>"), ONE] = 15
+    output[:, ONE] = [-5 if "Ċ" in token else 0.01 * min(len(token), 20) for token in tokens]
+    output[[at("<|im_end|>"), at(VALUE)], ONE] = 15, 14
     embedding[at("<tool_response>"), RESULT] = 1
     for last, dimension, following in [
         ("ĊĊ", START, ANSWER),

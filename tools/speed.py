@@ -28,28 +28,28 @@ _EASY, _BUILT_IN = "bench-smollm3-3b-q4-0-easy-shop-da5eea16", "bench-smollm3-3b
 _Episodes = list[list[Json]]  # each one's requests
 
 
-def sample(name: str) -> _Episodes:
+def sample(name: str, questions: int = 2) -> _Episodes:
     """The requests to replay, in the order in which a run would begin their episodes."""
     if name == "patterns":  # all five on one question, and then on the next
-        return [each for task in ("q01", "q02", "q03") for _, each in _logged(_EASY, task)]
+        tasks = (_logged(_EASY, f"q{number:02}") for number in range(1, questions + 1))
+        return [requests for task in tasks for requests in task.values()]
     if name == "short":  # eight prompts of 350 tokens, of which they share 280
-        tasks = (dict(_logged(_EASY, f"q{number:02}")) for number in range(1, 9))
+        tasks = (_logged(_EASY, f"q{number:02}") for number in range(1, 9))
         return [[task["skills"][0] | {"max_tokens": 20}] for task in tasks]
-    long = dict(_logged(_BUILT_IN, "q16"))["skills"][1]  # 1,956 tokens
+    long = _logged(_BUILT_IN, "q16")["skills"][1]  # 1,956 tokens
     return [[long | {"max_tokens": 24}]] * 4
 
 
-def _logged(run: str, task: str) -> list[tuple[str, list[Json]]]:
+def _logged(run: str, task: str) -> dict[str, list[Json]]:
     from kestrel_bench.core.log import Log
 
-    return [
-        (
-            record.pattern,
-            [call.request | {"max_tokens": call.usage.completion_tokens} for call in record.calls],
-        )
+    return {
+        record.pattern: [
+            c.request | {"max_tokens": c.usage.completion_tokens} for c in record.calls
+        ]
         for record in Log(_ROOT / "results" / "reference" / run)
         if record.task == task
-    ]
+    }
 
 
 def replay(model: str, episodes: _Episodes) -> Json:
@@ -106,6 +106,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--engine", nargs="+", choices=names, default=names)
     parser.add_argument("--model", default="smollm3-3b")
     parser.add_argument("--sample", choices=["patterns", "short", "long"], default="patterns")
+    parser.add_argument("--questions", type=int, choices=range(1, 49), default=2, metavar="N")
     tuning = parser.add_argument_group("in place of the wheel's and the fast build's own tuning")
     tuning.add_argument("--slots", type=int)
     tuning.add_argument("--unified-cache", action=switch)
@@ -114,7 +115,7 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     settings = ("slots", "unified_cache", "flash_attention", "speculation")
     changes = {key: value for key in settings if (value := vars(args)[key]) is not None}
-    episodes, rows = sample(args.sample), []
+    episodes, rows = sample(args.sample, args.questions), []
     for engine in args.engine:
         print(f"Replaying {sum(map(len, episodes))} requests on {engine}.", file=sys.stderr)
         if engine == _RELEASE:

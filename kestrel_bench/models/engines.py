@@ -12,7 +12,7 @@ from kestrel_bench.models.embedded.llama import DEFAULT_CONTEXT, library
 from kestrel_bench.models.llama_server import open_llama_server
 from kestrel_bench.models.programs import Program, find_program, wheel_program
 from kestrel_bench.models.remote import open_remote
-from kestrel_bench.models.without_grammar import without_grammar
+from kestrel_bench.models.tool_grammar import with_our_grammar
 
 _SMALLEST_CONTEXT = 256
 
@@ -26,7 +26,7 @@ def open_model(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Mode
         say(_summary(model))
         for warning in _warnings(model):
             say(f"Warning: {warning}")
-        yield without_grammar(model, choice.thinking)
+        yield with_our_grammar(model, choice.thinking)
 
 
 def _check(choice: ModelChoice) -> None:

@@ -84,10 +84,12 @@ def reads_calls(prompt: Callable[[Json], str]) -> bool:
     return read == [{"name": TOOL_NAME, "arguments": json.dumps({"city": CITY + found})}]
 
 
-def tags_each_call(prompt: Callable[[Json], str]) -> bool:
-    """Whether the template gives each call a `<tool_call>` of its own, in a form that we read."""
+def call_form(prompt: Callable[[Json], str]) -> str:
+    """`json` or `xml`, if the template gives each call a tag of its own and we can read it."""
     shown = re.search(r"<tool_call>\s*(\{|<function=)", prompt(conversation(FOLLOW_UP)))
-    return bool(shown) and reads_calls(prompt)
+    if not shown or not reads_calls(prompt):
+        return ""
+    return "json" if shown[1] == "{" else "xml"
 
 
 def _split(text: str, tools: list[Json], stopped: bool) -> tuple[str, list[_Call]]:

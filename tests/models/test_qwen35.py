@@ -117,7 +117,7 @@ def test_a_run_goes_from_the_download_to_the_report(hub, tmp_path):
 
 
 def test_with_the_servers_grammar_this_model_repeats_its_call_to_the_limit(qwen, monkeypatch):
-    monkeypatch.setattr(engines, "without_grammar", lambda model, thinking: model)
+    monkeypatch.setattr(engines, "with_our_grammar", lambda model, thinking: model)
     with open_model(ModelChoice(str(qwen), ctx=1024, engine="wheel"), print) as model:
         finish, calls = outcome(model.complete(ask()))
     assert finish == "length" and len(calls) > 10
@@ -135,7 +135,10 @@ def test_a_call_ends_where_prose_follows_it(qwen, engine):
 def test_so_it_does_on_a_users_own_server(qwen, llama_server_url):
     with open_model(ModelChoice(base_url=llama_server_url), print) as model:
         assert outcome(model.complete(ask())) == ONE_CALL
-    assert model.identity["tool_choice"] == "none"
+        other = {**ask(), "tools": [{"type": "function", "function": TOOL | {"name": "read"}}]}
+        _, [(name, arguments)] = outcome(model.complete(other))
+        assert (name, list(arguments)) == ("read", ["name"])  # held to the tools that it has
+    assert model.identity["grammar"]
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from kestrel_bench.models.embedded.llama import (
 )
 from kestrel_bench.models.embedded.render import SEAM, compile_template, render
 from kestrel_bench.models.gguf_info import ModelFile
-from kestrel_bench.models.tool_calls import parse_reply, reads_calls, stop_strings, tags_each_call
+from kestrel_bench.models.tool_calls import call_form, parse_reply, reads_calls, stop_strings
 
 ADAPTER = 2  # raise it when a change to rendering, sampling or parsing can change a reply
 
@@ -144,7 +144,7 @@ class _Engine:
         if self._choice.exact:
             llama.reset()
         self._evaluated = []
-        after_calls = bool(tools) and not self._choice.thinking and tags_each_call(self.prompt)
+        after_calls = bool(tools and not self._choice.thinking and call_form(self.prompt))
         [written] = llama.create_completion(
             prompt,
             max_tokens=min(room, request.get("max_tokens") or room),

@@ -3,15 +3,17 @@
 import copy
 import json
 import random
+from ctypes import pointer
 
 import pytest
 
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.model import Model
+from kestrel_bench.models.embedded.llama import library
 from kestrel_bench.models.embedded.render import render
 from kestrel_bench.models.refusals import BadAnswer
 from kestrel_bench.models.round_trip import OPENING, PLAIN, conversation
-from kestrel_bench.models.without_grammar import without_grammar
+from kestrel_bench.models.tool_grammar import grammar, with_our_grammar
 
 JSON = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "CITY"}}\n</tool_call>'
 XML = (
@@ -36,7 +38,7 @@ def served(form, text="", thinking=False, **fields):
 
     fields = {"server": "llama-server", "prompt": lambda body: render(source, body), **fields}
     model = Model("m", identity={}, details={}, context=None, slots=1, complete=complete, **fields)
-    return without_grammar(model, thinking), sent
+    return with_our_grammar(model, thinking), sent
 
 
 def cities(response):
@@ -129,3 +131,85 @@ def test_other_forms_and_servers_keep_their_requests_and_identity(form, fields):
 def test_a_busy_server_is_not_taken_for_another(error):
     with pytest.raises(UsageError, match="try again"):
         served(JSON, prompt=failing(error))
+
+
+PROPERTIES = {
+    "city": {"type": "string"},
+    "unit": {"enum": ["°C", 'a "b"']},
+    "days": {"type": "array"},
+}
+TOOLS = [
+    {"function": {"name": "get", "parameters": {"properties": PROPERTIES, "required": ["city"]}}},
+    {"function": {"name": "ping", "parameters": {"type": "object", "properties": {}}}},
+    {"function": {"name": "any"}},
+]
+
+
+def call(form, name, **arguments):
+    if form == "json":
+        body = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
+    else:
+        values = "".join(f"<parameter={k}>\n{v}\n</parameter>\n" for k, v in arguments.items())
+        body = f"<function={name}>\n{values}</function>"
+    return f"<tool_call>\n{body}\n</tool_call>"
+
+
+@pytest.fixture(scope="module")
+def allows(tiny_model):
+    """Whether llama.cpp lets a model write this text under this grammar, and then end."""
+    lib = library()
+    llama = lib.Llama(str(tiny_model), vocab_only=True, verbose=False)
+    vocab = lib.llama_model_get_vocab(llama.model)
+
+    def allows(rules, text):
+        sampler = lib.llama_sampler_init_grammar(vocab, rules.encode(), b"root")
+        assert sampler, rules
+        for token in [*llama.tokenize(text.encode(), False), llama.token_eos()]:
+            one = lib.llama_token_data(token, 0.0, 0.0)
+            lib.llama_sampler_apply(sampler, lib.llama_token_data_array(pointer(one), 1, -1, False))
+            if one.logit < 0:
+                return False
+            lib.llama_sampler_accept(sampler, token)
+        return True
+
+    return allows
+
+
+@pytest.mark.more
+@pytest.mark.parametrize("form", ["json", "xml"])
+def test_the_grammar_allows_any_prose_around_calls_of_the_tools(allows, form):
+    rng = random.Random(0)
+    pieces = ["<", "<<", "<tool", "<tool_response>", "</", "\n", " ", '"', "\\", "雨", "a", "{"]
+
+    def text():
+        return "".join(rng.choices(pieces, k=rng.randrange(6)))
+
+    for _ in range(100):
+        calls = [
+            call(form, "get", city=text()),
+            call(form, "get", days=[1.5, {"a": None}], unit=rng.choice(["°C", 'a "b"']), city=""),
+            call(form, "ping"),
+            call(form, "any", what=text()),
+        ]
+        reply = text() + "".join(each + text() for each in rng.sample(calls, rng.randrange(4)))
+        assert allows(grammar(TOOLS, form), reply), reply
+
+
+@pytest.mark.more
+@pytest.mark.parametrize("form", ["json", "xml"])
+def test_the_grammar_holds_a_call_to_the_tools_but_not_while_the_model_thinks(allows, form):
+    wrong = [
+        call(form, "shipping"),
+        call(form, "get"),
+        call(form, "get", town="Oslo"),
+        call(form, "ping", city="Oslo"),
+        call(form, "get", city="Oslo")[:-20],
+        call(form, "ping") + "\n<" + call(form, "shipping"),
+    ]
+    if form == "json":
+        wrong += [call(form, "get", city="Oslo", unit="K"), call(form, "get", city=4)]
+        wrong += [call(form, "get", city="a\nb").replace("\\n", "\n")]
+    for text in wrong:
+        assert not allows(grammar(TOOLS, form), text), text
+        assert allows(grammar(TOOLS, form, thinking=True), f"{text}</think>Yes")
+        assert not allows(grammar(TOOLS, form, thinking=True), f"Hm.</think>{text}")
