@@ -58,7 +58,8 @@ def _may_omit(
     if not isinstance(term, str) or term in words.TURNING:
         return False
     if all(isinstance(each, str) for each in expected):
-        is_last_noun = index == len(expected) - 1 and term in asked and expected[0] not in asked
+        is_implied = term in asked or term in ("team", "department")
+        is_last_noun = index == len(expected) - 1 and is_implied and expected[0] not in asked
         return is_last_noun or (index == 0 and term in words.PREPOSITIONS)
     if term in words.KINDS_OF_DAY and term not in asked:
         return not any(isinstance(each, Amount) and each.unit for each in got)

@@ -22,6 +22,8 @@ _SILENT = re.compile(
 )
 _SUBJECT = "(?:it|you|they|we|i|that|there)"
 _SOURCES = "policy documents docs handbook rules text provided anywhere whether"
+_BETWEEN = re.compile(r"[,;] (?:and )?| and ")
+_ORDERED = re.compile(r"(?i)\b(?:and|order|sequence|rank\w*|steps?|then)\b|\?.+\?")
 _OPTION = re.compile(r"(?<![^\s:])[(\[]?([A-Za-z]|\d{1,2}|[ivx]{2,4})[).:\]]\s+")
 
 
@@ -54,6 +56,8 @@ def is_right(given: str, question: Question) -> bool | None:
         others = [term for other in wordings for term in other if term not in wording]
         if says(got, wording, context, others, is_number):
             return True
+    if any(_is_same_list(given, form, asked) for form in forms):
+        return True
     got = terms_in(given)
     return False if all(differs(got, each, context, is_number) for each in wordings) else None
 
@@ -156,6 +160,17 @@ def _chosen(given: str, question: Question) -> str | None:
         if is_alone or (text and terms_in(text) in (terms_in(rest), terms_in(given))):
             chosen.append(label)
     return chosen[0] if len({label.lower() for label in chosen}) == 1 else None
+
+
+def _is_same_list(given: str, form: str, asked: str) -> bool:
+    """Whether both list the same things. Figures keep their order, as do answers to two parts."""
+    got, expected = ([terms_in(part) for part in _BETWEEN.split(text)] for text in (given, form))
+    if not re.search("; | and ", form):  # "Paris, Texas" is no list
+        return False
+    is_words = all(isinstance(term, str) for part in expected for term in part)
+    if is_words and not _ORDERED.search(asked):
+        return sorted(got, key=str) == sorted(expected, key=str)
+    return got == expected
 
 
 def _has_members(got: list[Term], members: list[list[Term]], asked: list[Term]) -> bool | None:
