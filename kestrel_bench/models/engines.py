@@ -52,6 +52,8 @@ def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Mod
     program = None
     if choice.engine != "embedded":
         program = wheel_program() if choice.engine == "wheel" else find_program()
+    if not program and choice.extra_body:
+        raise UsageError("--extra-body is for a server, and the embedded engine is none: drop it.")
     if not program and not importlib.util.find_spec("llama_cpp"):
         raise UsageError(
             "The embedded engine is not installed: run `pip install llama-cpp-python`, "

@@ -66,6 +66,12 @@ def test_a_request_gains_the_fields_that_servers_need_and_is_not_changed():
     assert "parallel_tool_calls" not in server.requests[1]
 
 
+def test_the_embedded_engine_refuses_an_extra_body_that_it_would_ignore():
+    choice = ModelChoice("no-such.gguf", engine="embedded", extra_body={"top_k": 20})
+    with pytest.raises(UsageError, match="--extra-body"), open_model(choice, print):
+        pass
+
+
 def test_exact_and_thinking_reach_the_server():
     with serve(hello, slots=4) as server, opened(server.url, exact=True, thinking=True) as model:
         model.complete(BODY)
