@@ -474,7 +474,7 @@ def tasks(options: Namespace) -> Iterator[Task]:
 
 EXPERIMENT: Experiment = Experiment(
     name="bench",
-    description="Run five agent patterns on the same work, on your own model.",
+    description="Should a job be split across agents? Five patterns do the same work.",
     patterns=PATTERNS,
     tasks=tasks,
     grade=grade,

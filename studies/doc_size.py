@@ -24,12 +24,12 @@ from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.text import listed, p_value
 from kestrel_bench.reports import stats
 from kestrel_bench.reports.entries import Entry, grouped, natural
-from kestrel_bench.reports.parts import Heading, Part, Plot, Records, render, shown, table
+from kestrel_bench.reports.parts import Heading, Part, Plot, Records, render, table
 from kestrel_bench.reports.rows import Row, by_problem
 from kestrel_bench.reports.summary import summarise
 from kestrel_bench.reports.verdict import smoke_conditions
 from shops.padding import tokens
-from studies.shared import add_task_seed
+from studies.shared import add_task_seed, formatted
 
 __all__ = ["EXPERIMENT"]
 
@@ -100,17 +100,18 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
         rows = [row for row in summary.rows if row.condition in conditions]
         gaps = [gap for c in conditions if c in entries.keys() - smoke if (gap := _gap(entries[c]))]
         not_run = [f"{_size(c):,}" for c in conditions if c in skipped]
-        yield Heading(f"Document size, {sweep}")
+        yield f"This is on the {_in_words(sweep)}." if len(conditions) < len(entries) else ""
         if smoke.issuperset(conditions):
-            yield "A smoke run: it shows that the study runs, and nothing about order."
+            yield "This is a smoke run: it shows that the study runs, but not which is cheaper."
         elif rows:
             yield order(gaps)
         if not_run:
             yield f"Not run, for want of context: {listed(not_run)} tokens a document."
-        if gaps:
-            yield table(map(_gap_cells, gaps, stats.holm([gap.p for gap in gaps])))
         if rows:
             yield from _plots(sweep, rows)
+            yield Heading(f"The {_in_words(sweep)}")
+            if gaps:
+                yield table(map(_gap_cells, gaps, stats.holm([gap.p for gap in gaps])))
             by_pattern = grouped(rows, lambda row: row.pattern).values()
             yield table(_row_cells(row) for own in by_pattern for row in own)
 
@@ -134,7 +135,7 @@ def order(gaps: Sequence[Gap]) -> str:
         text = f"Skills and subagents used the same number of tokens {span}."
     ps = stats.holm([gap.p for gap in gaps])
     if close := [f"{gap.size:,}" for gap, p in zip(gaps, ps, strict=True) if p > stats.ALPHA]:
-        text += f" At {listed(close)} the gap is too close to call, so that is not established."
+        text += f" At {listed(close)} the gap is too close to call, so it may be luck."
     return f"{text} Read it beside accuracy: a pattern that skips its documents is cheap."
 
 
@@ -164,8 +165,8 @@ def _row_cells(row: Row) -> dict[str, object]:
         "Pattern": row.pattern,
         "Size": f"{_size(row.condition):,}",
         "Correct": f"{row.correct}/{row.scored}",
-        **{header: shown(mean, ",.0f") for header, mean in cost.items()},
-        "Calls": shown(row.avg_calls, ".1f"),
+        **{header: formatted(mean, ",.0f") for header, mean in cost.items()},
+        "Calls": formatted(row.avg_calls, ".1f"),
     }
 
 
@@ -189,6 +190,10 @@ def _plots(sweep: str, rows: Sequence[Row]) -> Iterator[Plot]:
         yield Plot(name, caption, panels, x_label="Tokens a document", percent=what == "accuracy")
 
 
+def _in_words(sweep: str) -> str:
+    return re.sub(r"level=(\w+) distractors=(\d+)", r"\1 shop and \2 further departments", sweep)
+
+
 def _sweep(condition: str) -> str:
     return condition.rpartition(" size=")[0]
 
@@ -200,7 +205,7 @@ def _size(condition: str) -> int:
 EXPERIMENT = replace(
     bench.EXPERIMENT,
     name="doc_size",
-    description="Sweep the size and number of documents under the five patterns.",
+    description="Do subagents use fewer tokens than skills once the documents are long?",
     tasks=tasks,
     suite=None,
     flags=flags,

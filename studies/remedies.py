@@ -25,8 +25,9 @@ import bench
 from bench import Agent, Tool
 from kestrel_bench import Document, Episode, Reply, Task, main
 from kestrel_bench.core.text import listed
-from kestrel_bench.reports.parts import Heading, Part, Plot, Records, render, shown, table
+from kestrel_bench.reports.parts import Part, Plot, Records, render, table
 from kestrel_bench.reports.summary import summarise
+from studies.shared import described, formatted
 
 __all__ = ["EXPERIMENT"]
 
@@ -164,6 +165,9 @@ _ASKED_LAST: dict[str, Callable[[Episode], Reply]] = {
     "asked_last_handoffs": partial(_asked_last, bench.front_desk),
     "asked_last_router": partial(bench.router, put=_ask_last),
 }
+for _name, _variant in _ASKED_LAST.items():
+    _plain = _name.removeprefix("asked_last_")
+    _variant.__doc__ = f"Like {_plain}, but asked for its ANSWER line only once it has replied."
 _HANDOFF_VARIANTS = {
     "warned": _warned,
     "no_ownership": _no_ownership,
@@ -203,35 +207,34 @@ def _describe(folder: Path, _: Records) -> Iterator[Part]:
     gaps = {pair.a: pair.difference for pair in summary.comparisons if pair.established}
     effects = {name: "better" if gap > 0 else "worse" for name, gap in gaps.items()}
     found = [f"{name} is {effect} than {plain[name]}" for name, effect in effects.items()]
-    yield Heading("Did a remedy help?")
     yield (
         f"On the questions, by more than luck would explain, {listed(found)}."
         if found
         else "No variant is shown to do better or worse on the questions than its plain pattern."
     )
+    bars = {
+        side: {name: pair[place].accuracy for name, pair in pairs.items()}
+        for place, side in enumerate(("variant", "plain pattern"))
+    }
+    yield Plot("remedies.png", "Each variant beside its plain pattern", {"Right answers": bars})
     yield table(
         {
             "Variant": name,
             "Correct": f"{own.correct}/{own.scored}",
             "Plain pattern": f"{base.pattern}, {base.correct}/{base.scored}",
             "Shown to be": effects.get(name),
-            "Tokens": shown(own.avg_tokens, ",.0f"),
-            "Plain tokens": shown(base.avg_tokens, ",.0f"),
+            "Tokens": formatted(own.avg_tokens, ",.0f"),
+            "Plain tokens": formatted(base.avg_tokens, ",.0f"),
         }
         for name, (own, base) in pairs.items()
     )
-    bars = {
-        side: {name: pair[place].accuracy for name, pair in pairs.items()}
-        for place, side in enumerate(("variant", "plain pattern"))
-    }
-    yield Plot("remedies.png", "Each variant beside its plain pattern", {"Correct": bars})
 
 
 EXPERIMENT = replace(
     bench.EXPERIMENT,
     name="remedies",
-    description="Change one thing in a team pattern, and compare it with the plain pattern.",
-    patterns=_PATTERNS,
+    description="Does changing one thing in a team of agents get more questions right?",
+    patterns=described(_PATTERNS, __doc__),
     tasks=_tasks,
     baselines={
         **dict.fromkeys(_HANDOFF_VARIANTS, "handoffs"),

@@ -1,15 +1,19 @@
-"""What the studies share: reading JSON and numbers from a reply, and retrying after a guard."""
+"""What the studies share: reading a reply, retrying after a guard, and summing up their arms."""
 
 import json
 import re
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from decimal import Decimal
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from bench import Message, user
-from kestrel_bench import Episode
+from kestrel_bench import Episode, Record
 from kestrel_bench.cli.flags import SEED
+from kestrel_bench.core.text import count, listed
+from kestrel_bench.reports.parts import Records, table
+from kestrel_bench.reports.tables import Table
 from kestrel_bench.sandbox import Call, Result, run_calls
 
 T = TypeVar("T")
@@ -112,3 +116,60 @@ def guarded(
         history.append(user(rejection.format(fault=fault)))
         retries += 1
     return result, fault, retries
+
+
+def described(patterns: Mapping[str, T], doc: str | None) -> dict[str, Any]:
+    """The patterns, each with its line from the table in a module's docstring as its own."""
+    lines = dict(re.findall(r"^ *(\w+)  +(.+)$", doc or "", re.MULTILINE))
+    wrapped: dict[str, Any] = dict(patterns)
+    for name in lines.keys() & patterns.keys():
+        wrapped[name] = partial(wrapped[name])
+        wrapped[name].__doc__ = f"{lines[name][0].upper()}{lines[name][1:]}."
+    return wrapped
+
+
+# ---- For a study's report ----------------------------------------------------------------------
+
+
+def per_arm(arms: Mapping[str, T], cells: Callable[[T], Mapping[str, object]]) -> Table:
+    return table({"Arm": arm, **cells(runs)} for arm, runs in arms.items())
+
+
+def finding(what: str, shares: Mapping[str, float | None], arms: Mapping[str, Sized]) -> str:
+    """The arms with the highest and the lowest share, in a sentence."""
+    known = {arm: share for arm, share in shares.items() if share is not None}
+    if not known:
+        return ""
+    ends = [
+        f"{end:.0%} for {listed((arm for arm in known if known[arm] == end), most=4)}"
+        for end in sorted({max(known.values()), min(known.values())}, reverse=True)
+    ]
+    runs = min(len(arms[arm]) for arm in known)
+    doubt = "too few to rank them" if runs < 3 else "with no test of significance"
+    basis = f"That is from {count(runs, 'episode')} a pattern, {doubt}."
+    return f"{what}: {', down to '.join(ends)}. {basis}"
+
+
+def by_arm(
+    records: Records, keep: Callable[[Record], Any] = lambda record: record.measures
+) -> dict[str, dict[str, list[Any]]]:
+    """What is kept of each episode, by condition and arm. Its calls are large, and let go."""
+    found: dict[str, dict[str, list[Any]]] = {}
+    for record in records:
+        arms = found.setdefault(record.condition, {})
+        arms.setdefault(record.pattern, []).append(keep(record))
+    return found
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """None if there is no value, or if any is unknown."""
+    given = list(values)
+    return sum(filter(None, given)) / len(given) if given and None not in given else None
+
+
+def formatted(value: float | None, form: str = ".0%") -> str | None:
+    return None if value is None else format(value, form)
+
+
+def average(values: Iterable[float | None], form: str = ".0%") -> str | None:
+    return formatted(mean(values), form)

@@ -68,18 +68,24 @@ def _dispatch(
 
 def _report(experiment: Experiment, args: Namespace) -> int:
     from kestrel_bench.reports.export import write_csv
-    from kestrel_bench.reports.page import write_shared
+    from kestrel_bench.reports.page import SHARED
     from kestrel_bench.runs.runner import publish
 
     folders = [find_run(args.run, args.results)] if args.run else runs_in(args.results)
     if not folders:
         raise UsageError(f"{args.results} holds no run; start one, or name a run's folder")
     for folder in folders:
-        publish(args.experiments.get(read_run(folder)["experiment"], experiment), folder)
+        if args.no_transcripts:
+            (folder / SHARED).touch()  # once it exists, it is rebuilt with the other pages
+        publish(
+            args.experiments.get(read_run(folder)["experiment"], experiment),
+            folder,
+            index=not args.run,
+        )
         if args.csv:
             say(f"Wrote {write_csv(folder)}")
         if args.no_transcripts:
-            say(f"Wrote {write_shared(folder)}")
+            say(f"Wrote {folder / SHARED}")
     return 0
 
 

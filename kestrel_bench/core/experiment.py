@@ -44,3 +44,12 @@ class Experiment:
     baselines: Mapping[str, str] = field(default_factory=dict)  # compare only variant: baseline
     second_model: bool = False  # offer --second-model, which a call gets with model="second"
     steer: Callable[[Json], Scheduler] | None = None
+
+    def about(self) -> dict[str, str]:
+        """For reports: the first line of each pattern's docstring, and under "" the description."""
+        docs = {
+            name: pattern.__doc__ if pattern.__doc__ != type(pattern).__doc__ else None
+            for name, pattern in self.patterns.items()
+        }
+        lines = {name: doc.strip().splitlines()[0] for name, doc in docs.items() if doc}
+        return {**lines, "": self.description}

@@ -17,6 +17,8 @@ from kestrel_bench.core.records import UNREADABLE, Key, Record, key_of
 
 FORMAT = 1
 _EPISODES = "episodes.jsonl"
+_LISTS = ("patterns", "planned", "not_run", "suite_notes", "reused_from")  # in run.json
+_MAPPINGS = ("baselines", "prices", "authors", "refused_fields", "about", "judges", "hardware")
 _SYNC_SECONDS = 1.0  # what a power cut can cost; a killed process loses nothing that was appended
 
 
@@ -67,12 +69,7 @@ def read_run(folder: Path) -> Json:
     if version != FORMAT:
         raise UsageError(f"{path} has format {version}, not {FORMAT}; update Kestrel Bench")
     defaults: Json = {"fresh": False, "looks": 0, "suite_location": None, "last_run": ""}
-    defaults |= {
-        key: [] for key in ("patterns", "planned", "not_run", "suite_notes", "reused_from")
-    }
-    defaults |= {
-        key: {} for key in ("baselines", "prices", "authors", "refused_fields", "hardware")
-    }
+    defaults |= {key: [] for key in _LISTS} | {key: {} for key in _MAPPINGS}
     return {**run, **{key: value for key, value in defaults.items() if run.get(key) is None}}
 
 

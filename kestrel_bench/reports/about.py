@@ -1,4 +1,4 @@
-"""What a run was, in words: its model, engine and settings."""
+"""What a run was, in words: its question, patterns, model, engine and settings."""
 
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.prices import prices_of
@@ -7,11 +7,20 @@ from kestrel_bench.reports.summary import Summary
 
 
 def heading(run: Json) -> str:
-    name = f" ({run['name']})" if run.get("name") else ""
-    experiment = (
-        "Kestrel Bench" if run["experiment"] == "bench" else f"The {run['experiment']} study"
-    )
-    return f"{experiment} on {run['model']['name']}{name}"
+    """Such as "Kestrel Bench: ledger on SmolLM3-3B (second try)"."""
+    name = f" ({run['name']})" if run["name"] else ""
+    return f"Kestrel Bench: {run['experiment']} on {run['model']['name']}{name}"
+
+
+def question(run: Json) -> str:
+    """What the experiment asks."""
+    return str(run["about"].get("", ""))
+
+
+def patterns_in(summary: Summary) -> dict[str, str]:
+    """What each pattern that ran is, where its function has a docstring."""
+    about = summary.run["about"]
+    return {row.pattern: about[row.pattern] for row in summary.rows if row.pattern in about}
 
 
 def set_up(summary: Summary) -> str:
@@ -32,7 +41,7 @@ def set_up(summary: Summary) -> str:
         parts.append(f"seed{'s' * (len(seeds) > 1)} {' '.join(map(str, seeds))}")
     refused = [
         f"The {role} model's server refused {field}, which was {fate}."
-        for role, fields in run.get("refused_fields", {}).items()
+        for role, fields in run["refused_fields"].items()
         for field, fate in fields.items()
     ]
     prices = [

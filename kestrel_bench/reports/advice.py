@@ -1,4 +1,4 @@
-"""What to change, from the commonest cause of failure."""
+"""What each cause of failure means, and what to change."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,66 +7,84 @@ from kestrel_bench.core.text import count, listed
 from kestrel_bench.reports.entries import Entry, grouped
 from kestrel_bench.reports.verdict import smoke_conditions
 
-_ADVICE = {
-    "arithmetic": "Give the agent that works out the answer a calculator tool",
-    "wrong_cell": "Give the model a look-up tool for its tables, or write each row as a sentence",
-    "wrong_order": "Number the steps in one place, or put the calculation in code",
-    "rule_skipped": "Have the model go through a checklist of the rules, or put them in code",
-    "invented_figure": "Have the model quote each figure, and check the quotes in code",
-    "request_omitted": "Pass the user's own words to each specialist, beside the request",
-    "request_changed": "Pass the user's own words to each specialist, in place of a retelling",
-    "overridden": "Return a specialist's complete answer as it is, without a step that rewrites it",
-    "fact_lost": "Make each report or transfer state its figures, or let the documents travel",
-    "doc_not_seen": "Load the documents in code, or put them all in one prompt if they fit",
-    "specialist_cut_off": "Raise --max-tokens, or ask the specialists for shorter reports",
-    "cut_off": "Raise --max-tokens, unless the transcripts show the model repeating itself",
-    "context_overflow": "Serve the model with a larger context, or give each agent less to read",
-    "step_limit": "Look for a loop in the transcripts, and stop a repeated call in code",
-    "wrong_format": "Read the answer more leniently, or use the server's structured output",
-    "no_answer": "Ask again when a reply has no answer, or use the server's structured output",
-    "bad_output": "Check the server's tool parser, or try a model that is trained to call tools",
-    "empty": "Check the model's chat template, and ask again after an empty reply",
-    "refused": "Look in the transcripts for what sets off the refusal or the filter",
-    "never_saved": "Take the code from the reply yourself, or ask again until the file is saved",
-    "does_not_load": "Import the file after each save, and give the model the error",
-    "rules_failed": "Give the model a public test for each rule",
-    "unexplained": "No check found why, so read some of these transcripts before changing anything",
+# Each outcome's meaning, and the advice if it is the commonest. Some are only in older logs.
+OUTCOMES = {
+    "correct": ("full marks", ""),
+    "unsure": ("code could not mark it; `review` settles it", ""),
+    "error": ("the server or the code failed; not scored", ""),
+    "unfinished": ("the budget stopped it; not scored", ""),
+    "stale": ("played by older code; not scored", ""),
+    "unclear": ("code can't tell where it went wrong", ""),
+    "unexplained": ("wrong, and no check found why", "`explain` finds out by experiment"),
+    "wrong_format": ("right, but not in the form asked for", "Read the answer more leniently"),
+    "doc_not_seen": ("a needed document was never read", "Load the documents in code"),
+    "specialist_cut_off": ("a specialist hit the reply limit", "Ask for shorter reports"),
+    "request_omitted": ("a specialist was not told a fact", "Pass on the user's own words"),
+    "request_changed": ("a specialist was told a changed fact", "Pass on the user's own words"),
+    "overridden": ("a specialist's right answer was replaced", "Return its answer as it is"),
+    "arithmetic": ("a sum was wrong", "Give the agent a calculator tool"),
+    "wrong_cell": ("a table was read in the wrong place", "Write each row as a sentence"),
+    "invented_figure": ("a figure was made up", "Ask for quotes, and check them in code"),
+    "wrong_order": ("rules were applied out of order", "Number the steps in one place"),
+    "rule_skipped": ("a rule was left out", "Give the model a checklist, or put the rules in code"),
+    "fact_lost": ("a figure was lost between agents", "Make each handoff state its figures"),
+    "never_saved": ("no file was saved", "Ask again until the file is saved"),
+    "does_not_load": ("the saved file can't be imported", "Give the model the import error"),
+    "rules_failed": ("the code fails some hidden tests", "Add a public test for each rule"),
+    "no_answer": ("it finished without an answer", "Ask again when a reply has no answer"),
+    "cut_off": ("a reply hit the length limit", "Raise --max-tokens, unless it repeats itself"),
+    "step_limit": ("it ran out of calls", "Stop a repeated call in code"),
+    "context_overflow": ("too much text for the model", "Serve it with a larger context"),
+    "empty": ("the reply was empty", "Check the model's chat template"),
+    "refused": ("the model or a filter refused", "Find what sets off the refusal"),
+    "bad_output": ("a tool call could not be read", "Check the server's tool parser"),
 }
-_MOST = 5  # causes advised on, in one round
+# What `explain` measured, for each place that points can be won back from.
+_GAINS = {
+    "documents": "With the right documents",
+    "handoff": "With one fresh agent that holds only the needed documents",
+    "form": "With its answers accepted in another form",
+}
+_MOST = 5  # sentences of one kind, in one round
 
 
 def advice_of(entries: Sequence[Entry]) -> Iterator[str]:
-    """A paragraph for each round. Patterns that share their commonest cause share a sentence."""
+    """A paragraph for each round: the measured gains if `explain` ran, or else the causes."""
     smoke = smoke_conditions(entries)
-    failed = (e for e in entries if e.score is not None and not e.correct)
-    judged = (entry for entry in failed if entry.condition not in smoke)
+    judged = (e for e in entries if e.score is not None and e.condition not in smoke)
     for round_, group in grouped(judged, lambda entry: entry.round).items():
         patterns = grouped(group, lambda entry: entry.pattern)
-        commonest = {
-            name: _commonest(e.cause or e.ending for e in own) for name, own in patterns.items()
-        }
-        sentences = []
-        for cause, names in grouped(patterns, commonest.__getitem__).items():
-            causes = [entry.cause for name in names for entry in patterns[name]]
-            if cause in _ADVICE:  # a study has causes, and a report, of its own
-                share = f"{causes.count(cause):,} of {count(len(causes), 'failure')}"
-                text = f"In {listed(names, most=5)} the commonest cause is {cause} ({share})."
-                sentences.append((-causes.count(cause), f"{text} {_ADVICE[cause]}."))
-        if sentences:
-            yield " ".join(
-                [f"Advice ({round_}):", *(text for _, text in sorted(sentences)[:_MOST])]
-            )
+        failed = {n: [e for e in own if not (e.correct or e.unsure)] for n, own in patterns.items()}
+        if sentences := list(_gains(patterns))[:_MOST] or list(_by_cause(failed))[:_MOST]:
+            yield " ".join([f"Advice ({round_}):", *sentences])
 
 
-def advice_on(causes: Sequence[str]) -> str:
-    """The same advice, for a study that chooses the failures itself."""
-    if not causes or (cause := _commonest(causes)) not in _ADVICE:
-        return ""
+def advice_on(causes: Sequence[str], where: str = "The") -> str:
+    """The commonest of these causes, with what it means and what to change."""
+    meaning, advice = OUTCOMES.get(cause := _commonest(causes), ("", ""))
     share = f"{causes.count(cause):,} of {count(len(causes), 'failure')}"
-    return f"The commonest cause is {cause} ({share}). {_ADVICE[cause]}."
+    return advice and f"{where} commonest cause is {cause}: {meaning} ({share}). {advice}."
+
+
+def _gains(patterns: dict[str, list[Entry]]) -> Iterator[str]:
+    lost = Counter((name, e.lost_to) for name, own in patterns.items() for e in own)
+    for (name, place), number in lost.most_common():
+        if place in _GAINS:
+            of = len(patterns[name])
+            yield f"{_GAINS[place]}, {name} would have got {number:,} more of {of:,}."
+
+
+def _by_cause(failed: dict[str, list[Entry]]) -> Iterator[str]:
+    """Patterns that share their commonest cause share a sentence."""
+    causes = {name: [e.cause or e.ending for e in own] for name, own in failed.items() if own}
+    alike = grouped(causes, lambda name: _commonest(causes[name])).values()
+    for names in sorted(alike, key=lambda names: -sum(len(causes[name]) for name in names)):
+        pooled = [cause for name in names for cause in causes[name]]
+        if sentence := advice_on(pooled, f"In {listed(names, most=5)} the"):
+            yield sentence
 
 
 def _commonest(failures: Iterable[str]) -> str:
     """In a tie, one that says what to change."""
     causes = Counter(failures)
-    return min(causes, key=lambda cause: (-causes[cause], cause == "unexplained", cause))
+    return min(causes, key=lambda c: (-causes[c], c == "unexplained", c), default="")

@@ -26,8 +26,13 @@ class Entry(NamedTuple):
     cluster: str
     problem: str  # empty unless the run records that its templates are fixed by design
     kind: str
+    topic: str
     ending: str
     score: float | None
+    unsure: bool
+    marked_by: str
+    lost_to: str | None
+    drafted: bool  # a model wrote the question
     answer: str | None  # as shown, so perhaps shortened
     expected: str | None
     passed: int | None
@@ -67,6 +72,7 @@ def entry_of(record: Record, prices: Prices | None = None) -> Entry:
         "writer": shown(record.measures.get("writer"), 80),
         "cause": shown(record.cause, 80),
         "explanation": shown(record.explanation, 600),
+        "drafted": bool(record.drafted_by),
         "calls": len(record.calls),
         "money": money(record, prices) if prices else None,
     }

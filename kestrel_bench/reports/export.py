@@ -13,7 +13,7 @@ _FIELDS = (
     *("condition", "pattern", "round", "task", "seed", "cluster", "kind"),
     *("ending", "score", "answer", "expected", "passed", "cause", "explanation", "cut_offs"),
     *("prompt_tokens", "completion_tokens", "cached_tokens", "seconds", "calls", "measures"),
-    *("problem", "money"),
+    *("problem", "money", "topic", "unsure", "marked_by", "lost_to"),
 )
 
 

@@ -1,4 +1,4 @@
-"""Pictures for a run's README.md: accuracy against tokens, and the studies' lines and bars."""
+"""Every picture in a report. Each panel is a file of its own, as wide as a phone's screen."""
 
 from __future__ import annotations
 
@@ -6,195 +6,183 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kestrel_bench.core.log import write_whole
 from kestrel_bench.core.text import plain
-from kestrel_bench.reports.chart import FONT, HEIGHT, WIDTH, Panel, colour_of, panels_of, shortened
-from kestrel_bench.reports.summary import Summary
+from kestrel_bench.reports.entries import CODING, grouped
+from kestrel_bench.reports.rows import Row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Series = Mapping[str, Mapping[Any, float | None]]  # name: x: y
 Panels = Mapping[str, Series]  # by title
 
-_INK, _SOFT, _RULE = "#20242a", "#5f6670", "#e6e4de"
-_MARKERS = "os^Dv<>PX"
-_PANEL_INCHES = (4.8, 3.5)
+MOST_PANELS = 12
+_COLOURS = ["#2f6db3", "#d9772b", "#2a8c6a", "#b0489b", "#8c8c8c", "#b58f12", "#c24a45", "#1f8fa8"]
+_WIDTH = 3.7  # inches; the page shows 100 pixels for each
+_LOST_TO = {
+    "documents": "lacked a document",
+    "handoff": "misled by the conversation",
+    "limit": "hit a limit",
+    "model": "beyond the model",
+    "form": "wrong form",
+}
 _STYLE = {
     "text.parse_math": False,
-    "font.size": 9,
-    "text.color": _INK,
-    "axes.labelcolor": _SOFT,
-    "axes.edgecolor": _RULE,
-    "axes.titlesize": 10,
-    "axes.titleweight": "bold",
-    "axes.titlelocation": "left",
-    "axes.titlepad": 14,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.spines.left": False,
-    "axes.grid": True,
-    "axes.grid.axis": "y",
-    "axes.axisbelow": True,
-    "grid.color": _RULE,
-    "xtick.color": _RULE,
-    "xtick.labelcolor": _SOFT,
-    "ytick.labelcolor": _SOFT,
-    "ytick.left": False,
-    "legend.frameon": False,
+    "font.size": 8.5,
+    "axes.edgecolor": "#c9c7c0",
+    **dict.fromkeys(
+        ("axes.spines.top", "axes.spines.right", "ytick.left", "legend.frameon"), False
+    ),
 }
 
 
-def write_plot(folder: Path, summary: Summary) -> str | None:
-    """Draw accuracy against tokens, and return the file's name. None if nothing can be placed."""
-    path, (panels, rest) = folder / "plot.png", panels_of(summary)
-    if not (panels := [panel for panel in panels if panel.points]):
-        path.unlink(missing_ok=True)  # an earlier picture would contradict the tables
-        return None
-    bars = any(point.interval for panel in panels for point in panel.points)
-    note = f"{'Bars are 95% intervals over tasks.' if bars else ''} {rest}".strip()
-    with _figure(path, [panel.title for panel in panels], note) as all_axes:
-        for axes, panel in zip(all_axes, panels, strict=True):
-            _scatter(axes, panel)
-    return path.name
+def write_plot(folder: Path, rows: Sequence[Row]) -> list[str]:
+    """Draw each round's scores beside their costs, and return the files' names."""
+    rounds = grouped((row for row in rows if row.scored), lambda row: (row.round, row.condition))
+    titles = {" · ".join(filter(None, key)).capitalize(): own for key, own in rounds.items()}
+    return _save(folder / "plot.png", {t: partial(_scores, own) for t, own in titles.items()})
 
 
-def _draw_panels(
-    draw: Callable[[Axes, Series, list[str], bool], dict[str, Any]],
-    path: Path,
-    panels: Panels,
-    *,
-    x_label: str = "",
-    y_label: str = "",
-    percent: bool = False,
-) -> str | None:
-    """Draw the panels that have a value, and return the file's name; None if none has.
-
-    A y that is None or absent leaves a gap. `percent` is for a y from 0 to 1.
-    """
-    if not (panels := {title: series for title, series in panels.items() if _has_value(series)}):
-        path.unlink(missing_ok=True)
-        return None
-    # A series has its colour and marker by its place here, and so the same in every panel.
-    names = list(dict.fromkeys(name for series in panels.values() for name in series))
-    with _figure(path, list(panels)) as all_axes:
-        keys: dict[str, Any] = {}
-        for axes, series in zip(all_axes, panels.values(), strict=True):
-            keys |= draw(axes, series, names, percent)
-            _label(axes, x_label, y_label, percent)
-        _legend(all_axes, keys)
-    return path.name
+def line_panels(path: Path, panels: Panels, **labels: Any) -> list[str]:
+    """Lines over a numeric x. A y that is None or absent leaves a gap."""
+    return _save(path, {t: partial(_lines, s, **labels) for t, s in panels.items() if _any(s)})
 
 
-def _lines(axes: Axes, series: Series, names: list[str], percent: bool) -> dict[str, Any]:
-    """x is a number."""
-    keys, xs = {}, sorted({x for values in series.values() for x in values})
-    for name, values in series.items():
-        ys = [_or_nan(values.get(x)) for x in xs]
-        colour, marker = colour_of(name, names), _MARKERS[names.index(name) % len(_MARKERS)]
-        [keys[name]] = axes.plot(xs, ys, color=colour, marker=marker, ms=4.5, clip_on=False)
-    ticks = xs[:1]
-    for x in xs:
-        if x - ticks[-1] > (xs[-1] - xs[0]) / 8:  # far enough apart to be labelled
-            ticks.append(x)
-    axes.set_xticks(ticks, [f"{x:,.10g}" for x in ticks])
-    return keys
+def bar_panels(path: Path, panels: Panels, **labels: Any) -> list[str]:
+    """A row of bars for each x. A y that is None or absent says so, and is not drawn as zero."""
+    return _save(path, {t: partial(_bars, s, **labels) for t, s in panels.items() if _any(s)})
 
 
-def _bars(axes: Axes, series: Series, names: list[str], percent: bool) -> dict[str, Any]:
-    """x is a group's name. Bars carry their values, so 0 is not a gap."""
-    keys, groups = {}, list(dict.fromkeys(x for values in series.values() for x in values))
-    width, crowded = 0.8 / len(series), len(series) * len(groups) > 8
-    for place, (name, values) in enumerate(series.items()):
-        xs = [n - 0.4 + width * (place + 0.5) for n in range(len(groups))]
-        ys = [_or_nan(values.get(group)) for group in groups]
-        keys[name] = axes.bar(xs, ys, width * 0.9, color=colour_of(name, names))
-        texts = ["" if math.isnan(y) else _number(y, percent) for y in ys]
-        axes.bar_label(keys[name], texts, padding=2, fontsize=7, rotation=90 * crowded)
-    labels = [shortened(str(group), 24) for group in groups]
-    axes.set_xticks(range(len(groups)), labels)
-    if max(map(len, labels)) * len(labels) > 48:
-        axes.set_xticks(range(len(groups)), labels, rotation=40, ha="right")
-    axes.set_xlim(-0.6, len(groups) - 0.4)
-    axes.margins(y=0.15)
-    return keys
-
-
-line_panels = partial(_draw_panels, _lines)
-bar_panels = partial(_draw_panels, _bars)
-
-
-@contextmanager
-def _figure(path: Path, titles: Sequence[str], note: str = "") -> Iterator[list[Axes]]:
-    """Titled axes to draw on. The picture is then saved in one step."""
+def _save(path: Path, panels: Mapping[str, Callable[[Figure], object]]) -> list[str]:
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    columns = 2 if len(titles) == 4 else min(len(titles), 3)
-    rows = math.ceil(len(titles) / columns)
-    picture = io.BytesIO()
-    with style.context(["default", _STYLE]), warnings.catch_warnings():  # not the user's own style
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        size = (_PANEL_INCHES[0] * columns, _PANEL_INCHES[1] * rows)
-        figure = Figure(figsize=size, layout="constrained")
-        all_axes = [figure.add_subplot(rows, columns, n + 1) for n in range(len(titles))]
-        for axes, title in zip(all_axes, titles, strict=True):
-            axes.set_title(textwrap.fill(shortened(title, 80), 44))
-        yield all_axes
-        if note:
-            figure.text(0.005, -0.01, note, color=_SOFT, fontsize=8, va="top")
-        figure.savefig(
-            picture, format="png", dpi=130, bbox_inches="tight", metadata={"Software": None}
-        )
-    write_whole(path, picture.getvalue())
+    names = [path.name, *(f"{path.stem}-{n + 1}.png" for n in range(1, MOST_PANELS))]
+    for name in names[len(panels) :]:  # an earlier picture would contradict the tables
+        path.with_name(name).unlink(missing_ok=True)
+    for name, (title, draw) in zip(names, panels.items(), strict=False):
+        with style.context(["default", _STYLE]), warnings.catch_warnings():  # not the user's style
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure, picture = Figure(layout="constrained"), io.BytesIO()
+            heading = textwrap.fill(_shortened(title, 130), 46)
+            figure.suptitle(heading, x=0.01, ha="left", weight="bold", size=9)
+            draw(figure)
+            figure.savefig(picture, format="png", dpi=200, metadata={"Software": None})
+        write_whole(path.with_name(name), picture.getvalue())
+    return names[: len(panels)]
 
 
-def _scatter(axes: Axes, panel: Panel) -> None:
-    axes.set(xlim=(0, WIDTH), ylim=(HEIGHT, 0), xlabel="Tokens an episode", ylabel=panel.measure)
-    axes.set_xticks([x for x, _ in panel.ticks], [text for _, text in panel.ticks])
-    axes.set_yticks([HEIGHT * n / 4 for n in range(5)], [f"{100 - 25 * n}%" for n in range(5)])
-    for point in panel.points:
-        (x, y), colour = point.label_at, point.colour
-        if point.interval:
-            axes.plot([point.x] * 2, point.interval, "_-", color=colour, alpha=0.5, clip_on=False)
-        if point.leader:
-            axes.plot([point.x, x], [point.y, y], color=colour, linewidth=0.6, clip_on=False)
-        axes.plot(point.x, point.y, "o", color=colour, mec="white", ms=8, clip_on=False, zorder=4)
-        side = "right" if point.label_left else "left"
-        # A unit of the layout is about 0.85 of a point here.
-        text = axes.text(x, y, point.label, color=colour, ha=side, va="center", size=FONT * 0.78)
-        text.set_bbox({"color": "white", "pad": 0, "alpha": 0.8})
+def _scores(rows: Sequence[Row], figure: Figure) -> None:
+    """Where `explain` has run, each score's bar goes on with where the other points went."""
+    figure.set_size_inches(_WIDTH, 1.1 + 0.26 * len(rows) + 0.5 * any(r.lost_to for r in rows))
+    scores, costs = figure.subplots(1, 2, sharey=True, width_ratios=[3, 2])
+    series = {"right": {row.pattern: row.mean_score for row in rows}}
+    for place, words in _LOST_TO.items():
+        if any(place in row.lost_to for row in rows):
+            series[words] = {row.pattern: row.lost_to.get(place, 0) / row.scored for row in rows}
+    _stacked(scores, series)
+    for n, row in enumerate(rows):
+        if row.interval and row.accuracy == row.mean_score and len(series) == 1:
+            scores.plot(row.interval, [n + 0.3] * 2, color="#20242a", linewidth=1, clip_on=False)
+    scores.set_xlabel("Hidden tests passed" if rows[0].round == CODING else "Score")
+    _grouped(costs, {"": {row.pattern: row.avg_tokens for row in rows}}, False, _COLOURS[4:])
+    costs.set(xlabel="Tokens a task", xticks=[])
+    _legend(figure, scores)
 
 
-def _has_value(series: Series) -> bool:
+def _bars(series: Series, figure: Figure, *, y_label: str, percent: bool, stacked: bool) -> None:
+    bars = len(_xs(series)) * (1 if stacked else max(1, 0.7 * len(series)))
+    figure.set_size_inches(_WIDTH, 0.9 + 0.21 * bars + 0.12 * len(series))
+    axes = figure.subplots()
+    if stacked:
+        _stacked(axes, series)
+    else:
+        _grouped(axes, series, percent, _COLOURS)
+    axes.set_xlabel(plain(y_label))
+    _legend(figure, axes)
+
+
+def _stacked(axes: Axes, series: Series) -> None:
+    """Shares that add up to 1 at most."""
+    xs = _name_rows(axes, series)
+    left = [0.0] * len(xs)
+    for number, (name, values) in enumerate(series.items()):
+        ys = [values.get(x) or 0 for x in xs]
+        bars = axes.barh(range(len(xs)), ys, 0.75, left, color=_colour(number), label=_label(name))
+        texts = [f"{y:.0%}" if y >= 0.22 else "" for y in ys]
+        axes.bar_label(bars, texts, label_type="center", color="white", fontsize=7.5)
+        if len(series) == 1:
+            axes.bar_label(bars, [f"{y:.0%}" * (y < 0.22) for y in ys], padding=2, fontsize=7.5)
+        left = [start + y for start, y in zip(left, ys, strict=True)]
+    axes.set_xticks([0, 0.5, 1], ["0", "50%", "100%"])
+
+
+def _grouped(axes: Axes, series: Series, percent: bool, colours: Sequence[str]) -> None:
+    xs, height = _name_rows(axes, series), 0.75 / len(series)
+    for number, (name, values) in enumerate(series.items()):
+        places = [n - 0.375 + height * (number + 0.5) for n in range(len(xs))]
+        ys, colour = [values.get(x) for x in xs], colours[number % len(colours)]
+        bars = axes.barh(places, [y or 0 for y in ys], height, color=colour, label=_label(name))
+        texts = ["n/a" if y is None else f"{y:.0%}" if percent else f"{y:,.0f}" for y in ys]
+        axes.bar_label(bars, texts, padding=2, fontsize=7.5)
+    axes.set_xlim(0, 1.18 if percent else 1.7 * max(1, axes.dataLim.x1))
+    if percent:
+        axes.set_xticks([0, 0.5, 1], ["0", "50%", "100%"])
+
+
+def _name_rows(axes: Axes, series: Series) -> list[Any]:
+    xs = _xs(series)
+    axes.set_yticks(range(len(xs)), [_shortened(str(x), 22) for x in xs])
+    axes.set_ylim(len(xs) - 0.4, -0.6)
+    return xs
+
+
+def _lines(series: Series, figure: Figure, *, x_label: str, y_label: str, percent: bool) -> None:
+    figure.set_size_inches(_WIDTH, 2.4 + 0.09 * len(series))
+    axes, xs = figure.subplots(), sorted(_xs(series))
+    for number, (name, values) in enumerate(series.items()):
+        ys = [math.nan if (y := values.get(x)) is None else y for x in xs]
+        # Hollow markers of several shapes, so that lines with the same values all show.
+        [line] = axes.plot(xs, ys, color=_colour(number), label=_label(name), clip_on=False)
+        line.set(marker="os^Dv<>PX"[number % 9], fillstyle="none")
+    axes.set(xlabel=plain(x_label), ylabel=plain(y_label), ylim=(0, 1 if percent else None))
+    axes.locator_params(axis="x", nbins=5, integer=True)
+    axes.yaxis.set_major_formatter(lambda y, _: f"{y:.0%}" if percent else f"{y:,.10g}")
+    axes.grid(axis="y", color="#e6e4de")
+    _legend(figure, axes)
+
+
+def _legend(figure: Figure, axes: Axes) -> None:
+    handles, names = axes.get_legend_handles_labels()
+    if len(names) > 1 or (names and axes.lines and not axes.patches):
+        columns = 3 if max(map(len, names)) < 13 else 2
+        figure.legend(handles, names, loc="outside lower center", ncols=columns, fontsize=7.5)
+
+
+def _xs(series: Series) -> list[Any]:
+    return list(dict.fromkeys(x for values in series.values() for x in values))
+
+
+def _any(series: Series) -> bool:
     return any(y is not None for values in series.values() for y in values.values())
 
 
-def _label(axes: Axes, x_label: str, y_label: str, percent: bool) -> None:
-    axes.set(xlabel=plain(x_label), ylabel=plain(y_label))
-    axes.yaxis.set_major_formatter(lambda y, _: f"{y:.0%}" if percent else f"{y:,.10g}")
-    low, high = axes.get_ylim()
-    axes.set_ylim(low if axes.dataLim.y0 < 0 else 0, max(1.1, axes.dataLim.y1) if percent else high)
+def _colour(number: int) -> str:
+    return _COLOURS[number % len(_COLOURS)]
 
 
-def _legend(all_axes: Sequence[Axes], keys: Mapping[str, Any]) -> None:
-    names = [shortened(name, 24) for name in keys]
-    columns = min(len(names), max(1, 52 * min(len(all_axes), 2) // (max(map(len, names)) + 7)))
-    # Below the figure, which is widened to hold it, so that it takes no room from the panels.
-    all_axes[0].figure.legend(
-        list(keys.values()), names, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns
-    )
+def _label(name: str) -> str:
+    return f" {_shortened(name, 27)}"  # a legend would skip one that starts with an underscore
 
 
-def _number(y: float, percent: bool) -> str:
-    return f"{y:.0%}" if percent else f"{y:,.0f}" if abs(y) >= 100 else f"{y:.3g}"
-
-
-def _or_nan(y: float | None) -> float:
-    return math.nan if y is None else y
+def _shortened(text: str, most: int) -> str:
+    """Cut in the middle, since variants of a pattern tend to differ at the end."""
+    text, half = plain(text), (most - 1) // 2
+    return text if len(text) <= most else f"{text[:half]}…{text[-half:]}"

@@ -27,6 +27,7 @@ class Row:
     scored: int
     errors: int
     unfinished: int  # stopped by a budget
+    unsure: int  # scored 0 while their marks are open
     tasks: int
     strict: int  # correct, with no reply cut off anywhere
     right_form_aside: int  # correct, or right in a form that the rule does not accept
@@ -38,7 +39,9 @@ class Row:
     unknown_tokens: int  # scored episodes that avg_tokens leaves out
     cost: Cost
     kinds: dict[str, tuple[int, int]]  # correct, scored
+    topics: dict[str, tuple[int, int]]
     causes: dict[str, int]
+    lost_to: dict[str, int]
     repeated: int  # tasks with more than one seed
     agreed: int  # those whose seeds all got the same score
     pass_k: tuple[float, ...]  # from k = 1; empty at temperature 0
@@ -82,8 +85,7 @@ def row_of(entries: Sequence[Entry], cache: PrefixCache, sampled: bool) -> Row:
     repeated = [task for task in tasks if len(task) > 1]
     trials = [(sum(entry.correct for entry in task), len(task)) for task in tasks]
     repeats = min(*map(len, tasks), _MOST_REPEATS) if sampled and repeated else 0
-    kinds = grouped((entry for entry in scored if entry.kind), lambda entry: entry.kind)
-    causes = Counter(entry.cause or entry.ending for entry in ended if not entry.correct)
+    causes = Counter(e.cause or e.ending for e in ended if not (e.correct or e.unsure))
     files = scored if first.round == CODING else []
     return Row(
         condition=first.condition,
@@ -93,6 +95,7 @@ def row_of(entries: Sequence[Entry], cache: PrefixCache, sampled: bool) -> Row:
         scored=len(scored),
         errors=len(ended) - len(scored),
         unfinished=len(entries) - len(ended),
+        unsure=sum(entry.unsure for entry in scored),
         tasks=len(tasks),
         strict=sum(entry.correct and not entry.cut_offs for entry in scored),
         right_form_aside=sum(entry.correct for entry in scored) + causes["wrong_format"],
@@ -103,10 +106,9 @@ def row_of(entries: Sequence[Entry], cache: PrefixCache, sampled: bool) -> Row:
         avg_calls=mean(entry.calls for entry in scored),
         unknown_tokens=sum(entry.tokens is None for entry in scored),
         cost=cost_of(scored, cache),
-        kinds={
-            kind: (sum(entry.correct for entry in kinds[kind]), len(kinds[kind]))
-            for kind in sorted(kinds, key=kind_order)
-        },
+        kinds=_counts(scored, attrgetter("kind")),
+        topics=_counts(scored, attrgetter("topic")),
+        lost_to=dict(Counter(e.lost_to for e in scored if e.lost_to and not e.correct)),
         causes=dict(sorted(causes.items(), key=lambda item: (-item[1], item[0]))),
         repeated=len(repeated),
         agreed=sum(len({entry.score for entry in task}) == 1 for task in repeated),
@@ -117,6 +119,12 @@ def row_of(entries: Sequence[Entry], cache: PrefixCache, sampled: bool) -> Row:
         ),
         writers=tuple(entry.writer for entry in files),
     )
+
+
+def _counts(scored: Sequence[Entry], by: Callable[[Entry], str]) -> dict[str, tuple[int, int]]:
+    groups = grouped(filter(by, scored), by)
+    names = sorted(groups, key=kind_order)
+    return {name: (sum(e.correct for e in groups[name]), len(groups[name])) for name in names}
 
 
 def kind_order(kind: str) -> tuple[bool, tuple[str, str]]:
@@ -164,11 +172,11 @@ def differences(a: Iterable[Entry], b: Iterable[Entry]) -> Differences:
 
 
 def least_favourable(a: Sequence[Entry], b: Sequence[Entry]) -> Differences:
-    """The `differences` if every unfinished episode were to go against the side that leads."""
+    """The `differences` if each unfinished episode and open mark went against the leader."""
     a_leads = sum(gap for _, gap in differences(a, b)) > 0
 
     def filled(side: Sequence[Entry], score: bool) -> Iterable[Entry]:
-        return (entry._replace(score=float(score)) if entry.unfinished else entry for entry in side)
+        return (e._replace(score=float(score)) if e.unfinished or e.unsure else e for e in side)
 
     return differences(filled(a, not a_leads), filled(b, a_leads))
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from kestrel_bench.core.prices import dollars
 from kestrel_bench.core.text import WIDTH, count, p_value, table, wrapped
+from kestrel_bench.reports.advice import OUTCOMES
 from kestrel_bench.reports.entries import CODING, Entry, grouped
 from kestrel_bench.reports.rows import Comparison, Row, kind_order
 from kestrel_bench.reports.stats import Interval
@@ -15,6 +16,8 @@ _Item = TypeVar("_Item", Row, Comparison, Entry)
 MONEY = "$ per 1,000"
 _CAPTIONS = {
     MONEY: f"{MONEY} is what a thousand episodes cost at the run's prices.",
+    "95% CI": "95% CI is the range in which the true score probably lies.",
+    "Unsure": "Unsure are the episodes that code could not mark. They count as wrong for now.",
     "Strict": "Strict also counts an episode as wrong if any reply in it was cut off.",
     "Right, form aside": "Right, form aside also counts a right answer in the wrong form.",
 }
@@ -26,6 +29,15 @@ class Table:
     columns: Mapping[str, Sequence[object]]  # by header
     keys: int = 1  # the first columns, which say what a line is about
     caption: str = ""
+
+    def __post_init__(self) -> None:
+        """A column with nothing in it is left out."""
+        kept = {
+            name: cells
+            for place, (name, cells) in enumerate(self.columns.items())
+            if place < self.keys or any(cell not in (None, "") for cell in cells)
+        }
+        object.__setattr__(self, "columns", kept)
 
     def rows(self) -> Iterator[Sequence[object]]:
         return zip(*self.columns.values(), strict=True)
@@ -52,7 +64,7 @@ class Table:
 
 def all_tables(rows: Sequence[Row], pairs: Sequence[Comparison]) -> Iterator[Table]:
     if rows:
-        yield from (*score_tables(rows), cost_table(rows))
+        yield from (*score_tables(rows), *topic_tables(rows), cost_table(rows))
         yield from filter(None, [cause_table(rows), comparison_table(pairs), repeat_table(rows)])
 
 
@@ -70,9 +82,18 @@ def score_tables(rows: Sequence[Row]) -> Iterator[Table]:
         yield _table(title(round_), own, columns, caption)
 
 
+def topic_tables(rows: Sequence[Row]) -> Iterator[Table]:
+    for (condition, _), own in grouped(rows, lambda row: (row.condition, row.round)).items():
+        if topics := sorted({topic for row in own for topic in row.topics}):
+            columns = {row.pattern: [_of(row.topics.get(t)) for t in topics] for row in own}
+            caption = "Right answers on each topic. These few questions are not tested for luck."
+            yield Table(f"By topic {condition}".strip(), {"Topic": topics, **columns}, 1, caption)
+
+
 def cost_table(rows: Sequence[Row]) -> Table:
     def column(value: Callable[[Row], float | None]) -> list[str | None]:
-        return [number(value(row)) or ("unknown" if row.scored else None) for row in rows]
+        known = any(value(row) is not None for row in rows)
+        return [number(value(row)) or ("unknown" if known and row.scored else None) for row in rows]
 
     columns: dict[str, Sequence[object]] = {
         "Sent": column(lambda row: row.cost.sent),
@@ -100,7 +121,9 @@ def cause_table(rows: Sequence[Row]) -> Table | None:
         "Episodes": [f"{sum(row.causes.values()):,}" for row in failing],
         "Causes": [", ".join(f"{c} ({n:,})" for c, n in row.causes.items()) for row in failing],
     }
-    caption = "Episodes short of full marks. Each pattern's page explains them one by one."
+    columns["Lost to"] = [", ".join(f"{k} ({n:,})" for k, n in r.lost_to.items()) for r in failing]
+    named = {cause for row in failing for cause in row.causes}
+    caption = " ".join(f"{name}: {what}." for name, (what, _) in OUTCOMES.items() if name in named)
     return _table("Causes of failure", failing, columns, caption, rounds=True)
 
 
@@ -110,9 +133,10 @@ def comparison_table(pairs: Sequence[Comparison]) -> Table | None:
     columns = _keys(pairs, rounds=True)
     columns["A"], columns["B"] = [pair.a for pair in pairs], [pair.b for pair in pairs]
     caption = (
-        "A's score less B's in points, on the tasks and seeds that both finished. A difference is "
-        "established when its p, after Holm's correction, is at most 0.05. The intervals are not "
-        "corrected. Tasks needed is a rough figure, and assumes that the gap seen is the true one."
+        "A's score less B's in percentage points, on the tasks and seeds that both finished. p is "
+        "how often luck alone would give such a gap. It is significant if p is at most 0.05 after "
+        "Holm's correction for the number of pairs. The intervals are not corrected. Tasks needed "
+        "is a rough figure, and assumes that the gap seen is the true one."
     ) + two_claims(pairs)
     needed = {"Tasks needed": [number(pair.tasks_needed) for pair in pairs]}
     return Table("Comparisons", {**columns, **tested(pairs), **needed}, len(columns), caption)
@@ -126,7 +150,7 @@ def tested(pairs: Sequence[Comparison]) -> dict[str, Sequence[object]]:
         "95% CI": [" to ".join(map(_signed, pair.interval)) for pair in pairs],
         "p": [p_value(pair.p) for pair in pairs],
         "p (Holm)": [p_value(pair.p_holm) for pair in pairs],
-        "Established": ["yes" if pair.established else "no" for pair in pairs],
+        "Significant": ["yes" if pair.established else "no" for pair in pairs],
         "p_templates": [p_value(pair.p_templates) for pair in pairs],
     }
     if not any(pair.problems for pair in pairs):
@@ -167,22 +191,27 @@ def task_table(entries: Sequence[Entry]) -> Table:
     if len({entry.seed for entry in entries}) > 1:
         columns["Seed"] = [entry.seed for entry in entries]
     keys = len(columns)
-    if entries[0].round == "questions" and any(entry.question for entry in entries):
+    if entries[0].round == "questions":
         columns["Question"] = [entry.question for entry in entries]
     if entries[0].round == CODING:
         columns["Passed"] = [entry.passed for entry in entries]
         columns["Expected"] = [entry.expected for entry in entries]
         columns["Written by"] = [None if e.score is None else e.writer or "nobody" for e in entries]
     else:
-        columns["Score"] = [None if e.score is None else f"{e.score:.4g}" for e in entries]
+        columns["Score"] = ["unsure" if e.unsure else _score(e.score) for e in entries]
         columns["Answer"] = [entry.answer for entry in entries]
         columns["Expected"] = [entry.expected for entry in entries]
     columns["Ending"] = [entry.ending for entry in entries]
     columns["Tokens"] = [number(entry.tokens) or "unknown" for entry in entries]
     columns["Calls"] = [entry.calls for entry in entries]
     columns["Cause"] = [entry.cause or "" for entry in entries]
+    columns["Lost to"] = [entry.lost_to for entry in entries]
     columns["Explanation"] = [entry.explanation or "" for entry in entries]
     return Table(title(entries[0].round), columns, keys)
+
+
+def _score(score: float | None) -> str | None:
+    return None if score is None else f"{score:.4g}"
 
 
 def title(round_: str) -> str:
@@ -233,6 +262,8 @@ def span(interval: Interval | None) -> str | None:
 
 def _scores(rows: Sequence[Row]) -> dict[str, Sequence[object]]:
     columns: dict[str, Sequence[object]] = {"Correct": [correct(row) for row in rows]}
+    if any(row.unsure for row in rows):
+        columns["Unsure"] = [row.unsure for row in rows]
     if any(row.interval for row in rows):
         columns["95% CI"] = [span(row.interval) for row in rows]
     if has_fractions(rows):
@@ -241,9 +272,12 @@ def _scores(rows: Sequence[Row]) -> dict[str, Sequence[object]]:
     if any(row.right_form_aside != row.correct for row in rows):
         columns["Right, form aside"] = [f"{row.right_form_aside:,}/{row.scored:,}" for row in rows]
     for kind in sorted({kind for row in rows for kind in row.kinds}, key=kind_order):
-        counts = (row.kinds.get(kind) for row in rows)
-        columns[kind] = [pair and f"{pair[0]:,}/{pair[1]:,}" for pair in counts]
+        columns[kind] = [_of(row.kinds.get(kind)) for row in rows]
     return columns
+
+
+def _of(pair: tuple[int, int] | None) -> str | None:
+    return pair and f"{pair[0]:,}/{pair[1]:,}"
 
 
 def _coding(rows: Sequence[Row]) -> dict[str, Sequence[object]]:

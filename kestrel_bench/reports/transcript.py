@@ -49,11 +49,11 @@ def steps_of(record: Record) -> list[Step]:
 
 
 def outcome_of(record: Record) -> str:
-    """`stale`, `error`, `correct`, or the cause of the failure."""
-    if record.stale:
-        return "stale"
+    """`stale`, `error`, `unfinished`, `unsure`, `correct`, or the cause of the failure."""
+    if record.stale or record.unsure:
+        return "stale" if record.stale else "unsure"
     if record.score is None:
-        return "error"
+        return "unfinished" if record.unfinished else "error"
     return "correct" if record.score == 1 else record.cause or "unexplained"
 
 
@@ -73,9 +73,18 @@ def facts_of(record: Record, measures: Json) -> list[tuple[str, str]]:
         facts["Expected"] = shown_answer(record.expected)
     if record.score and record.score < 1:
         facts["Score"] = str(round(record.score, 4))
+    if record.marked_by != "code":
+        facts["Marked by"] = record.marked_by
+    if record.lost_to:
+        facts["Lost to"] = record.lost_to
     facts["Calls"] = str(len(record.calls))
     facts["Tokens"] = _cost(record, record.seconds)
-    return [(name, as_text(value)) for name, value in [*facts.items(), *measures.items()]]
+    return [(name, as_text(value)) for name, value in [*facts.items(), *rounded(measures).items()]]
+
+
+def rounded(value: Any) -> Any:
+    """The same JSON value, with no fraction longer than four places."""
+    return json.loads(json.dumps(value), parse_float=lambda digits: round(float(digits), 4))
 
 
 def _cost(counts: Record | Usage, seconds: float) -> str:

@@ -1,7 +1,8 @@
-"""The verdict in plain words: who did best here, and apart from that, what is established."""
+"""The verdict, for every report: what did best, how sure that is, its cost, and what limits it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from kestrel_bench.core.prices import dollars
 from kestrel_bench.core.text import count, listed, p_value
 from kestrel_bench.reports import stats
 from kestrel_bench.reports.cost import mean
@@ -16,95 +17,149 @@ _MOST_NAMED = 6
 
 
 def smoke_conditions(entries: Sequence[Entry]) -> set[str]:
+    """The conditions in which no pattern has enough tasks in a round to be ranked."""
     cells = grouped(entries, lambda entry: (entry.condition, entry.round, entry.pattern))
     real = {name[0] for name, cell in cells.items() if len({e.task for e in cell}) > _SMOKE_TASKS}
     return {condition for condition, _, _ in cells} - real
 
 
-def verdicts_of(entries: Sequence[Entry], comparisons: Sequence[Comparison]) -> list[str]:
-    """Paragraphs, for entries in display order."""
-    if not entries:
-        return ["No verdict: this run has no episodes to judge."]
+def results_of(entries: Sequence[Entry], comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """A paragraph for each condition and round, for entries in display order."""
     smoke = smoke_conditions(entries)
     groups = grouped(entries, lambda entry: (entry.condition, entry.round))
-    tested = grouped(comparisons, lambda pair: (pair.condition, pair.round))
-    paragraphs = []
     for (condition, round_), group in groups.items():
-        if condition not in smoke:
-            label = round_[:1].upper() + round_[1:] + (f" ({condition})" if condition else "")
-            first, *rest = _judge(group, tested.get((condition, round_), []))
-            parts = [f"{label}: {first}", *rest]
-            paragraphs += [" ".join(parts)] if condition else parts
-    if smoke:
-        names = dict.fromkeys(name or "no condition" for name, _ in groups if name in smoke)
-        subject = f"These are smoke runs ({'; '.join(names)})" if paragraphs else ""
-        paragraphs.append(
-            f"{subject or 'This is a smoke run'}, with no verdict: no pattern has more than two "
-            "tasks in a round, which is too few to rank anything."
+        pairs = [
+            pair for pair in comparisons if (pair.condition, pair.round) == (condition, round_)
+        ]
+        label = f"{round_.capitalize()} ({condition}): " if condition else ""
+        if round_ == CODING:
+            yield label + _coding(grouped(group, lambda entry: entry.pattern))
+        elif condition in smoke:
+            yield (
+                f"{label}This is a smoke run, with no verdict: {count(_tasks(group), 'task')} "
+                "can show that the patterns run, but not which is best."
+            )
+        else:
+            yield label + " ".join(_result(grouped(group, lambda entry: entry.pattern), pairs))
+
+
+def limits_of(entries: Sequence[Entry], planned: int, played: int, run: str) -> Iterator[str]:
+    """A sentence for each thing that limits the whole run's results."""
+    if played < planned:
+        yield (
+            f"The run is unfinished: {planned - played:,} of its {count(planned, 'episode')} are "
+            "still to run. Repeat its command to go on."
         )
-    return paragraphs
+    if unsure := sum(entry.unsure for entry in entries):
+        rounds = grouped(entries, lambda entry: (entry.condition, entry.round)).values()
+        could = any(_open_marks_matter(grouped(own, lambda e: e.pattern)) for own in rounds)
+        yield (
+            f"Code could not mark {count(unsure, 'episode')}. Open marks count as wrong for now, "
+            f"and settling them {'could' if could else 'cannot'} change which pattern did best: "
+            f"`python bench.py review {run}`."
+        )
+    if drafted := {entry.task for entry in entries if entry.drafted}:
+        yield (
+            f"This rests on unreviewed drafts: a model wrote {len(drafted):,} of the "
+            f"{count(_tasks([e for e in entries if e.round != CODING]), 'question')} and their "
+            "expected answers."
+        )
+    if any(entry.score == 0 for entry in entries) and not any(e.score or e.unsure for e in entries):
+        yield f"To see why nothing scored: `python bench.py explain {run}`."
 
 
-def standing(group: Sequence[Entry]) -> tuple[_Field, list[str]]:
-    """The episodes that a round is judged on, and who did best. Nobody, if there is no verdict."""
-    patterns = grouped(group, lambda entry: entry.pattern)
-    finished = _finished(patterns)
-    if len({entry.task for entry in next(iter(finished.values()))}) <= _SMOKE_TASKS:
-        return finished, []
-    leaders = _leaders(finished)
-    unsure = _errors_could_change(leaders, _shared(patterns))
-    return finished, [] if unsure or not mean_score(finished[leaders[0]]) else leaders
-
-
-def _judge(group: Sequence[Entry], comparisons: Sequence[Comparison]) -> list[str]:
-    patterns = grouped(group, lambda entry: entry.pattern)
-    tried, finished = _shared(patterns), _finished(patterns)
-    tasks = len({entry.task for entry in next(iter(finished.values()))})
-    unfinished = sum(entry.unfinished for entry in group)
-    failed = sum(entry.score is None for entry in group) - unfinished
-    kinds = [count(failed, "error")] * bool(failed)
-    errors = " and ".join(kinds + [count(unfinished, "unfinished episode")] * bool(unfinished))
-    withheld = (
-        f"the verdict is withheld, because {errors} could change it. "
-        "Run the same command again to go on."
-    )
+def _result(patterns: _Field, pairs: Sequence[Comparison]) -> Iterator[str]:
+    scored = {name: [e for e in own if e.score is not None] for name, own in patterns.items()}
+    field, unscored = _shared(scored), _unscored(patterns)
+    tasks = _tasks(next(iter(field.values())))
     if len(patterns) == 1 and tasks:
-        [(name, own)] = finished.items()
-        aside = f" That leaves out {errors}." if errors else ""
-        return [f"{name} {_result(own)}.{aside} No other pattern has run, so none is compared."]
-    if tasks < (1 if group[0].round == CODING else _SMOKE_TASKS + 1):
-        few = f"no verdict, because the patterns have finished {count(tasks, 'task')} in common."
-        return [withheld if errors else few]
-    leaders = _leaders(finished)
-    if _errors_could_change(leaders, tried):
-        return [withheld]
+        [(name, own)] = field.items()
+        yield f"{name} {_score(own)}, and used {_cost(own)}."
+        if unscored:
+            yield f"That leaves out {unscored}."
+        yield "No other pattern has run: repeat the command with --pattern all to compare."
+        return
+    top = _top_scorers(field) if tasks > _SMOKE_TASKS else []
+    if not top or (unscored and _could_change(top, _shared(patterns), marks_too=False)):
+        if unscored:
+            yield f"The verdict is withheld, because {unscored} could change it."
+        else:
+            yield f"There is no verdict: the patterns have only {count(tasks, 'task')} in common."
+        return
+    if not mean_score(field[top[0]]):
+        yield f"{listed(field)} each got none of the {count(tasks, 'task')} right."
+        return
+    uneven = any(len(field[name]) < len(own) for name, own in patterns.items())
+    among = f" on the {count(tasks, 'task')} that every pattern finished" if uneven else ""
+    if len(top) == 1:
+        yield f"{top[0]} did best{among}: it {_score(field[top[0]])}."
+    else:
+        yield f"{listed(top)} tied for best{among}: each {_score(field[top[0]])}."
+    yield _how_sure(field, top, pairs)
+    yield _costs(field, top, compare=not any(e.unfinished for p in patterns.values() for e in p))
+    if unscored:
+        yield f"The {unscored} can't change who leads."
 
-    best = [_best(finished, leaders)]
-    if any(len(finished[name]) < len(patterns[name]) for name in patterns):
-        episodes = count(len(finished[leaders[0]]), "episode")
-        best.append(f"This is judged on the {episodes} that every pattern finished.")
-    if errors:
-        best.append(f"The {errors} can't change who leads.")
-    scores = [mean_score(own) for own in finished.values()]
+
+def _how_sure(field: _Field, top: Sequence[str], pairs: Sequence[Comparison]) -> str:
+    wins = {(c.a, c.b) if c.difference > 0 else (c.b, c.a) for c in pairs if c.established}
+    others = [name for name in field if name not in top]
+    beaten = [name for name in others if all((leader, name) in wins for leader in top)]
+    scores = [mean_score(own) for own in field.values()]
     level = "0" if max(scores) <= _NEAR else "full marks" if min(scores) >= 1 - _NEAR else None
-    if level and not any(pair.established for pair in comparisons):
-        best.append(
-            f"Every pattern is at or near {level}, so this suite can't separate them on this model."
-        )
-    elif comparisons:
-        return [" ".join(best), " ".join([*_evidence(comparisons), *_reach(comparisons)])]
-    elif tasks == 1:
-        best.append("This is one task, so no difference is established.")
-    return [" ".join(best)]
+    if level and not wins:
+        return f"Every pattern is at or near {level}, so this suite can't separate them."
+    if not others:
+        return "These tasks don't separate them."
+    close = listed([name for name in others if name not in beaten] or [""], most=4)
+    if not beaten:
+        return f"The lead over {close} could be luck."
+    but = f", but that over {close} could be luck" if close else ""
+    return f"The lead over {listed(beaten, most=4)} is statistically significant{but}."
+
+
+def _costs(field: _Field, top: Sequence[str], compare: bool) -> str:
+    """With `compare`, also who was cheapest. An unfinished episode's cost could undo that."""
+    tokens = _tokens(field, top)
+    if not tokens:
+        return "The cost is unknown, because the server counted no tokens."
+    pick = min(tokens, key=tokens.__getitem__)
+    sentence = f"{pick} used {_cost(field[pick])}"
+    if not compare or len(set((everyone := _tokens(field, list(field))).values())) < 2:
+        return f"{sentence}."
+    fewest = min(everyone, key=everyone.__getitem__)
+    if everyone[fewest] == everyone[pick]:
+        return f"{sentence}, and no pattern used fewer."
+    least = ", the fewest of those" if len(set(tokens.values())) > 1 else ""
+    own = field[fewest]
+    return f"{sentence}{least}; the cheapest, {fewest}, {_score(own)} for {_cost(own)}."
+
+
+def _coding(patterns: _Field) -> str:
+    """Every pattern's result, since one that leads on the questions may fail here."""
+    scored = {name: [e for e in own if e.score is not None] for name, own in patterns.items()}
+    ranked = sorted(filter(scored.get, scored), key=lambda name: -mean_score(scored[name]))
+    alike = grouped(ranked, lambda name: _score(scored[name]))
+    results = [f"{listed(names)} {result}" for result, names in alike.items()]
+    if unscored := _unscored(patterns):
+        results.append(f"{unscored} went unscored")
+    return f"In the coding round, which is one task, {'; '.join(results)}."
+
+
+def _tasks(entries: Sequence[Entry]) -> int:
+    return len({entry.task for entry in entries})
+
+
+def _unscored(patterns: _Field) -> str:
+    """Such as "2 errors and 1 unfinished episode"; empty if all were scored."""
+    left = (entry for own in patterns.values() for entry in own if entry.score is None)
+    kinds = grouped(left, lambda entry: "unfinished episode" if entry.unfinished else "error")
+    return " and ".join(count(len(own), noun) for noun, own in sorted(kinds.items()))
 
 
 def _shared(patterns: _Field) -> _Field:
     common = set.intersection(*({(e.task, e.seed) for e in own} for own in patterns.values()))
     return {name: [e for e in own if (e.task, e.seed) in common] for name, own in patterns.items()}
-
-
-def _finished(patterns: _Field) -> _Field:
-    return _shared({n: [e for e in es if e.score is not None] for n, es in patterns.items()})
 
 
 def _top_scorers(field: _Field) -> list[str]:
@@ -119,47 +174,33 @@ def _tokens(field: _Field, names: Sequence[str]) -> dict[str, int]:
     return dict(zip(names, map(sum, zip(*known, strict=True)), strict=False))
 
 
-def _leaders(field: _Field) -> list[str]:
-    top = _top_scorers(field)
-    tokens = _tokens(field, top)
-    return [name for name in tokens if tokens[name] == min(tokens.values())] or top
+def _could_change(top: Sequence[str], tried: _Field, marks_too: bool) -> bool:
+    """Whether some outcome of the unscored episodes, or open marks, would alter who is on top."""
+
+    def best_case(own: Sequence[Entry]) -> float:
+        return mean_score((e._replace(score=1) if marks_too and e.unsure else e for e in own), 1)
+
+    worst = min(mean_score(tried[name], error=0) for name in top)
+    rivals = [name for name, own in tried.items() if name in top or best_case(own) >= worst]
+    return len(rivals) > 1 and (
+        rivals != list(top) or any(best_case(tried[name]) != worst for name in rivals)
+    )
 
 
-def _errors_could_change(leaders: Sequence[str], tried: _Field) -> bool:
-    """Whether some outcome of the failed episodes would put another pattern first."""
-    worst = min(mean_score(tried[name], error=0) for name in leaders)
-    rivals = {
-        name: own
-        for name, own in tried.items()
-        if name in leaders or mean_score(own, error=1) >= worst
-    }
-    if len(rivals) == 1:
+def _open_marks_matter(patterns: _Field) -> bool:
+    tried = _shared(patterns)
+    if not any(entry.unsure for own in tried.values() for entry in own):
         return False
-    unsettled = any(entry.score is None for own in rivals.values() for entry in own)
-    return unsettled or _leaders(rivals) != list(leaders)
+    return _could_change(_top_scorers(tried), tried, marks_too=True)
 
 
-def _best(field: _Field, leaders: Sequence[str]) -> str:
-    own, top = field[leaders[0]], _top_scorers(field)
-    if mean_score(own) == 0:
-        return "no pattern scored anything, so none did best."
-    if len(leaders) > 1:
-        why = "and used as many tokens" if _tokens(field, top) else "and token counts are unknown"
-        return f"{listed(leaders)} tied for best: each {scored(own)}, {why}."
-    sentence = f"{leaders[0]} did best here. It {_result(own)}."
-    if others := [name for name in top if name not in leaders]:
-        return f"{sentence} That score is shared by {listed(others)}, at more tokens."
-    second = _leaders({name: field[name] for name in field if name not in top})[0]
-    return f"{sentence} Next came {second}, which {_result(field[second])}."
+def _cost(own: Sequence[Entry]) -> str:
+    tokens, money = mean(entry.tokens for entry in own), mean(entry.money for entry in own)
+    text = "an unknown number of tokens" if tokens is None else f"{tokens:,.0f} tokens a task"
+    return text if money is None else f"{text} ({dollars(1000 * money)} per 1,000 tasks)"
 
 
-def _result(own: Sequence[Entry]) -> str:
-    tokens, calls = mean(entry.tokens for entry in own), mean(entry.calls for entry in own)
-    cost = "an unknown number of" if tokens is None else f"{tokens:,.0f}"
-    return f"{scored(own)}, at {cost} tokens and {calls:.1f} calls an episode"
-
-
-def scored(own: Sequence[Entry]) -> str:
+def _score(own: Sequence[Entry]) -> str:
     if own[0].round == CODING:
         passed = mean(entry.passed or 0 for entry in own) or 0
         average = " on average" if len({entry.passed for entry in own}) > 1 else ""
@@ -171,50 +212,49 @@ def scored(own: Sequence[Entry]) -> str:
     return right
 
 
+# ---- The statistics, which follow the verdict --------------------------------------------------
+
+
+def statistics_of(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """A paragraph for each condition and round that has a test."""
+    for (condition, _), pairs in grouped(comparisons, lambda c: (c.condition, c.round)).items():
+        label = f"With {condition}: " if condition else ""
+        yield label + " ".join([*_evidence(pairs), *_reach(pairs)])
+
+
 def _evidence(comparisons: Sequence[Comparison]) -> Iterator[str]:
     settled = sorted((pair for pair in comparisons if pair.established), key=lambda c: c.p)
     rest = [pair for pair in comparisons if not pair.established]
     if settled:
-        yield f"Established: {_first([f'{_gap(pair)} ({_p(pair.p_holm)})' for pair in settled])}."
-    if not rest:
-        return
-    yield f"No {'other ' if settled else ''}difference is established."
-    gaps = sorted((pair for pair in rest if pair.tasks_needed), key=lambda c: c.tasks_needed or 0)
-    if not gaps:
-        yield "The patterns that are left scored alike, so there is no gap to settle."
-        return
-    nearest, farthest = gaps[0], gaps[-1]
-    yield (
-        f"The nearest is {_gap(nearest)} ({_p(nearest.p_holm)}); if that gap is real, about "
-        f"{nearest.tasks_needed:,} tasks would settle it."
-    )
-    if nearest.problems and nearest.problems < nearest.tasks:
+        yield f"Significant: {_first([f'{_gap(pair)} ({_p(pair.p_holm)})' for pair in settled])}."
+    if rest:
+        yield f"No {'other ' if settled else ''}difference is statistically significant."
+    if gaps := [pair for pair in rest if pair.tasks_needed]:
+        nearest = min(gaps, key=lambda pair: pair.tasks_needed or 0)
         yield (
-            "They must be distinct problems, and this suite has too few: the "
-            f"{nearest.tasks:,} tasks that were run pose only {nearest.problems:,}."
+            f"The nearest is {_gap(nearest)} ({_p(nearest.p_holm)}); if that gap is real, about "
+            f"{nearest.tasks_needed:,} tasks would settle it."
         )
-    if farthest.tasks_needed != nearest.tasks_needed:
-        yield f"Settling every gap seen would take about {farthest.tasks_needed:,}."
+        if nearest.problems and nearest.problems < nearest.tasks:
+            yield (
+                "They must be distinct problems, and this suite has too few: the "
+                f"{nearest.tasks:,} tasks that were run pose only {nearest.problems:,}."
+            )
 
 
 def _reach(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    """Which claim each p supports, where there are two."""
-    if not any(pair.problems for pair in comparisons):
-        return
-    yield (
-        "Here p and the gaps are about questions like this suite's, drawn from the same templates, "
-        "and count each distinct problem once."
-    )
-    corrected = zip(comparisons, stats.holm([c.p_templates for c in comparisons]), strict=True)
-    wider = [
-        f"{_order(pair)} ({_p(p, 'p_templates')})"
-        for pair, p in sorted(corrected, key=lambda item: item[1])
-        if pair.established and p <= stats.ALPHA
-    ]
-    yield (
-        "Whether a difference would hold for new kinds of question is tested by p_templates, which "
-        f"counts each template once: that is shown for {_first(wider) or 'no pair'}."
-    )
+    """On a generated shop, which of the significant gaps also hold for new kinds of question."""
+    if any(pair.problems and pair.established for pair in comparisons):
+        corrected = zip(comparisons, stats.holm([c.p_templates for c in comparisons]), strict=True)
+        wider = [
+            f"{_order(pair)} ({_p(p, 'p_templates')})"
+            for pair, p in sorted(corrected, key=lambda item: item[1])
+            if pair.established and p <= stats.ALPHA
+        ]
+        yield (
+            "That is about questions like this suite's. For new kinds of question, a difference is "
+            f"shown for {_first(wider) or 'no pair'}."
+        )
 
 
 def _first(named: Sequence[str]) -> str:

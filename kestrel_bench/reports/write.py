@@ -9,31 +9,31 @@ from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.log import FORMAT, write_whole
+from kestrel_bench.core.model import Json
 from kestrel_bench.core.text import markdown, wrapped
 from kestrel_bench.reports import plot, tables
-from kestrel_bench.reports.about import heading, set_up
+from kestrel_bench.reports.about import heading, patterns_in, question, set_up
 from kestrel_bench.reports.entries import Entry, grouped
-from kestrel_bench.reports.page import write_html
-from kestrel_bench.reports.page.study import read_study
+from kestrel_bench.reports.page import write_pages
 from kestrel_bench.reports.summary import Summary, summarise
 
 _PAGE_ROWS = 5000  # for each round; no Markdown viewer shows more
 _TAKEN = re.compile(r"readme|study|con|prn|aux|nul|com\d|lpt\d")  # by us, or by Windows
 
 
-def write_reports(folder: Path) -> str:
+def write_reports(folder: Path, about: Json | None = None) -> str:
     """Rebuild every report of a run from its log. Returns the version for a terminal."""
-    summary = summarise(folder)
+    summary = summarise(folder, about=about)
     try:
-        image = plot.write_plot(folder, summary)
-        write_whole(folder / "README.md", _joined(_readme(summary, image, read_study(folder))))
+        images = plot.write_plot(folder, summary.rows) or []
+        write_whole(folder / "README.md", _joined(_readme(summary, images)))
         write_whole(folder / "summary.json", _as_json(summary))
         of = grouped(summary.entries, lambda entry: entry.pattern)
-        for pattern in dict.fromkeys([*of, *(summary.run.get("patterns") or [])]):
+        for pattern in dict.fromkeys([*of, *summary.run["patterns"]]):
             page = folder / page_name(pattern)
             if pattern in of or page.exists():  # an old page must not outlive its episodes
                 write_whole(page, _joined(_page(summary, pattern, of.get(pattern, []))))
-        write_html(folder, summary)
+        write_pages(folder, summary, images)
     except OSError as error:
         raise UsageError(
             f"can't write the reports in {folder}: {error.strerror}; "
@@ -51,26 +51,23 @@ def page_name(pattern: str) -> str:
     return f"{stem}.md"
 
 
-def _readme(summary: Summary, image: str | None, study: str) -> Iterator[str]:
-    rows = summary.rows
+def _readme(summary: Summary, images: Sequence[str]) -> Iterator[str]:
+    rows, plots = summary.rows, " ".join(f"![Scores and tokens]({name})" for name in images)
     yield f"# {markdown(heading(summary.run))}"
-    verdict = map(markdown, [*summary.verdicts, *summary.advice])
-    if study and "plan" not in summary.run:  # a race's verdict is its finding
-        yield from (study, "## Verdict", *verdict)
-    else:
-        yield from (*verdict, study)
-    yield f"{markdown(set_up(summary))} [run.json](run.json) has the build and the hardware."
-    if rows:
-        patterns = dict.fromkeys(row.pattern for row in rows)
-        links = ", ".join(f"[{markdown(name)}]({page_name(name)})" for name in patterns)
-        yield f"Task by task: {links}. Call by call: [report.html](report.html)."
+    yield from map(markdown, [question(summary.run), *summary.verdicts])
+    yield summary.study or plots
+    yield "\n".join(f"- **{markdown(n)}**: {markdown(t)}" for n, t in patterns_in(summary).items())
+    if summary.statistics or summary.advice:
+        yield "## Statistics and advice"
+        yield from map(markdown, [*summary.statistics, *summary.advice])
+    yield plots if summary.study else ""
     yield from _sections(tables.all_tables(rows, summary.comparisons))
-    if summary.notes:
-        yield "## Notes"
-        yield "\n".join(f"- {markdown(note)}" for note in summary.notes)
-    if image:
-        yield "## Accuracy against tokens"
-        yield f"![Each pattern's accuracy against its average tokens]({image})"
+    yield "## Notes"
+    notes = [*summary.notes, set_up(summary)]
+    yield "\n".join(f"- {markdown(note)}" for note in notes)
+    patterns = dict.fromkeys(row.pattern for row in rows)
+    if links := ", ".join(f"[{markdown(name)}]({page_name(name)})" for name in patterns):
+        yield f"Task by task: {links}. Call by call: [report.html](report.html)."
 
 
 def _page(summary: Summary, pattern: str, entries: Sequence[Entry]) -> Iterator[str]:
@@ -92,21 +89,22 @@ def _sections(sections: Iterable[tables.Table]) -> Iterator[str]:
 
 
 def _terminal(summary: Summary) -> Iterator[str]:
+    """A race's decision comes last, where it stays in view."""
+    verdict = [*map(wrapped, summary.verdicts), summary.for_terminal]
     yield wrapped(heading(summary.run))
-    yield from map(wrapped, [*([] if summary.decision else summary.verdicts), *summary.advice])
-    yield wrapped(set_up(summary))
-    if summary.rows:
-        for table in (*tables.score_tables(summary.rows), tables.cost_table(summary.rows)):
-            yield table.for_terminal()
-    yield "\n".join(wrapped(note, "Note: ") for note in summary.notes)
-    if summary.decision:  # last, where it stays in view
-        yield from map(wrapped, summary.verdicts)
+    yield from [] if summary.decision else verdict
+    yield from map(wrapped, [*summary.statistics, *summary.advice])
+    yield "\n".join(wrapped(note, "Note: ") for note in [*summary.notes, set_up(summary)])
+    if rows := summary.rows:
+        shown = (*tables.score_tables(rows), *tables.topic_tables(rows), tables.cost_table(rows))
+        yield from (table.for_terminal() for table in shown)
+    yield from verdict if summary.decision else []
 
 
 def _as_json(summary: Summary) -> str:
     content = {
         "format": FORMAT,
-        "verdicts": summary.verdicts,
+        "verdicts": [*summary.verdicts, *summary.statistics],
         "advice": summary.advice,
         "notes": summary.notes,
         "rows": [asdict(row) for row in summary.rows],

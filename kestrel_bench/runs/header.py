@@ -54,6 +54,7 @@ def new_header(
         "hardware": hardware.describe(),
         "machines": [],
         "patterns": list(experiment.patterns),
+        "about": experiment.about(),
         "authors": source_files(experiment),
         "baselines": dict(experiment.baselines),
         "not_run": [],
@@ -73,6 +74,7 @@ def save_header(folder: Path, header: Json) -> Json:
         prices=header["prices"] or earlier["prices"],
         patterns=list(dict.fromkeys([*header["patterns"], *earlier["patterns"]])),
         authors={**earlier["authors"], **header["authors"]},
+        about={**earlier["about"], **header["about"]},
         not_run=kept + [each for each in header["not_run"] if each not in kept],
     )
 

@@ -55,7 +55,7 @@ def run(experiment: Experiment, settings: Settings) -> int:
             print(command.estimate())
             return 0
         unscored = command.play()
-    publish(experiment, command.folder)
+    publish(experiment, command.folder, index=True)
     if settings.budget:
         say(command.spending())
     if settings.suite is AUTO and not experiment.report:  # a study has other next steps
@@ -74,13 +74,19 @@ def check(experiment: Experiment, settings: Settings) -> None:
         )
 
 
-def publish(experiment: Experiment, folder: Path) -> None:
-    """Write a run's pages from its log, and print its tables."""
+def publish(experiment: Experiment, folder: Path, index: bool = False) -> None:
+    """Write a run's pages from its log, and print its tables.
+
+    The list of all runs beside it is brought up to date, and with `index` is begun if need be.
+    """
+    from kestrel_bench.reports.index import write_index
     from kestrel_bench.reports.write import write_reports
 
-    if experiment.report and read_run(folder)["experiment"] == experiment.name:
+    is_own = read_run(folder)["experiment"] == experiment.name
+    if experiment.report and is_own:
         write_whole(folder / "study.md", experiment.report(folder, Log(folder).scored()))
-    print(write_reports(folder), flush=True)
+    print(write_reports(folder, experiment.about() if is_own else {}), flush=True)
+    write_index(folder.parent, index)
     say(f"The tables are in {folder / 'README.md'}, and every episode in report.html beside it.")
 
 

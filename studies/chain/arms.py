@@ -6,6 +6,18 @@ Each agent has fixed instructions, the tools that its job needs, and the work of
 it. The arms change only how that work is handed on, and the score comes from the bank's own log.
 The call, the policy and the tools are worded in world.py, and the fields in records.py.
 
+    single          one agent does all five jobs
+    strict          each agent hands on a JSON record with explained fields, which code checks
+    free            each agent hands on a note in its own words
+    free_listed     like free, but the note must cover the record's fields
+    unvalidated     like strict, but no code checks the record
+    names_only      like strict, but the fields are only named
+    unaddressed     like free, but the writer isn't told who reads the note
+    no_phone_field  like strict, but without the field about the unsafe phone
+    shared          all agents fill in one record, each its own fields
+    defined         like strict, and the record carries the meaning of its codes
+    reviewed        like strict, and a reviewer checks the work that no later agent can
+
     python -m studies.chain --part A
 """
 
@@ -26,7 +38,7 @@ from studies.chain.records import PHONE_FIELD, PLANTS, Field, Values
 from studies.chain.report import describe
 from studies.chain.trace import Hop
 from studies.chain.world import STAGES, Bank, Case
-from studies.shared import add_task_seed, guarded, read_json
+from studies.shared import add_task_seed, described, guarded, read_json
 
 # ---- The prompts -------------------------------------------------------------------------------
 
@@ -302,8 +314,10 @@ def tasks(options: Namespace) -> Iterator[Task]:
 
 EXPERIMENT: Experiment = Experiment(
     name="chain",
-    description="Five agents work a bank fraud case in turn, graded from the bank's own log.",
-    patterns={"single": single, **{arm: partial(chain, how) for arm, how in HANDOFFS.items()}},
+    description="Does a bank fraud case still get solved when five agents work it in turn?",
+    patterns=described(
+        {"single": single, **{arm: partial(chain, how) for arm, how in HANDOFFS.items()}}, __doc__
+    ),
     tasks=tasks,
     grade=grade,
     flags=flags,

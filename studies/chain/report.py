@@ -8,19 +8,10 @@ from types import SimpleNamespace
 
 from kestrel_bench import Record
 from kestrel_bench.reports import stats
-from kestrel_bench.reports.parts import (
-    Heading,
-    Part,
-    Plot,
-    Records,
-    by_arm,
-    finding,
-    mean,
-    per_arm,
-    table,
-)
+from kestrel_bench.reports.parts import Heading, Part, Plot, Records, table
 from studies.chain.labels import handoffs, read_labels
 from studies.chain.world import STAGES
+from studies.shared import by_arm, finding, mean, per_arm
 
 _SMOKE_CASES = 2
 _FAULT = itemgetter("cause", "stage", "field")
@@ -36,11 +27,23 @@ _CHANGES = {
 }
 
 
+_CONDITIONS = {
+    "phrase=can": "the customer can give a set phrase",
+    "phrase=cannot": "the customer can't give a set phrase",
+    "channel=named": "she names a safe way to reach her",
+    "channel=described": "she names no safe way to reach her",
+}
+
+
+def _in_words(condition: str) -> str:
+    return ", ".join(_CONDITIONS.get(part, part.replace("=", " ")) for part in condition.split())
+
+
 def describe(
     order: Sequence[str], pairs: _Pairs, folder: Path, records: Records, steps: _Pairs = ()
 ) -> Iterator[Part]:
     conditions = {
-        name: {arm: arms[arm] for arm in order if arm in arms}
+        _in_words(name): {arm: arms[arm] for arm in order if arm in arms}
         for name, arms in sorted(by_arm(records, _chain).items())
     }
     panels = {
@@ -50,19 +53,16 @@ def describe(
         }
         for name, arms in conditions.items()
     }
-    if conditions:
-        yield Heading("The chain study")
-        for name, arms in conditions.items():
-            yield finding(f"Cases completed ({name})", panels[name]["completed"], arms)
-        yield (
-            "Every case comes from one scenario, so the intervals and tests on this page speak of "
-            "that scenario alone."
-        )
-    yield Plot(
-        "chain.png", "Cases completed and cases with a harm, by arm", panels, "Share of cases"
-    )
     for name, arms in conditions.items():
-        yield from (Heading(name, 3), per_arm(arms, _outcomes))
+        yield finding(f"Cases completed ({name})", panels[name]["completed"], arms)
+    caption = "Cases completed, and cases in which the customer was harmed"
+    yield Plot(
+        "chain.png", caption, {n.capitalize(): p for n, p in panels.items()}, "Share of cases"
+    )
+    if conditions:
+        yield "Every case comes from one scenario, so the tests here speak of that scenario alone."
+    for name, arms in conditions.items():
+        yield from (Heading(name.capitalize()), per_arm(arms, _outcomes))
         if rows := _tests(arms, pairs):
             yield table(rows)
             yield (

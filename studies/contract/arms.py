@@ -1,13 +1,13 @@
 """Does a contract keep an implementer on target? Each arm adds one thing to the one above it.
 
-    prose          a paragraph
-    prose_listed   that is asked to cover the contract's fields
-    yaml           written as YAML
-    contract       validated by code
-    echo           which the implementer reads back before it starts
-    scoped         and code checks the real diff
-    tested         and runs the acceptance commands
-    enforced       and holds the implementer to the budget
+    prose          the planner describes the change in a paragraph
+    prose_listed   the paragraph must cover the contract's fields
+    yaml           the same fields are written as YAML
+    contract       code also validates the YAML
+    echo           the implementer also reads the contract back before it starts
+    scoped         code also checks the real diff against it
+    tested         code also runs the acceptance commands
+    enforced       code also holds the implementer to the budget
 
 The bug is in two modules that look alike, and only the planner is told which one is live.
 
@@ -34,7 +34,7 @@ from studies.contract.marking import Work, changed, grade
 from studies.contract.report import describe
 from studies.contract.verify import verify
 from studies.contract.world import Repository, failure, generate
-from studies.shared import add_task_seed, guarded, renew_budget
+from studies.shared import add_task_seed, described, guarded, renew_budget
 
 # ---- The prompts -------------------------------------------------------------------------------
 
@@ -312,8 +312,8 @@ def tasks(options: Namespace) -> Iterator[Task]:
 
 EXPERIMENT = Experiment(
     name="contract",
-    description="Hand a change to an implementer as prose or as a contract, and review the diff.",
-    patterns=ARMS,
+    description="Does a written contract keep a coding agent on target, better than a paragraph?",
+    patterns=described(ARMS, __doc__),
     tasks=tasks,
     grade=grade,
     flags=flags,

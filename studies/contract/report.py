@@ -4,19 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kestrel_bench.reports.parts import (
-    Heading,
-    Part,
-    Plot,
-    Records,
-    average,
-    by_arm,
-    finding,
-    mean,
-    per_arm,
-    shown,
-    table,
-)
+from kestrel_bench.reports.parts import Heading, Part, Plot, Records, table
+from studies.shared import average, by_arm, finding, formatted, mean, per_arm
 
 _STAGES = {"first_pass": "On the first pass", "outcome": "In the end"}
 _OUTCOMES = {
@@ -35,8 +24,9 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
     panels = {title: _shares(arms, stage) for stage, title in _STAGES.items()}
     hard = {arm: own for arm, runs in arms.items() if (own := [r for r in runs if r.get("hard")])}
     if arms:
-        yield Heading("What became of each change")
         yield finding("Changes approved", panels["In the end"]["Approved"], arms)
+        caption, ends_first = "What became of each change", dict(reversed(panels.items()))
+        yield from (Plot("contract.png", caption, ends_first, stacked=True), Heading(caption))
         yield from (_table(title, shares) for title, shares in panels.items())
         if hard:
             yield _table("Hard changes, first pass", _shares(hard, "first_pass"))
@@ -45,7 +35,6 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
             "Rejected: a contract or read-back failed its check twice, so no work began. Unclear: "
             "code could not be sure of a read-back or an expected result, and let it through."
         )
-    yield Plot("contract.png", "What became of each change", panels, "Changes")
 
 
 def _shares(arms: dict[str, list[Any]], stage: str) -> dict[str, dict[str, float | None]]:
@@ -58,7 +47,7 @@ def _shares(arms: dict[str, list[Any]], stage: str) -> dict[str, dict[str, float
 
 def _table(title: str, shares: dict[str, dict[str, float | None]]) -> Part:
     arms = shares["Approved"]
-    return table({title: arm} | {k: shown(shares[k][arm]) for k in shares} for arm in arms)
+    return table({title: arm} | {k: formatted(shares[k][arm]) for k in shares} for arm in arms)
 
 
 def _costs(runs: list[Any]) -> dict[str, object]:

@@ -31,6 +31,7 @@ from studies.ledger.report import MAIN_CARRIER, describe
 from studies.ledger.world import Account, generate, statement
 from studies.shared import (
     add_task_seed,
+    described,
     guarded,
     read_json,
     read_number,
@@ -328,8 +329,8 @@ def tasks(options: Namespace) -> Iterator[Task]:
 
 EXPERIMENT = Experiment(
     name="ledger",
-    description="Carry a ledger along a chain of agents, and count the accounts that arrive.",
-    patterns=ARMS,
+    description="Does an exact list of accounts survive being passed along a chain of agents?",
+    patterns=described(ARMS, __doc__),
     tasks=tasks,
     grade=grade,
     flags=flags,

@@ -1,23 +1,13 @@
 """The ledger study's tables and plot."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kestrel_bench.reports.parts import (
-    Heading,
-    Part,
-    Plot,
-    Records,
-    average,
-    by_arm,
-    finding,
-    mean,
-    per_arm,
-    shown,
-    table,
-)
+from kestrel_bench.reports.parts import Heading, Part, Plot, Records, table
+from studies.shared import average, by_arm, finding, formatted, mean, per_arm
 
 MAIN_CARRIER = " carrier=main"  # ends a condition that differs from another in nothing else
 
@@ -27,14 +17,17 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
         return
     lines = {}
     for condition, arms in conditions.items():
-        lines[condition] = {arm: _by_hop(runs, "intact") for arm, runs in arms.items()}
+        lines[_in_words(condition)] = {arm: _by_hop(runs, "intact") for arm, runs in arms.items()}
         shares = {arm: mean(r["arrived"] / r["records"] for r in own) for arm, own in arms.items()}
-        yield Heading(f"What arrived: {condition}")
-        yield from (finding("Accounts delivered", shares, arms), per_arm(arms, _state))
+        yield finding(f"Accounts delivered ({_in_words(condition)})", shares, arms)
+    labels = "Accounts intact", "Hop (0 is the first agent)"
+    yield Plot("ledger.png", "Accounts surely intact after each hop", lines, *labels)
+    for condition, arms in conditions.items():
+        yield from (Heading(f"What arrived: {_in_words(condition)}"), per_arm(arms, _state))
         for fate in ("intact", "unclear"):
             yield table(
                 {f"{fate.title()} after": arm}
-                | {f"Hop {hop}": shown(share) for hop, share in _by_hop(runs, fate).items()}
+                | {f"Hop {hop}": formatted(share) for hop, share in _by_hop(runs, fate).items()}
                 for arm, runs in arms.items()
             )
         yield per_arm(arms, _work)
@@ -46,9 +39,12 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
         "returned normally, and stopped if the orchestrator raised an alarm. Accounts: runs is the "
         "distribution. Where conditions differ in both accounts and hops, compare the same hop."
     )
-    labels = "Accounts intact", "Hop (0 is the extractor)"
-    yield Plot("ledger.png", "Accounts surely intact after each hop", lines, *labels)
     yield from _dial(conditions)
+
+
+def _in_words(condition: str) -> str:
+    words = re.sub(r"records=(\d+) hops=(\d+)", r"\1 accounts, up to hop \2", condition)
+    return words.replace(MAIN_CARRIER, " on the main model").replace(" no-", ", no ")
 
 
 def _dial(conditions: dict[str, dict[str, list[Any]]]) -> Iterator[Part]:
@@ -70,9 +66,9 @@ def _dial(conditions: dict[str, dict[str, list[Any]]]) -> Iterator[Part]:
 def _value(runs: list[Any]) -> dict[str, object]:
     tokens, accounts = (mean(run[key] for run in runs) for key in ("handoff_tokens", "arrived"))
     return {
-        "Handoff tokens": shown(tokens, ",.0f"),
-        "Accounts delivered": shown(accounts, ".1f"),
-        "Tokens an account": shown(tokens / accounts if tokens and accounts else None, ",.0f"),
+        "Handoff tokens": formatted(tokens, ",.0f"),
+        "Accounts delivered": formatted(accounts, ".1f"),
+        "Tokens an account": formatted(tokens / accounts if tokens and accounts else None, ",.0f"),
         "Empty": average(run["arrived"] == 0 for run in runs),
         "Fallbacks": sum(run["fallbacks"] for run in runs),
     }

@@ -29,7 +29,7 @@ from bench import Agent, Message, run, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
 from kestrel_bench.cli.flags import whole
 from kestrel_bench.reports.parts import render
-from studies.shared import add_task_seed, guarded
+from studies.shared import add_task_seed, described, guarded
 from studies.telephone.figures import any_of, by_hop, evidence_fault
 from studies.telephone.guards import apply_rules, conflict, remember, type_fault
 from studies.telephone.reading import LOST, backlog_of, claims_in, fate, form_of
@@ -311,8 +311,8 @@ def tasks(options: Namespace) -> Iterator[Task]:
 
 EXPERIMENT = Experiment(
     name="telephone",
-    description="Pass a brief along a pipeline, and see which of its constraints survive.",
-    patterns={name: partial(pipeline, arm) for name, arm in ARMS.items()},
+    description="Do a brief's constraints survive a pipeline of four agents?",
+    patterns=described({name: partial(pipeline, arm) for name, arm in ARMS.items()}, __doc__),
     tasks=tasks,
     grade=grade,
     flags=flags,

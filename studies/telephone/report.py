@@ -5,17 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from kestrel_bench.reports.parts import (
-    Heading,
-    Part,
-    Plot,
-    Records,
-    average,
-    by_arm,
-    finding,
-    per_arm,
-    shown,
-)
+from kestrel_bench.reports.parts import Heading, Part, Plot, Records
+from studies.shared import average, by_arm, finding, formatted, per_arm
 from studies.telephone.figures import any_of
 from studies.telephone.world import FEATURES
 
@@ -26,11 +17,23 @@ _KINDS = ("access", "payment", "cap", "weeks", "non-goals")
 
 
 def describe(folder: Path, records: Records) -> Iterator[Part]:
-    panels = {}
-    for condition, arms in by_arm(records).items():
-        yield Heading(f"What survived: {condition}")
+    conditions = {
+        f"notes of {name.removeprefix('words=')} words": arms
+        for name, arms in by_arm(records).items()
+    }
+    panels = {
+        f"Kept after {stage}, with {name}": {
+            "": {a: _kept(runs, stage) for a, runs in arms.items()}
+        }
+        for stage in reversed(_STAGES)
+        for name, arms in conditions.items()
+    }
+    for name, arms in conditions.items():
         last = {arm: _kept(runs, _STAGES[-1]) for arm, runs in arms.items()}
-        yield finding("Constraints kept to the end", last, arms)
+        yield finding(f"Constraints kept to the end ({name})", last, arms)
+    yield Plot("telephone.png", "Constraints kept after each hop", panels, "Constraints kept")
+    for name, arms in conditions.items():
+        yield Heading(f"What survived, with {name}")
         yield per_arm(arms, _at_the_end)
         yield f"Constraints after each hop, as {' / '.join(_FATES)}, in the runs that got that far:"
         yield per_arm(arms, _by_hop)
@@ -47,10 +50,6 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
             )
             if unclear := sum(check["lost"] is None for check in checks):
                 yield f"Whether there was a loss is unclear for {unclear} of the self-checks."
-        for stage in _STAGES:
-            kept = {arm: _kept(runs, stage) for arm, runs in arms.items()}
-            panels[f"{stage.capitalize()}, {condition}"] = {"kept": kept}
-    yield Plot("telephone.png", "Constraints kept after each hop", panels, "Constraints kept")
 
 
 def _count(runs: list[Any], stage: str) -> Counter[str]:
@@ -104,7 +103,7 @@ def _at_the_end(runs: list[Any]) -> dict[str, object]:
     return {
         "Runs": len(runs),
         "Delivered": average(run["delivered"] for run in runs),
-        **{k: shown(fates[k, "kept"] / read[k]) if read[k] else None for k in _KINDS},
+        **{k: formatted(fates[k, "kept"] / read[k]) if read[k] else None for k in _KINDS},
         "Backlog fits": average(run["backlog_fits"] for run in runs),
         "Unsourced figure": average(has for has in planted if has is not None),
         "Invented figure": average(has for has in invented if has is not None),

@@ -86,7 +86,7 @@ def cells(markdown):
 
 
 def figures_in_prose(markdown):
-    return Counter(FIGURE.findall(re.sub(r"^\|.*", "", markdown, flags=re.MULTILINE)))
+    return Counter(FIGURE.findall(re.sub(r"^(\||\[//\]).*", "", markdown, flags=re.MULTILINE)))
 
 
 def assert_reports_the_same(run, results):
@@ -97,7 +97,7 @@ def assert_reports_the_same(run, results):
     if (run / "study.md").exists():
         old, new = ((folder / "study.md").read_text("utf-8") for folder in (run, copy))
         assert cells(old) or "decision" in read(run / "summary.json")  # a race has no table
-        assert not cells(old) - cells(new)
+        assert not [cell for cell in cells(old) - cells(new) if cell[2] != "-"]
         assert not figures_in_prose(old) - figures_in_prose(new)
 
 
@@ -134,7 +134,7 @@ def test_a_stored_run_resumes_in_its_folder_with_no_model_call(name, flags, stor
     old, new = read(run / "summary.json"), read(copy / "summary.json")
     # Replay diagnoses afresh, so a failure may get a sharper cause.
     for row in (*old["rows"], *new["rows"]):
-        row["causes"] = sum(row["causes"].values())
+        row["causes"] = sum(row["causes"].values()) + row.get("unsure", 0)
     for key in ("rows", "comparisons"):
         assert_kept(old[key], new[key], (key,))
 

@@ -16,11 +16,20 @@ def test_patterns_with_the_same_commonest_cause_share_their_advice(tmp_path):
         records += failures(pattern, "doc_not_seen", "doc_not_seen", "arithmetic")
     records += [record("skills", f"e{n}", None) for n in range(5)]
     assert summary_of(tmp_path, records).advice == [
-        "Advice (questions): In skills and handoffs the commonest cause is doc_not_seen (4 of 6 "
-        "failures). Load the documents in code, or put them all in one prompt if they fit. In "
-        "single the commonest cause is arithmetic (2 of 4 failures). Give the agent that works "
-        "out the answer a calculator tool."
+        "Advice (questions): In skills and handoffs the commonest cause is doc_not_seen: a needed "
+        "document was never read (4 of 6 failures). Load the documents in code. In single the "
+        "commonest cause is arithmetic: a sum was wrong (2 of 4 failures). Give the agent a "
+        "calculator tool."
     ]
+
+
+def test_after_explain_the_advice_is_the_measured_gain(tmp_path):
+    records = failures("router", *["doc_not_seen"] * 5)
+    for line, place in zip(records, ["documents", "documents", "handoff", "model"], strict=False):
+        line["lost_to"] = place
+    [advice] = summary_of(tmp_path, records).advice
+    assert "With the right documents, router would have got 2 more of 5." in advice
+    assert "router would have got 1 more of 5" in advice and "commonest" not in advice
 
 
 def test_a_smoke_run_and_a_studys_own_causes_get_no_advice(tmp_path):

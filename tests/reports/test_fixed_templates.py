@@ -6,6 +6,7 @@ from argparse import Namespace
 from dataclasses import replace
 from functools import cache
 
+import findings
 import pytest
 from logs import PATTERNS, record, summary_of, write_run
 from scripted import play
@@ -18,7 +19,6 @@ from kestrel_bench.reports.tables import comparison_table
 from kestrel_bench.suites.load import load_suite
 from shops.recipes import ITEMS
 from studies import doc_size, remedies
-from tools.speed import findings
 
 questions = cache(findings.questions)
 LINE = record()
@@ -64,9 +64,8 @@ def test_failing_every_three_document_question_is_established(tmp_path):
     pair = summary.comparisons[-1]
     assert (pair.difference, pair.p, pair.p_templates) == pytest.approx((0.25, 2**-11, 2**-5))
     assert pair.interval[0] > 0
-    text = " ".join(summary.verdicts)
-    assert "p and the gaps are about questions like this suite's" in text
-    assert "new kinds of question is tested by p_templates" in text
+    text = " ".join(summary.statistics)
+    assert "That is about questions like this suite's. For new kinds of question" in text
     assert "shown for no pair" in text
     assert comparison_table(summary.comparisons).columns["p_templates"][-1] == "0.031"
 
@@ -76,14 +75,14 @@ def test_a_run_that_does_not_record_its_problems_keeps_the_test_by_template(tmp_
     pair = summary.comparisons[-1]
     assert (pair.p, pair.p_templates) == pytest.approx((2**-5, 2**-5))
     assert (pair.problems, pair.established) == (None, False)
-    assert "p_templates" not in " ".join(summary.verdicts)
+    assert "p_templates" not in " ".join(summary.statistics)
     assert "p_templates" not in comparison_table(summary.comparisons).columns
 
 
 def test_a_gap_in_every_template_also_holds_for_new_kinds(tmp_path):
     log = made_up((f"t{n % 8}", f"p{n}", 0, 1) for n in range(16))
     summary = summary_of(tmp_path, log)
-    assert "shown for skills over single (corrected p_templates = 0.008)" in summary.verdicts[-1]
+    assert "shown for skills over single (corrected p_templates = 0.008)" in summary.statistics[-1]
     assert summary.rows[1].interval == pytest.approx(stats.wilson(1, 16))
 
 
@@ -93,7 +92,7 @@ def test_a_repeated_problem_counts_once_in_p_the_gap_and_its_interval(tmp_path):
     summary = summary_of(tmp_path, made_up([("t", "same", 1, 0)] * 20 + others))
     assert summary.comparisons == [replace(once, tasks=24)]
     assert (once.problems, once.difference, once.p) == (5, 0.2, 1)
-    assert "has too few: the 24 tasks that were run pose only 5" in summary.verdicts[-1]
+    assert "has too few: the 24 tasks that were run pose only 5" in summary.statistics[-1]
 
 
 def test_questions_added_to_a_shop_stay_in_their_own_clusters(tmp_path):

@@ -11,14 +11,15 @@ from kestrel_bench.reports import write
 from kestrel_bench.reports.export import write_csv
 from kestrel_bench.reports.summary import summarise
 
+JUDGED = {"checks": 6, "agreed": 5}
 MARKUP = "<b>x</b> | [a](http://a.test) `c` \x1b[2J\u202e\n# h"
 
 
 @pytest.fixture
 def report(tmp_path, monkeypatch):
     """Writes a run and its reports, without the slow plot and page, which have their own tests."""
-    monkeypatch.setattr(write.plot, "write_plot", lambda *_: "plot.png")
-    monkeypatch.setattr(write, "write_html", lambda *_: None)
+    monkeypatch.setattr(write.plot, "write_plot", lambda *_: ["plot.png"])
+    monkeypatch.setattr(write, "write_pages", lambda *_: None)
     return lambda log, **fields: write.write_reports(write_run(tmp_path, log, **fields))
 
 
@@ -34,7 +35,7 @@ def cells(path):
 def test_the_readme_has_the_verdict_on_top_and_the_articles_tables(tmp_path, report):
     terminal = report(article())
     readme, lines = text_of(tmp_path / "README.md"), cells(tmp_path / "README.md")
-    assert readme.startswith("# Kestrel Bench on scripted\n\nQuestions: skills did best here.")
+    assert readme.startswith("# Kestrel Bench: bench on scripted\n\nskills did best")
     assert "Temperature 0, thinking off, at most 2,048 tokens a reply, seeds 42 43 44." in readme
     assert "(plot.png)" in readme
     kinds = ["1 doc", "2 docs", "3 docs", "2 turns"]
@@ -53,7 +54,7 @@ def test_the_readme_has_the_verdict_on_top_and_the_articles_tables(tmp_path, rep
     assert ["subagents", "60, 60, 60 of 60", "43,002", "1.0", "supervisor"] in lines
     assert ["handoffs", "0, 0, 0 of 60", "14,376", "1.0", "nobody"] in lines
     assert ["questions", "handoffs", "21", "unexplained (21)"] in lines
-    assert "skills did best here" in terminal
+    assert "skills did best" in terminal
     assert re.search(r"^handoffs +27/48", terminal, re.MULTILINE)
 
 
@@ -80,6 +81,20 @@ def test_a_patterns_page_has_a_row_for_each_task(tmp_path, report):
         ["q01", "1", "1", "1", "answered", "110", "1", "", ""],
         ["q02", "0", "32", "28.4", "answered", "110", "1", "doc_not_seen", "$32.00 is no fee."],
     ]
+
+
+def test_topics_and_open_marks_have_their_place_and_empty_columns_have_none(tmp_path, report):
+    log = [record(topic="Pay"), record(task="b", score=0, topic="Pay", unsure=True)]
+    log.append(record(task="c", topic="Leave", marked_by="m"))
+    report([line | {"cached_tokens": None} for line in log], judges={"m": JUDGED})
+    lines, text = cells(tmp_path / "README.md"), text_of(tmp_path / "README.md")
+    assert [lines[0][:3], lines[2][:3]] == [
+        ["Pattern", "Correct", "Unsure"],
+        ["skills", "2/3", "1"],
+    ]
+    assert ["Leave", "1/1"] in lines and ["Pay", "1/2"] in lines
+    assert "settled by m. Of 6 answers whose marks were known, it agreed on 5." in text
+    assert "Cached" not in text and "its cache in" not in text and "Lost to" not in text
 
 
 def test_errors_stand_beside_the_denominator(report):
@@ -147,7 +162,7 @@ def test_a_study_has_its_conditions_mean_scores_and_own_text(tmp_path, report):
     report([r for n in (20, 3) for r in scores("store", [1, 0.5], condition=f"hops={n}")])
     lines = cells(tmp_path / "README.md")
     assert lines[2][:7] == ["hops=3", "store", "1/2", "9-91%", "75.0%", "110", "1.0"]
-    assert "scripted\n\n## By hop\n\n## Verdict\n" in text_of(tmp_path / "README.md")
+    assert "\n\n## By hop\n\n" in text_of(tmp_path / "README.md")
 
 
 def test_the_terminal_version_fits_100_columns_and_loses_no_column(report):

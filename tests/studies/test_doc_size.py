@@ -28,7 +28,7 @@ def test_a_quick_run_is_two_small_sizes_with_plots_and_no_claim(tmp_path):
     assert {record.condition for record in outcome.records} == {
         f"level=easy distractors=0 size={size}" for size in (150, 400)
     }
-    assert "A smoke run" in page
+    assert "a smoke run" in page
     assert "flip" not in page
     assert "Fewer" not in page
     for what in ("tokens", "accuracy"):

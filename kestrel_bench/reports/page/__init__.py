@@ -2,44 +2,42 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kestrel_bench.core.log import write_whole
 from kestrel_bench.core.text import count, plain
-from kestrel_bench.reports import chart, tables
-from kestrel_bench.reports.about import set_up
+from kestrel_bench.reports import about, tables
 from kestrel_bench.reports.entries import Entry
-from kestrel_bench.reports.page import terms
-from kestrel_bench.reports.page.answer import answers_of
 from kestrel_bench.reports.page.data import lines_of
-from kestrel_bench.reports.page.study import is_shareable, read_study, study_html
+from kestrel_bench.reports.study import embedded, is_shareable, study_html
 from kestrel_bench.reports.summary import Summary, summarise
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
+SHARED = "report-shared.html"
+
 _HERE = Path(__file__).parent
 _SCRIPT = ("dom", "data", "address", "search", "grid", "calls", "evidence", "episode", "main")
 # The only text of an episode that a shared page may be made from. The last three are for pairing.
-_NAMES = {"condition", "pattern", "round", "kind", "ending", "cause", "task", "cluster", "problem"}
+_NAMES = {"condition", "pattern", "round", "kind", "ending", "cause", "marked_by", "lost_to"}
+_NAMES |= {"task", "cluster", "problem"}
 
 
-def write_html(folder: Path, summary: Summary) -> None:
+def write_pages(folder: Path, summary: Summary, images: Sequence[str] = ()) -> None:
+    """Write report.html, and the copy without episodes if the run has one."""
     script = "\n".join((_HERE / f"script/{part}.js").read_text("utf-8") for part in _SCRIPT)
-    page = _page(folder, summary, read_study(folder), script, lines=lines_of(folder, summary))
-    write_whole(folder / "report.html", page)
-
-
-def write_shared(folder: Path) -> Path:
-    """The page without episodes. A study's part may quote anything, unless it says otherwise."""
-    study, path = read_study(folder), folder / "report-shared.html"
-    shown = study if is_shareable(study) else ""
-    summary = summarise(folder, _without_text)
-    write_whole(path, _page(folder, summary, shown, "", study_withheld=shown != study))
-    return path
+    lines = lines_of(folder, summary)
+    write_whole(folder / "report.html", _page(folder, summary, images, script, lines=lines))
+    if (folder / SHARED).exists():
+        bare = summarise(folder, _without_text, summary.run["about"])
+        withheld = bool(bare.study) and not is_shareable(bare.study)  # it may quote anything
+        bare = replace(bare, study="") if withheld else bare
+        write_whole(folder / SHARED, _page(folder, bare, images, "", study_withheld=withheld))
 
 
 def _without_text(entry: Entry) -> Entry:
@@ -50,22 +48,18 @@ def _without_text(entry: Entry) -> Entry:
     }
     if entry.passed is not None and (entry.expected or "").isdecimal():
         del withheld["expected"]  # the number of hidden cases
-    return Entry._make((entry._asdict() | withheld).values())
+    return Entry._make((entry._asdict() | withheld | {"topic": ""}).values())
 
 
-def _page(folder: Path, summary: Summary, study: str, script: str, **more: object) -> Iterator[str]:
-    panels, panels_left_out = chart.panels_of(summary)
+def _page(
+    folder: Path, summary: Summary, images: Sequence[str], script: str, **more: object
+) -> Iterator[str]:
     return _template().generate(
         summary=summary,
-        model=str((summary.run.get("model") or {}).get("name", "")),
-        set_up=set_up(summary),
-        study=study_html(folder, study),
-        answers=list(answers_of(summary)),
-        terms=terms,
+        about=about,
+        study=study_html(folder, summary.study),
+        plots=list(filter(None, (embedded(folder, name) for name in images))),
         tables=list(tables.all_tables(summary.rows, summary.comparisons)),
-        chart=chart,
-        panels=panels,
-        panels_left_out=panels_left_out,
         style=(_HERE / "report.css").read_text("utf-8"),
         script=script,
         **more,

@@ -8,9 +8,9 @@ from pathlib import Path
 from kestrel_bench.core.log import Log
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.text import block, plain
+from kestrel_bench.reports.advice import OUTCOMES
 from kestrel_bench.reports.entries import shown
 from kestrel_bench.reports.page.evidence import coding_of, measures_of
-from kestrel_bench.reports.page.terms import OUTCOMES
 from kestrel_bench.reports.summary import Summary
 from kestrel_bench.reports.transcript import explanation_of, facts_of, outcome_of, steps_of
 
@@ -51,10 +51,10 @@ def lines_of(folder: Path, summary: Summary) -> Iterator[str]:
     )
     index = {
         "folder": folder.resolve().name,
-        "patterns": summary.run.get("patterns") or [],
+        "patterns": summary.run["patterns"],
         "rounds": list(dict.fromkeys(row.round for row in summary.rows)),
         "leftOut": left_out if kept < len(cells) else "",
-        "meanings": list(OUTCOMES.items()),
+        "meanings": [(name, meaning) for name, (meaning, _) in OUTCOMES.items()],
         "questions": list(questions),
         "episodes": cells,
     }
@@ -93,6 +93,10 @@ def _transcript(first_line: int, record: Record, shared: dict[bytes, int]) -> li
     measures, tables = measures_of(record)
     facts = [(plain(name), plain(value)) for name, value in facts_of(record, measures)]
     episode = {"facts": facts, "tables": tables, "coding": coding_of(record, calls)}
+    episode["repairs"] = [
+        {**repair, "reply": block(str(repair["reply"])), "messages": None}
+        for repair in record.line.get("repairs") or ()
+    ]
     return [*texts, episode | {"steps": steps, "failed": record.failed_call}]
 
 

@@ -1,3 +1,4 @@
+import io
 import re
 import shlex
 import shutil
@@ -54,7 +55,7 @@ def page(tab):
 @pytest.fixture
 def report(page, tmp_path):
     def open_report(lines, **fields):
-        html.write_html(tmp_path, summary_of(tmp_path, lines, **fields))
+        html.write_pages(tmp_path, summary_of(tmp_path, lines, **fields))
         return visit(page, tmp_path)
 
     return open_report
@@ -217,9 +218,12 @@ def test_a_search_reads_the_transcripts_and_nothing_of_their_packaging(report):
     page = report(shop())
     for words, found in {
         "ze\u0300bra": ["single q02"],
+        "$18.00": [],
+        "subagents kettle": ["subagents q01"],
+        "doc_not_seen sofa": ["subagents q02"],
         '"zèbra fee"': ["single q02"],
         "<b> sofa": ["single q02"],
-        '$18.00 "is 18"': ["subagents q01", "subagents q02"],
+        '"is 18"': ["subagents q01", "subagents q02"],
         "“server is gone”": ["single q03"],
         '"18 is"': [],
         "nfee": [],
@@ -229,17 +233,23 @@ def test_a_search_reads_the_transcripts_and_nothing_of_their_packaging(report):
         page.fill("#search", words)
         assert marks(page) == found, words
     page.fill("#search", "supervise")
+    assert marks(page) == []
+    page.select_option("#prompts", label="prompts too")
     page.click("[title^='subagents, q01']")
     assert page.locator("#call-1 mark").is_visible()  # in a system prompt, which is else folded
 
 
 def test_a_study_has_its_own_page_and_an_episode_shows_each_hop(page, use, study):
     visit(page, study)
-    finding = page.inner_text("main > :first-child > p >> nth=0")
-    assert finding.startswith("Constraints kept to the end: ")
-    assert finding.split(":")[0] in (study / "README.md").read_text("utf-8")[:300]
+    finding = page.inner_text(".verdict p >> nth=0")
+    assert finding.startswith("Constraints kept to the end (notes of 40 words): ")
+    assert finding in (study / "README.md").read_text("utf-8")[:600]
+    assert page.inner_text("h1").endswith("?") and len(texts(page, ".patterns dd")) == 13
+    expect(page, "#study img >> nth=0").to_be_in_viewport(ratio=0.6)
+    assert page.locator("#study img").first.evaluate(
+        "n => n.getBoundingClientRect().right <= innerWidth"
+    )
     assert "Backlog fits" in texts(page, "#study th")
-    assert page.locator("#study img").evaluate("node => node.naturalWidth") > 100
     use("[title^='prose,']")
     assert texts(page, ".evidence th")[:2] == ["access", "payment"]
     assert texts(page, ".evidence tbody td")[:2] == ["research", "missing"]
@@ -263,6 +273,7 @@ def test_a_coding_episode_shows_its_file_and_its_failed_cases_by_rule(page, use,
     use("#grid button")
     assert texts(page, ".evidence h4")[0] == "The file as last saved, by agent"
     assert texts(page, ".evidence pre") == [source]
+    assert page.locator(".code > span").count() == len(source.splitlines())  # which are numbered
     passed = int(page.inner_text(".facts dd >> nth=1").split()[0])
     assert len(set(texts(page, ".rule li b"))) == 60 - passed > 0
     assert "discount" in texts(page, ".rule summary")[0]
@@ -280,8 +291,8 @@ def test_an_older_log_still_shows_the_saved_file(report):
 
 def test_the_shared_page_has_the_findings_and_no_episodes(page, use, study):
     visit(page, study, "report-shared.html")
-    assert "Constraints kept to the end" in page.inner_text("#study")
-    assert page.locator("#study img, svg, .verdict").count() == 3
+    assert "Constraints kept to the end" in page.inner_text(".verdict")
+    assert (page.locator("#study img").count(), page.locator("#plots img").count()) == (4, 1)
     assert "constraint_missing" in page.inner_text("#tables")
     assert "clock repairers" in (study / "report.html").read_text("utf-8")
     assert "clock repairers" not in page.content() and not page.locator("script").count()
@@ -291,8 +302,46 @@ def test_the_shared_page_has_the_findings_and_no_episodes(page, use, study):
 
 def test_the_first_screen_says_which_pattern_how_sure_and_at_what_cost(report, use):
     page = report(article(), prices={"main": {"sent": 1, "written": 1, "cached": 1}})
-    assert texts(page, ".big") == ["skills", "Not sure", "$4.39 per 1,000 tasks"]
-    expect(page, ".tiles").to_be_in_viewport(ratio=1)
+    assert re.search(r"skills did best.*luck.*\$4.39 per 1,000", page.inner_text(".verdict"))
+    expect(page, ".verdict").to_be_in_viewport(ratio=1)
+
+
+def test_two_episodes_have_a_summary_and_a_way_to_the_second(report, use):
+    page = report(shop())
+    page.goto(f"{page.url}#task=q02&episode=subagents&beside=single")  # no seed, and no round
+    assert "boss: none; shipping: shipping" in texts(page, "#difference td")
+    use("#difference button")
+    expect(page, ".episode h3 >> nth=1").to_be_in_viewport()
+
+
+def test_a_repaired_call_stands_beside_the_original(report):
+    repair = {"step": "documents", "call": 0, "messages": [], "reply": MARKUP, "right": True}
+    page = report([relay(lost_to="documents", repairs=[repair], measures={"share": 2 / 3})])
+    page.click("#grid button")
+    assert ["repair" in card.get_attribute("class") for card in page.locator(".call").all()][
+        :3
+    ] == [False, True, False]
+    assert texts(page, ".repair pre") == [MARKUP] and "0.6667" in texts(page, ".facts dd")
+
+
+def test_the_grid_keeps_its_names_and_filters_and_says_that_there_is_more(report):
+    page = report(scores("skills", [1] * 130))
+    page.fill("#search", "skills")
+    page.click("nav >> text=Tables")
+    assert page.input_value("#search") == "skills" and "search=skills" in page.url
+    page.locator("#next").scroll_into_view_if_needed()
+    page.locator("#grid button").last.scroll_into_view_if_needed()
+    expect(page, "#grid thead").to_be_in_viewport()
+    assert page.inner_text("#next") == "Next: 30 more tasks"
+
+
+def test_a_plot_is_dark_in_the_dark_theme(page, study):
+    from PIL import Image
+
+    page.emulate_media(color_scheme="dark")
+    picture = visit(page, study).locator("#study img").first.screenshot()
+    page.emulate_media(color_scheme="light")
+    assert max(Image.open(io.BytesIO(picture)).convert("RGB").getpixel((360, 40))) < 50
 
 
 def test_an_address_that_fits_nothing_says_so(report, page):
@@ -317,7 +366,6 @@ def test_axe_finds_nothing_serious(report, page, study, coded, scheme, width):
     page.set_viewport_size({"width": width, "height": 720})
     hues = [record("router", f"q{n:02}", 0, cause=f"cause_{n}") for n in range(1, 11)]
     report([*shop()[:4], *scores("single", [1] * 3)[2:], relay(task="q03"), *hues])
-    assert page.locator(".tiles").count()
     page.fill("#search", "o")
     check()
     page.click("[title^='subagents, q01']")
@@ -328,10 +376,9 @@ def test_axe_finds_nothing_serious(report, page, study, coded, scheme, width):
     check()
 
 
-def test_the_page_opens_with_the_verdict_the_chart_and_a_mark_for_each_episode(report):
+def test_the_page_opens_with_the_verdict_and_a_mark_for_each_episode(report):
     page = report(article())
     assert "skills did best" in page.inner_text(".verdict")
-    assert (page.locator("svg circle").count(), page.locator("svg .interval").count()) == (10, 5)
     assert texts(page, "#grid thead th")[1:3] == ["single", "skills"]
     assert page.locator("#grid button").count() == 255
     assert page.locator("#grid .correct").count() == 48 + 45 + 39 + 37 + 27 + 12
@@ -367,7 +414,7 @@ def test_markup_stays_text_everywhere(report, tmp_path):
     (tmp_path / "study.md").write_text(f"{MARKUP}\n\n![far](//example.com/a.png)", "utf-8")
     page = report(lines, model=MARKUP, name=MARKUP, experiment=MARKUP)
     page.get_by_title(f"{MARKUP}1").click()
-    for selector in "h1 .verdict .notes .scores #tables #grid #legend #asked .why .rule".split():  # noqa: SIM905
+    for selector in ".eyebrow .verdict .notes #tables #grid #legend #asked .why .rule".split():  # noqa: SIM905
         assert MARKUP in "".join(texts(page, selector)), selector
     assert texts(page, ".agent") == texts(page, ".doc") == [MARKUP]
     assert texts(page, ".call pre") == [MARKUP * 3, MARKUP, MARKUP, MARKUP, "7"]
@@ -427,7 +474,7 @@ def test_an_empty_run_has_a_page(report):
 
 
 def test_a_document_is_stored_once(tmp_path):
-    html.write_html(tmp_path, summary_of(tmp_path, [relay(seed=seed) for seed in range(5)]))
+    html.write_pages(tmp_path, summary_of(tmp_path, [relay(seed=seed) for seed in range(5)]))
     assert (tmp_path / "report.html").read_text(encoding="utf-8").count(SHIPPING.text) == 1
 
 
@@ -439,5 +486,5 @@ def test_a_write_that_is_interrupted_leaves_the_old_page(tmp_path, monkeypatch):
     (tmp_path / "report.html").write_bytes(b"old")
     monkeypatch.setattr(data, "steps_of", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        html.write_html(tmp_path, summary)
+        html.write_pages(tmp_path, summary)
     assert [path.read_bytes() for path in tmp_path.glob("*report*")] == [b"old"]

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import tarfile
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -11,10 +12,11 @@ from logs import call, coding, record, write_run
 
 import bench
 from kestrel_bench import main
-from kestrel_bench.reports.page.study import is_shareable, marked_shareable, study_html
+from kestrel_bench.reports.study import is_shareable, marked_shareable, study_html
 
-REFERENCE = Path(__file__).parents[3] / "results/reference"
+STORED = Path(__file__).parents[2] / "release/93fb70d.tar.xz"
 PLACES = ("document", "question", "reply", "answer", "expected", "why", "error", "table", "file")
+PLACES += ("topic",)
 
 
 def pages(experiment, folder):
@@ -27,14 +29,15 @@ def test_no_outside_text_reaches_the_shared_page(tmp_path):
     texts = {"answer": "canary-answer", "expected": "canary-expected", "explanation": "canary-why"}
     texts |= {"calls": calls, "documents": [SimpleNamespace(name="canary", text="canary-document")]}
     texts |= {"turns": ["canary-question"], "measures": {"canary": "canary"}, "cause": "arithmetic"}
+    texts |= {"topic": "canary-topic", "repairs": [{"step": "alone", "reply": "canary"}]}
     lines = [record(name, f"canary{n}", n % 2, **texts) for name in "ab" for n in range(4)]
     lines += [record("a", "down", None, explanation="canary-error")]
     lines += [coding(name, 7, "canary", coding={"file": "canary-file"}) for name in "ab"]
     study = replace(bench.EXPERIMENT, report=lambda *_: "| Said |\n|---|\n| canary-table |")
-    full, shared = pages(study, write_run(tmp_path, lines))
+    full, shared = pages(study, write_run(tmp_path, lines, suite_notes=["canary-note"]))
     assert [place for place in PLACES if f"canary-{place}" not in full] == []
-    assert "canary" not in shared
-    for kept in ("got 2 of 4 right", "7 of 60", "arithmetic (2)", "<svg", "1 episode ended in an"):
+    assert "canary" not in shared and "transcript" not in shared
+    for kept in ("got 2 of 4 right", "7 of 60", "arithmetic (2)", "1 episode ended in an"):
         assert kept in shared
     assert "own part is left out" in shared
 
@@ -43,7 +46,9 @@ def test_no_outside_text_reaches_the_shared_page(tmp_path):
     "name", ["chain", "contract", "doc_size", "ledger", "remedies", "telephone"]
 )
 def test_a_study_that_says_it_quotes_nothing_does_not(name, tmp_path):
-    stored = next(REFERENCE.glob(f"{name.replace('_', '-')}-*"))
+    with tarfile.open(STORED) as archive:
+        archive.extractall(tmp_path / "stored", filter="data")
+    stored = next(tmp_path.glob(f"stored/{name}/*/run.json")).parent
     shutil.copy(stored / "run.json", tmp_path)
     lines = list(map(json.loads, (stored / "episodes.jsonl").read_text("utf-8").splitlines()))
     for line in lines:

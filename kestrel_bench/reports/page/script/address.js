@@ -1,7 +1,7 @@
 // The view is what the address says after its #, so that reload, Back and a link all give it again.
 // It names episodes by their keys, which outlast a rebuilt report.
 
-const FILTERS = ["search", "pattern", "against", "kind", "condition", "cause", "page"];
+const FILTERS = ["search", "prompts", "pattern", "against", "kind", "condition", "cause", "page"];
 const OPENED = ["episode", "task", "seed", "round", "in", "beside", "beside-seed", "call", "beside-call"];
 const cleared = (names) => Object.fromEntries(names.map((name) => [name, ""]));
 let view = {};

@@ -4,7 +4,7 @@ const LANE_HUES = [212, 32, 165, 280, 335, 75];
 
 const callLink = (side, number, text) => el("a", { href: addressOf({ call: "", "beside-call": "", [side]: number }) }, text);
 
-function lanes(steps, failed, side) {
+function lanes(steps, failed, side, repairs) {
   const agents = [...new Set(steps.map((step) => step.agent))];
   const inLane = (node, agent) => {
     const lane = agents.indexOf(agent);
@@ -12,7 +12,8 @@ function lanes(steps, failed, side) {
   };
   const rows = [
     el("div", { className: "agents" }, agents.map((agent) => inLane(el("div", { className: "agent" }, agent), agent))),
-    ...steps.map((step, n) => inLane(callView(step, n + 1, n === failed, side), step.agent))];
+    ...steps.flatMap((step, n) => [callView(step, n + 1, n === failed, side),
+      ...repairs.filter((repair) => (repair.call ?? steps.length - 1) === n).map(repairView)].map((card) => inLane(card, step.agent)))];
   const node = el("div", { className: "lanes" },
     agents.map((agent) => inLane(el("div", { className: "lane" }), agent)),
     rows.map((row, n) => styled(row, { "grid-row": n + 1 })));
@@ -31,6 +32,12 @@ function callView(step, number, failed, side) {
     context.filter(Boolean).map((text) => soft(text, "p")),
     step.new.map((part) => partView(part, part[0] === "user" && (number === 1 || step.earlier > 1))),
     step.reply.map((part) => partView(part, part[0] !== "reasoning")));
+}
+
+function repairView({ step, reply, right }) {
+  const title = step === "documents" ? "The same call, given the needed documents" : "One fresh agent, with only the needed documents";
+  return el("section", { className: "call card repair" },
+    el("header", {}, el("b", {}, title), el("span", { className: `mark ${right ? "correct" : "flag"}` }, right ? "right" : "not right")), textBox(reply));
 }
 
 function partView([label, stored], open) {

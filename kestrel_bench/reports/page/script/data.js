@@ -1,6 +1,6 @@
 // The run's episodes, in the grid's order, and the mark that stands for each outcome.
 
-const FIXED_MARKS = new Map([["correct", "✓"], ["error", "!"], ["stale", "–"], ["unexplained", "?"]]);
+const FIXED_MARKS = new Map([["correct", "✓"], ["error", "!"], ["stale", "–"], ["unfinished", "…"], ["unsure", "~"], ["unexplained", "?"]]);
 // No green among the causes: that is for correct episodes.
 const CAUSE_HUES = [4, 38, 268, 208, 322, 56, 186, 22, 236, 295];
 

@@ -16,15 +16,28 @@ function drawViewer() {
     opened = undefined;
     return;
   }
-  const row = tasks.find(([e]) => e.task === view.task && e.round === view.round && e.condition === view.in) ?? [];
-  const named = (pattern, seed) => row.find((e) => e.pattern === pattern && String(e.seed) === seed);
+  // A link that someone typed may leave out the round, the condition or the seed.
+  const fits = (given, value) => !given || given === String(value);
+  const row = tasks.find(([e]) => e.task === view.task && fits(view.round, e.round) && fits(view.in, e.condition)) ?? [];
+  const named = (pattern, seed) => row.find((e) => e.pattern === pattern && fits(seed, e.seed));
   opened = named(view.episode, view.seed);
   const beside = opened && named(view.beside, view["beside-seed"]);
   drawChoice(opened ? row.filter((other) => other !== opened) : [], beside);
   byId("task").textContent = [view.task, view.in].filter(Boolean).join(" · ");
   byId("asked").replaceChildren(opened ? questionOf(row) : "This report has no such episode. The link may be for another run.");
+  byId("difference").replaceChildren(...(beside ? differenceView(opened, beside) : []));
   byId("opened").replaceChildren(...[[opened, "call"], [beside, "beside-call"]].filter(([e]) => e).map(episodeView));
   if (!viewer.open) viewer.showModal();
+}
+
+function differenceView(...pair) {
+  const rows = pair.map((episode) => {
+    const held = groupBy(episode.line === null ? [] : read(episode.line).steps, (step) => step.agent);
+    const who = [...held].map(([agent, steps]) => `${agent}: ${[...new Set(steps.flatMap((step) => step.docs))].join(", ") || "none"}`);
+    return [episode.pattern, spaced(episode.outcome), who.join("; ")];
+  });
+  const onclick = () => byId("opened").lastChild.scrollIntoView();
+  return [tableView(["Pattern", "Outcome", "Who held which document"], rows), el("button", { className: "plain", onclick }, `Go to ${pair[1].pattern}`)];
 }
 
 function drawChoice(others, beside) {
@@ -57,10 +70,10 @@ function episodeView([episode, side]) {
     node.append(soft("This transcript is left out to keep the file small. To read it:", "p"), el("pre", {}, showCommand(episode)));
     return node;
   }
-  const { facts, tables, coding, steps, failed } = read(episode.line);
+  const { facts, tables, coding, steps, failed, repairs } = read(episode.line);
   const pairs = facts.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value)));
   node.append(el("div", { className: "evidence" }, tables.map(measureView), coding && codingView(coding),
-    el("dl", { className: "facts card" }, pairs)), lanes(steps, failed, side));
+    el("dl", { className: "facts card" }, pairs)), lanes(steps, failed, side, repairs));
   if (steps[failed]) why.append(callLink(side, failed + 1, `Go to call ${failed + 1}`));
   return node;
 }

@@ -23,6 +23,7 @@ function setUpGrid() {
   }
   byId("legend").append(...causeButtons.values());
   byId("search").oninput = () => filter({ search: byId("search").value });
+  byId("prompts").onchange = () => filter({ prompts: byId("prompts").value });
   byId("clear").onclick = () => {
     go(cleared(FILTERS));
     byId("search").focus();
@@ -37,7 +38,7 @@ function setUpGrid() {
 }
 
 function drawFilters(candidates) {
-  for (const name of ["search", ...Object.keys(CHOICES)]) if (byId(name).value !== view[name]) byId(name).value = view[name];
+  for (const name of ["search", "prompts", ...Object.keys(CHOICES)]) if (byId(name).value !== view[name]) byId(name).value = view[name];
   byId("against").disabled = !view.pattern;
   for (const option of byId("against").options) option.disabled = option.value === view.pattern;
   byId("clear").hidden = !FILTERS.some((name) => name !== "page" && view[name]);
@@ -65,8 +66,9 @@ function drawGrid() {
   byId("grid").closest(".card").hidden = !rows.length;
   byId("range").textContent = `${count(rows.flat().length, "episode")} of ${count(rows.length, "task")}`
     + (pages > 1 ? `, page ${page} of ${pages}` : "");
-  Object.assign(byId("previous"), { hidden: pages < 2, disabled: page === 1, onclick: () => go({ page: page - 1 }) });
-  Object.assign(byId("next"), { hidden: pages < 2, disabled: page === pages, onclick: () => go({ page: page + 1 }) });
+  const turn = (by) => () => (go({ page: page + by }), byId("range").scrollIntoView(), byId("grid").parentNode.scrollTo(0, 0));
+  Object.assign(byId("previous"), { hidden: page === 1, onclick: turn(-1) });
+  Object.assign(byId("next"), { hidden: page >= pages, onclick: turn(1), textContent: `Next: ${count(rows.length - page * PAGE_ROWS, "more task")}` });
 }
 
 function gridRow(row, columns) {

@@ -13,6 +13,10 @@ function draw() {
 byId("episodes").hidden = !episodes.length;
 setUpGrid();
 setUpViewer();
+// The address holds the filters, so a link within the page must leave it alone.
+for (const link of document.querySelectorAll("nav a")) {
+  link.onclick = (event) => (event.preventDefault(), document.querySelector(link.hash).scrollIntoView());
+}
 addEventListener("popstate", draw);
 draw();
 if (Object.values(view).some(Boolean)) byId("episodes").scrollIntoView();

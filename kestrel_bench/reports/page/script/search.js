@@ -2,36 +2,28 @@
 
 // A phrase may run over a line's end, and a phone types a curly apostrophe.
 const folded = (text) => text.toLowerCase().normalize().replaceAll("\n", " ").replaceAll("’", "'");
-const longTexts = new Map(); // by line; documents recur in thousands of episodes
+const longTexts = []; // by line; documents recur in thousands of episodes
 
 // Words and "quoted phrases", all of which must occur.
 const searched = () => (folded(view.search).match(/["“”][^"“”]+["“”]?|[^\s"“”]+/g) ?? [])
   .map((term) => term.replace(/["“”]/g, "").trim()).filter(Boolean);
 
+// What was asked and said, and apart from that the prompts, which hold every document's words.
 function textsOf(episode) {
   if (episode.texts) return episode.texts;
   const { facts = [], steps = [], tables = [], coding } = episode.line === null ? {} : read(episode.line);
-  const own = [episode.task, episode.question, episode.explanation, ...facts.map(([, value]) => value),
-    ...[tables, coding?.rules ?? []].flat(4)];
-  const long = new Set();
-  for (const step of steps) {
-    own.push(step.agent);
-    for (const [label, text] of [...step.new, ...step.reply]) {
-      if (label.startsWith("calls ")) own.push(label.slice(6));
-      if (typeof text === "string") own.push(text);
-      else long.add(text);
-    }
-  }
-  for (const line of long) if (!longTexts.has(line)) longTexts.set(line, folded(read(line)));
-  return (episode.texts = { own: folded(own.join("\t")), long: [...long] });
+  const known = [episode.pattern, episode.task, episode.outcome, spaced(episode.outcome), episode.question, episode.explanation,
+    ...facts.map(([, value]) => value), ...[tables, coding?.rules ?? []].flat(4)].map(String);
+  const said = steps.flatMap((step) => step.reply).flatMap(([label, text]) => [label.startsWith("calls ") ? label.slice(6) : "", text]);
+  const prompts = steps.flatMap((step) => [step.agent, ...step.new.map(([, text]) => text)]);
+  return (episode.texts = [[...known, ...said], prompts].map((parts) =>
+    ({ own: folded(parts.filter((part) => typeof part === "string").join("\t")), long: parts.filter(Number.isInteger) })));
 }
 
 function holding(term) {
   const known = [];
-  return (episode) => {
-    const { own, long } = textsOf(episode);
-    return own.includes(term) || long.some((line) => (known[line] ??= longTexts.get(line).includes(term)));
-  };
+  const inLong = (line) => (known[line] ??= (longTexts[line] ??= folded(read(line))).includes(term));
+  return (episode) => textsOf(episode).slice(0, view.prompts ? 2 : 1).some(({ own, long }) => own.includes(term) || long.some(inLong));
 }
 
 // Scores differ on the same seed. An error or a stale episode has none, and disagrees with nothing.

@@ -1,8 +1,10 @@
-"""A study's own part of the page, from the Markdown that its `report` returned."""
+"""An experiment's own part of a report: the Markdown that its `report` returned."""
 
 import base64
 import hashlib
 import mimetypes
+import re
+from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -22,6 +24,16 @@ def is_shareable(study: str) -> bool:
     return marked_shareable(study.rpartition("\n")[0]).strip() == study
 
 
+def split_findings(study: str) -> tuple[list[str], str]:
+    """The paragraphs that one of our studies opens with, as plain text, and the rest."""
+    blocks = study.split("\n\n")
+    opening = list(takewhile(lambda block: block[:1] not in "#|![", blocks))
+    if not opening or not is_shareable(study):
+        return [], study
+    findings = [re.sub(r"\\(.)", r"\1", text).replace("&lt;", "<") for text in opening]
+    return findings, marked_shareable("\n\n".join(blocks[len(opening) : -1])).strip()
+
+
 def study_html(folder: Path, study: str) -> str:
     """Raw HTML stays text. Pictures in the run's folder are embedded, and others only named."""
     from markdown_it import MarkdownIt
@@ -30,7 +42,7 @@ def study_html(folder: Path, study: str) -> str:
     tokens = parser.parse(study)
     for token in (each for top in tokens for each in (top, *(top.children or ()))):
         if token.type == "image":
-            if source := _embedded(folder, str(token.attrs["src"])):
+            if source := embedded(folder, str(token.attrs["src"])):
                 token.attrs["src"] = source
             else:
                 token.type = "text"
@@ -40,11 +52,11 @@ def study_html(folder: Path, study: str) -> str:
             token.attrs["class"] = str(style).removeprefix("text-align:")
     html: str = parser.renderer.render(tokens, parser.options, {})
     scrolling = '<div class="scroll" tabindex="0"><table class="figures">'
-    html = html.replace("<table>", scrolling).replace("</table>", "</table></div>")
-    return html.replace("<p><img ", '<p class="scroll" tabindex="0"><img ')
+    return html.replace("<table>", scrolling).replace("</table>", "</table></div>")
 
 
-def _embedded(folder: Path, source: str) -> str | None:
+def embedded(folder: Path, source: str) -> str | None:
+    """A picture in the run's folder as a data address; None for anything else."""
     try:
         path = (folder / unquote(source)).resolve()
         kind = mimetypes.guess_type(path.name)[0] or ""
