@@ -426,7 +426,7 @@ def grade(episode: Episode, reply: Reply | str) -> Grade:
     # A person or a judge settles an unsure mark. Against the calculator it is wrong.
     unsure = bool(text) and right is None and not question.is_calculated
     if unsure:
-        answer = given or text
+        answer: object = given or text
     else:
         answer = value if question.is_calculated or isinstance(value, Decimal) else given or None
     has_answer = question.type == "reply" or (given and answer is not None)

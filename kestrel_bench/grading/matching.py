@@ -24,9 +24,13 @@ def says(
     `is_number` says that the suite expects a number, and not a text.
     """
     values = [term for term in expected if not isinstance(term, str)]
-    rest, omitted, start = [], [], 0
+    rest: list[Term] = []
+    omitted, start = [], 0
+    # Where the answer stands in one piece, earlier uses of its words are not part of it.
+    whole = next((at for at in range(len(got)) if got[at : at + len(expected)] == expected), 0)
     for index, term in enumerate(expected):
-        places = (at for at in range(start, len(got)) if _is_same(got[at], term, is_number))
+        later = range(max(start, whole), len(got))
+        places = (at for at in later if _is_same(got[at], term, is_number))
         if (at := next(places, None)) is None:
             if not _may_omit(index, expected, got, asked, is_number):
                 return False
@@ -45,8 +49,9 @@ def says(
     if without(asked, expected) is not None:
         # The question offers the answer, so its other words or numbers may be rival answers.
         asked = [term for term in asked if values and isinstance(term, str)]
-    if not values:  # beside a text, the question's figures can't be taken for the answer
-        rest = [term for term in rest if isinstance(term, str) or term not in asked]
+    rates = [word for per, word in itertools.pairwise(got) if per == "per"]
+    if expected[-1] in omitted and any(word in rest for word in rates):
+        return False  # "$90 per trip" for "$90 per night"
     return is_harmless(rest, asked + others, _beside(values, asked, is_number))
 
 
@@ -66,11 +71,14 @@ def _may_omit(
     return is_number or any(term in kind for kind in (asked, words.UNITS, words.LIMITS, _FILLERS))
 
 
-def _beside(values: Sequence[Term], asked: list[Term], is_number: bool) -> set[str]:
-    """The further words that are harmless beside these values."""
+def _beside(values: Sequence[Term], asked: list[Term], is_number: bool) -> set[Term]:
+    """The further terms that are harmless beside these values."""
     units = {value.unit for value in values if isinstance(value, Amount)}
-    safe = units | {limit for limit, cues in words.LIMITS.items() if not cues.isdisjoint(asked)}
-    if values and not units:
+    limits = [limit for limit, cues in words.LIMITS.items() if not cues.isdisjoint(asked)]
+    safe: set[Term] = {*units, *limits}
+    if not values:  # beside a text, the question's figures can't be taken for the answer
+        safe |= {term for term in asked if not isinstance(term, str)}
+    elif not units:
         safe |= words.WEEKDAYS
     if is_number and units == {""}:
         safe |= words.OTHER_UNITS
@@ -79,7 +87,7 @@ def _beside(values: Sequence[Term], asked: list[Term], is_number: bool) -> set[s
     return safe
 
 
-def is_harmless(rest: list[Term], asked: list[Term], also: Collection[str] = ()) -> bool:
+def is_harmless(rest: list[Term], asked: list[Term], also: Collection[Term] = ()) -> bool:
     """Whether each term is a harmless word, is in `also`, or repeats the question."""
     units = [term.unit for term in asked if isinstance(term, Amount)]
     stems = {
@@ -89,9 +97,10 @@ def is_harmless(rest: list[Term], asked: list[Term], also: Collection[str] = ())
     for index, term in enumerate(rest):
         before, after = tuple(rest[index - 1 : index + 1]), tuple(rest[index : index + 2])
         if not isinstance(term, str) or term == "and":  # a figure needs its neighbour: "2 chairs"
-            safe = before in pairs or after in pairs
+            safe = term in also or before in pairs or after in pairs
         elif term in words.TURNING:
-            safe = after in pairs and term not in (*words.DENIALS, "or")
+            needs_both = term in (*words.DENIALS, "or")  # "if you do not return it"
+            safe = after in pairs and (before in pairs or not needs_both)
         else:
             safe = term in also or _stem(term) in stems
         if not safe:
@@ -144,7 +153,8 @@ def differs(
     wanted = [term for term in expected if not isinstance(term, str)]
     given = [term for term in got if not isinstance(term, str)]
     if not wanted:
-        return bool(got and expected) and not _share_a_word(got, expected)
+        is_period = given and any(term in words.UNITS for term in expected)  # "twice a year"
+        return bool(got and expected) and not is_period and not _share_a_word(got, expected)
     if any(term in _ARITHMETIC or str(term)[0].isdigit() for term in got):
         return False  # a sum, or digits that could not be read
     if all(term in asked for term in given) and len(got) > len(given):

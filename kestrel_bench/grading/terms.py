@@ -76,7 +76,9 @@ def _respelled(text: str) -> str:
     text = re.sub(r"(?<= )- (?=(?:that|this|it) is\b|the total\b)", "", text)  # a dash, not a minus
     text = re.sub(r"(?<=\d)[kK]\b", " thousand", text)
     text = re.sub(r"(?<![\w%-])-([$€£¥₹])(?=\d)", r"\1-", text)
-    return re.sub(r"(?i)/ ?(?=(?:hour|hr?|day|night|week|month|mo|year|yr)\b)", " per ", text)
+    text = re.sub(r"\b(\d+) \(\1\)", r"\1", text)  # six (6)
+    text = re.sub(r"(?<![\d.,])(\d{1,3}) (?=\d{3}\b)", r"\1,", text)  # 1 500
+    return re.sub(r"(?i)(?<=\d) ?/ ?(?=[a-z]{2}|h\b)|/(?=(?:day|week|month|year)\b)", " per ", text)
 
 
 def _in_digits(found: re.Match[str]) -> str:
@@ -101,8 +103,7 @@ def _cut(text: str) -> list[Term]:
             # "IT" and the A of "Grade A" are names, although "it" and "a" are small words.
             is_article = word in "AI" and re.match(r" [^\W\d]{3}", text[found.end() :])
             is_name = word.isupper() and not is_article and (len(text) < 4 or not text.isupper())
-            known = word.lower() in words.SMALL or word == "HR"
-            terms.append(word if is_name and known else _word(word))
+            terms.append(word if is_name and word.lower() in words.SMALL else _word(word))
     return terms
 
 

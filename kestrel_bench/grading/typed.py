@@ -86,7 +86,8 @@ def read_value(given: str, question: Question) -> Decimal | str | tuple[str, ...
             return _chosen(given, question)
         case "set":
             return tuple(re.split(r"\s*(?:[,;]\s*(?:and )?| and )", peeled(given)))
-    return None if right is None and same_text(given, list(map(str, expected))) else peeled(given)
+    is_doubted = right is None and isinstance(expected, tuple) and same_text(given, expected)
+    return None if is_doubted else peeled(given)
 
 
 def _with_units(number: Decimal, question: Question, given: str) -> list[str]:

@@ -31,7 +31,8 @@ HARMLESS = PREPOSITIONS | _words(
     """can may must should will would do does did has have had get receive take last cost pay owe
     need require give go come use entitled allowed permitted eligible called named known who which
     answer correct total only exactly about approximately approx around fee amount price charge
-    refund also team department so when where what due held located found happen occur place"""
+    refund also team department so when where what due held located found happen occur place
+    according policy handbook say"""
 )
 WEEKDAYS = _words("monday tuesday wednesday thursday friday saturday sunday")
 # A limit is harmless only if the question asks for one: "up to 9 days" for "How long may I ...?".
@@ -86,7 +87,7 @@ OTHER_UNITS = _words(
 # Other spellings of the words above. Plurals in -s need no entry.
 _SPELLINGS = {
     "minute": "min minuten minuto",
-    "hour": "h hr heure hora stunde stunden 小时",
+    "hour": "h heure hora stunde stunden 小时",
     "day": "día jour tag tage giorni дней дня 天 दिन",
     "week": "wk semaine semana woche wochen",
     "month": "mo mois meses monat monate monaten",
@@ -97,7 +98,7 @@ _SPELLINGS = {
     "cent": "¢ pence",
     "$": "dollar usd",
     "€": "euro eur",
-    "£": "gbp",
+    "£": "gbp pound",
     "¥": "yen jpy",
     "₹": "rupee inr rs",
     "₽": "руб рублей",
@@ -128,6 +129,8 @@ PHRASES = {
     r"(\w+)'(?:s|re|ll|ve)": r"\1",
     r"between (\S*\d\S*) and": r"\1 to",
     r"(hour|week|month|year)ly": r"\1",
+    r"(?:(?<=\d)|(?<=\d )|(?<=/)|(?<=per ))hrs?": "hour",
+    r"^an? (?=hour|day|week|month|year)": "1 ",
     r"daily": "day",
     r"annual(?:ly)?": "year",
     r"(?:work|business)days?|个工作日": " business day",

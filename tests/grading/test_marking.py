@@ -37,7 +37,7 @@ FORMS += [
     ("ANSWER: --6", None),
     ("ANSWER: 0,284", None),
     ("ANSWER: 1,2345", None),
-    ("ANSWER: 1 204", None),
+    ("ANSWER: 1 204", "1204"),
     ("ANSWER: 5 thousand", "5000"),
     ("ANSWER: 5k", "5000"),
     ("ANSWER: 5 or six", None),
