@@ -101,7 +101,7 @@ def _cut(text: str) -> list[Term]:
             terms.append("to")
         elif word := found["word"]:
             # "IT" and the A of "Grade A" are names, although "it" and "a" are small words.
-            is_article = word in "AI" and re.match(r" [^\W\d]{3}", text[found.end() :])
+            is_article = re.match(r"A [^\W\d]{3}|I [^\W\d]", text[found.start() :])
             is_name = word.isupper() and not is_article and (len(text) < 4 or not text.isupper())
             terms.append(word if is_name and word.lower() in words.SMALL else _word(word))
     return terms
