@@ -115,12 +115,12 @@ def _compare(experiment: Experiment, args: Namespace) -> int:
 
 
 def _draft(experiment: Experiment, args: Namespace) -> int:
-    from kestrel_bench.authoring.drafting.draft import Order, draft
+    from kestrel_bench.authoring.drafting.draft import draft
 
     if not args.suite:
         raise UsageError("draft needs --suite DIR, the folder that holds your docs/")
-    choice = settings_of(experiment, run_parser(experiment).parse_args([], args)).models["main"]
-    return draft(Order(args.suite, args.questions, choice, args.temperature or 0, args.max_tokens))
+    settings = settings_of(experiment, run_parser(experiment).parse_args([], args))
+    return draft(args.suite, args.questions, settings)
 
 
 def _import(experiment: Experiment, args: Namespace) -> int:

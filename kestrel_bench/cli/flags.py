@@ -176,6 +176,7 @@ def command_parser(experiment: Experiment, command: str) -> Parser:
     if command == "draft":
         wanted = "drafted questions that the suite is to have; default 20"
         add("--questions", type=whole(1, 10_000), default=20, metavar="N", help=wanted)
+        add_spending(parser, estimate=False)
     if command in ("check", "draft"):
         _add_setup(parser, experiment, find_suite if command == "check" else _path)
         return parser

@@ -16,14 +16,16 @@ _SCALES = {"": 1, "k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6, "b": 1e9,
 _SCALED = rf"({_NUMBER}) ?({'|'.join(_SCALES)})"
 
 
-def add_spending(parser: ArgumentParser, second_model: bool) -> None:
+def add_spending(parser: ArgumentParser, second_model: bool = False, estimate: bool = True) -> None:
+    """Add --budget and --price, and where they apply --estimate and --second-price."""
     group = parser.add_argument_group("the cost")
 
     def add(flag: str, **how: Any) -> None:
         with suppress(ArgumentError):  # an experiment that has a flag of this name keeps it
             group.add_argument(flag, dest=flag, **how)
 
-    add("--estimate", action="store_true", help="say what the run will cost, and play nothing")
+    if estimate:
+        add("--estimate", action="store_true", help="say what the run will cost, and play nothing")
     budget = "the most that this command may spend: 30m, 2h, 500k (tokens), 2M (tokens) or '$5'"
     add("--budget", nargs="*", metavar="X", help=budget)
     price = "IN OUT [CACHED [CACHE_WRITE]]: dollars a million tokens, which add money to the tables"

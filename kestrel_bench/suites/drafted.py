@@ -4,20 +4,27 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Mapping
-from decimal import Decimal
+from collections.abc import Iterable
 from pathlib import Path
 
 from kestrel_bench.core.log import write_whole
 from kestrel_bench.core.suite import Question
 from kestrel_bench.core.text import count, spreadsheet
+from kestrel_bench.suites.answers import DATE
 
 _NAME = re.compile(r"questions\.drafted(?:-(\d{1,6}))?\.csv", re.IGNORECASE)
-_COLUMNS = ("question", "answer", "type", "docs", "quote", "drafted_by")
+_COLUMNS = ("question", "answer", "docs", "quote", "drafted_by")
 _HEADER = "\ufeff" + ",".join(_COLUMNS)  # without the mark, Excel doesn't take it for UTF-8
+# Answers that a spreadsheet leaves alone, and that have one reading: words, or a simple amount.
+_PLAIN = re.compile(
+    r"(?!(nan|null|inf\w*|true|false)$)[a-z][a-z' ]*"
+    r"|[$€£]?(0|[1-9][0-9]{0,11})(\.[0-9]{1,2})?%?(?! [ap]m?$)( [a-z ]+)?",
+    re.IGNORECASE,
+)
 
 
 def drafted_files(folder: Path) -> list[Path]:
+    """Return a suite's files of drafts, the oldest first."""
     return sorted((path for path in folder.iterdir() if _NAME.fullmatch(path.name)), key=_number)
 
 
@@ -32,24 +39,11 @@ def with_drafts(
     return own + new
 
 
-def row_of(question: Question) -> dict[str, str]:
-    """Cells that a spreadsheet neither runs nor turns into something else."""
-    answer = question.answer
-    if isinstance(answer, Decimal):
-        cell = re.sub(r"(\.\d{3})$", r"\g<1>0", f"{answer:f}")  # 1.125 could be a thousand
-    elif len(answer) == 1 and re.fullmatch(
-        r"(?i)(?!(nan|null|inf\w*|true|false)$)[a-z ]+", answer[0]
-    ):
-        cell = answer[0]
-    else:  # 5-7 would become a date, and 007 a 7
-        cell = json.dumps(answer, ensure_ascii=False)
-    texts = (question.type, ", ".join(question.docs), question.quote, question.drafted_by)
-    cells = [spreadsheet(question.turns[0]), cell, *map(spreadsheet, texts)]
-    return dict(zip(_COLUMNS, map(str, cells), strict=True))
-
-
-def add_row(folder: Path, row: Mapping[str, str]) -> None:
-    """Add to the last file, or start another if a spreadsheet has saved that one in its own way."""
+def add_row(folder: Path, question: str, answer: str, doc: str, quote: str, model: str) -> None:
+    """Add a draft to the last file, or to a new one if a spreadsheet has saved that its own way."""
+    if not _PLAIN.fullmatch(answer) or DATE.search(answer):
+        answer = json.dumps([answer], ensure_ascii=False)  # or 5-7 would become a date, and 007 a 7
+    cells = (str(spreadsheet(cell)) for cell in (question, answer, doc, quote, model))
     files = drafted_files(folder)
     path, text = folder / "questions.drafted.csv", _HEADER + "\r\n"
     if files:
@@ -58,7 +52,7 @@ def add_row(folder: Path, row: Mapping[str, str]) -> None:
             path, text = files[-1], saved
         else:
             path = folder / f"questions.drafted-{_number(files[-1]) + 1}.csv"
-    write_whole(path, text + _line(row[column] for column in _COLUMNS))
+    write_whole(path, text + _line(cells))
 
 
 def _line(cells: Iterable[str]) -> str:

@@ -1,187 +1,239 @@
-"""The prompts, the loop and the log of `draft`."""
+"""`draft`: ask a model for questions on each section of a suite's documents.
+
+Every reply goes into a log in the suite's folder, so a repeated command pays for nothing twice.
+"""
 
 import json
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from kestrel_bench.authoring.drafting.checks import REASONS, Rejected, judged
-from kestrel_bench.authoring.drafting.facts import Fact, facts_in, subjects
-from kestrel_bench.core.client import Exchange, Live
-from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.model import Json, Model, ModelChoice
+from kestrel_bench.authoring.drafting.checks import Draft, Rejected, checked, drafts_in
+from kestrel_bench.authoring.drafting.sections import Section, sections_of
+from kestrel_bench.core.client import Call, Client, Live
+from kestrel_bench.core.errors import Paused, ServerError, UsageError
+from kestrel_bench.core.model import Json, Model
+from kestrel_bench.core.prices import dollars
 from kestrel_bench.core.progress import progress, say
-from kestrel_bench.core.replies import Reply, read_reply, read_usage
+from kestrel_bench.core.replies import read_usage
 from kestrel_bench.core.suite import Question, Suite
 from kestrel_bench.core.text import count, plain
 from kestrel_bench.core.threads import DaemonThreads
 from kestrel_bench.models.engines import open_model
-from kestrel_bench.reports.entries import grouped
-from kestrel_bench.suites.drafted import add_row, drafted_files, row_of
+from kestrel_bench.runs.budget import Meter
+from kestrel_bench.runs.settings import DEFAULT_SEED, Settings
+from kestrel_bench.suites.drafted import add_row, drafted_files
 from kestrel_bench.suites.load import load_suite
 
-# What changes least comes first, so that a server reads it once. The user's turn asks for both
-# lines again, or a small model writes the question alone.
-SYSTEM = """You write quiz questions on a company's rules, as a customer or colleague would ask \
-them. The asker can't see the rules, so the question names its subject and every condition. It \
-never contains the answer, and is never a yes/no question. The answer is one number, or a few \
-words copied from the fact. Reply in two lines, like this:
-Q: How many days can a student keep a library DVD?
-A: 14"""
-ONE = """{passage}
-
-Fact: {fact}
-Write one question that this fact answers after "Q:", and then its short answer after "A:"."""
-TWO = """Fact 1 ({topics[0]}): {facts[0]}
-Fact 2 ({topics[1]}): {facts[1]}
-After "Q:", write one question that names both things and asks for their total, without stating \
-either amount. Then, after "A:", write the sum."""
+SYSTEM = """You write up to 3 quiz questions on a company's rules, each on a different fact, as a \
+customer or colleague would ask them. The asker can't see the rules, so a question names its \
+subject and every condition. It never contains the answer, and is never a yes/no question. The \
+quote is one sentence or table row, copied exactly. The answer is one number with its unit, or a \
+few words, copied from the quote. Reply in JSON on one line, like this:
+{"questions": [{"quote": "Students keep a DVD for 14 days.", "question": "How long can a student \
+keep a library DVD?", "answer": "14 days"}]}"""
+# A small model that is shown its earlier questions writes them again, so it is shown what is left.
+WHAT_IS_LEFT = "\n\nAsk only about these parts:\n{sentences}"
 
 LOG = "drafting.jsonl"
-_REPLY_TOKENS, _THINKING_TOKENS = 80, 2048
-_MOST_MISSES = 15  # in a row
-_MOST_ERRORS = 3  # in a row, each after its retries
+_REPLY_TOKENS, _THINKING_TOKENS = 600, 4096
+_MOST_MISSES = 5  # sections in a row that gave nothing to keep
+_MOST_ERRORS = 3  # calls in a row, each after its retries
 
 
-@dataclass(frozen=True)
-class Order:
-    folder: Path
-    wanted: int  # drafted questions that the suite is to have
-    choice: ModelChoice
-    temperature: float
-    max_tokens: int | None
-
-
-def draft(order: Order) -> int:
-    """Returns 0 once the suite has the drafted questions wanted, and else 1."""
-    load_suite(order.folder, may_be_empty=True)  # a wrong folder is left without a log
-    with _logging(order.folder) as (log, append):
-        _write_pending(order.folder, log, append)
-        suite = load_suite(order.folder, may_be_empty=True)
-        stopped = ""
-        if _drafted(suite) < order.wanted:
-            with open_model(order.choice, say) as model:
+def draft(folder: Path, wanted: int, settings: Settings) -> int:
+    """Draft until the suite has `wanted` drafted questions. Return 1 if that can't be done."""
+    load_suite(folder, may_be_empty=True)  # so that a wrong folder is left without a log
+    with _logging(folder) as (log, append):
+        drafts, stopped = _Drafts(folder, wanted, log, append), ""
+        if drafts.have < wanted:
+            with open_model(settings.models["main"], say) as model:
+                meter = Meter(settings.budget, settings.prices)
                 try:
-                    stopped = _ask_all(order, suite, model, log, append)
+                    stopped = _ask_all(drafts, _Writer(model, settings, meter, log, append))
+                except Paused:
+                    say("Repeat the command to go on, with the whole budget again.")
                 except KeyboardInterrupt:
                     stopped = "Interrupted. The same command resumes."
-        print(_outcome(order.folder, log), flush=True)
+                if settings.budget:
+                    say(meter.summary())
+        if price := settings.prices.get("main"):
+            costs = (price.of_usage(read_usage(line.get("response") or {})) for line in log)
+            say(f"This suite's drafts have cost {dollars(sum(filter(None, costs)))} in all.")
+        print(drafts.outcome(), flush=True)
     if stopped:
         say(stopped)
     return int(bool(stopped))
 
 
-def _drafted(suite: Suite) -> int:
-    return sum(bool(question.drafted_by) for question in suite.questions)
+class _Drafts:
+    """The drafts that a suite has, and what became of those that this command read."""
+
+    def __init__(
+        self, folder: Path, wanted: int, log: list[Json], append: Callable[[Json], None]
+    ) -> None:
+        self.folder, self.wanted, self._append = folder, wanted, append
+        self.suite: Suite = load_suite(folder, may_be_empty=True)
+        # From the log, so that a draft which the user has deleted or reworded doesn't come back.
+        written = [line for line in log if "written" in line]
+        self._written = {line["written"] for line in written}
+        self._known = [*self.suite.questions, *map(_question, written)]
+        quotes = {line.get("quote") for line in written}  # a reviewed draft has no `drafted_by`
+        self.have = sum(bool(q.drafted_by) or q.quote in quotes for q in self.suite.questions)
+        self._rejected: Counter[str] = Counter()
+
+    def add(self, found: Draft, section: Section, model: str) -> bool:
+        """Write a draft to the suite if it passes the checks. Return whether it ever did."""
+        if found.question in self._written:
+            return True
+        try:
+            quote, question, answer = checked(found, section, self._known)
+        except Rejected as why:
+            self.reject(str(why))
+            return False
+        add_row(self.folder, question, answer, section.doc, quote, model)
+        self._append(line := {"written": question, "answer": answer, "quote": quote})
+        self._written.add(question)
+        self._known.append(_question(line))
+        self.have += 1
+        say(f"Kept {self.have} of {self.wanted}: {question} ({answer})")
+        return True
+
+    def reject(self, why: str) -> None:
+        self._rejected[why] += 1
+
+    def outcome(self) -> str:
+        lines = [f"The suite has {count(self.have, 'drafted question')}."]
+        lines += [f"  {number:,} not kept: {why}" for why, number in self._rejected.most_common()]
+        if files := ", ".join(map(str, drafted_files(self.folder))):
+            lines.append(f"Review {files} in a spreadsheet: correct or delete what is wrong.")
+            lines.append("Empty the drafted_by cell of each row that you have checked.")
+        lines.append(f"Every call is in {self.folder / LOG}.")
+        return "\n".join(map(plain, lines))
 
 
-def _ask_all(
-    order: Order, suite: Suite, model: Model, log: list[Json], append: Callable[[Json], None]
-) -> str:
-    """Returns why it stopped short, if it did."""
-    facts = [fact for doc in suite.documents for fact in facts_in(doc)]
-    around = grouped(facts, lambda fact: (fact.doc, fact.headings))
-    calls = [line for line in log if line.get("verdict") not in (None, "error")]
-    paid = {json.dumps([line["model"], line["request"]]) for line in calls}
-    # By the log, so that what the user has deleted or reworded is not asked for again.
-    kept = [line for line in calls if line["verdict"] == "kept"]
-    used = {tuple(line["facts"]) for line in kept}
-    others = [*suite.questions, *(Question("", (line["row"]["question"],), ()) for line in kept)]
-    have, misses, errors, live = _drafted(suite), 0, 0, Live({"main": model}, 1)
-    with progress(order.wanted, "questions") as show:
-        for subject in subjects(facts):
-            request, about = _request(order, subject), tuple(fact.in_full for fact in subject)
-            if about in used or (key := json.dumps([model.name, request])) in paid:
-                continue
-            call = DaemonThreads().submit(live, {"model": "main", **request})
+def _question(line: Json) -> Question:
+    return Question("", (line["written"],), (line.get("answer", ""),), quote=line.get("quote", ""))
+
+
+class _Writer:
+    """The model, behind the log and the budget."""
+
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        meter: Meter,
+        log: list[Json],
+        append: Callable[[Json], None],
+    ) -> None:
+        self.name, self._append = model.name, append
+        self._live = Live({"main": model}, 1, meter.spend)
+        self._client = Client(self._live, {"main": model.context})
+        self._logged = {json.dumps([x["model"], x["request"]]): x for x in log if "ending" in x}
+        self._takes_schema = True
+        limit = _THINKING_TOKENS if settings.thinking else _REPLY_TOKENS
+        self._sampling = {
+            "max_tokens": settings.max_tokens or limit,
+            "temperature": settings.temperature,
+            "seed": DEFAULT_SEED,
+        }
+
+    def ask(self, section: Section, left: Sequence[str], tick: Callable[[], None]) -> Json:
+        """Return the log's line for a request on these sentences, calling the model if need be."""
+        prompt = section.text
+        if len(left) < len(section.sentences()):
+            prompt += WHAT_IS_LEFT.format(sentences="\n".join(left))
+        messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": prompt}]
+        request = {"model": "main", "messages": messages, **self._sampling}
+        if logged := self._logged.get(json.dumps([self.name, request])):
+            return logged | {"replayed": True}
+        future = DaemonThreads().submit(self._call, request, left)
+        try:
+            while not wait([future], timeout=0.5).done:
+                tick()
+        except KeyboardInterrupt:
+            self._live.stopped.set()
+            raise
+        call = future.result()
+        line = {"model": self.name, "request": request, "response": call.exchange.response}
+        self._append(line := line | {"ending": call.reply.ending, "reply": call.reply.content})
+        return line
+
+    def _call(self, request: Json, quotes: Sequence[str]) -> Call:
+        """Some hosts refuse a schema. The prompt describes the JSON too, so they go without."""
+        if self._takes_schema:
             try:
-                while not wait([call], timeout=0.5).done:
-                    show(have, model.activity() or subject[0].doc)
-            except KeyboardInterrupt:
-                live.stopped.set()
-                raise
-            exchange = call.result()
-            line: Json = {"model": model.name, "facts": about, "request": request}
-            line |= {"response": exchange.response, "seconds": exchange.seconds}
-            if error := exchange.error:
-                append(line | {"verdict": "error", "error": str(error)})
-                if (errors := errors + 1) >= _MOST_ERRORS or error.gone:
+                return self._client.call(request | {"response_format": _schema(quotes)}, "draft")
+            except ServerError as error:
+                if error.retry or error.gone:
+                    raise
+        call = self._client.call(request, "draft")
+        self._takes_schema = False
+        return call
+
+
+def _schema(quotes: Sequence[str]) -> Json:
+    """The reply's form. A server that enforces it lets the model quote only what is there."""
+
+    def object_of(**fields: Json) -> Json:
+        strict = {"required": list(fields), "additionalProperties": False}
+        return {"type": "object", "properties": fields, **strict}
+
+    text = {"type": "string"}
+    allowed = list(dict.fromkeys(" ".join(quote.split()) for quote in quotes))
+    one = object_of(quote={**text, "enum": allowed}, question=text, answer=text)
+    schema = object_of(questions={"type": "array", "items": one, "maxItems": 3})
+    named = {"name": "questions", "strict": True, "schema": schema}
+    return {"type": "json_schema", "json_schema": named}
+
+
+def _ask_all(drafts: _Drafts, writer: _Writer) -> str:
+    """Ask about each section, then about its unquoted sentences. Return why it stopped short."""
+    sections = sections_of(drafts.suite.documents)
+    queue = deque((section, [each[0] for each in section.sentences()]) for section in sections)
+    misses = errors = failed = 0
+    with progress(drafts.wanted, "questions") as show:
+        while queue:
+            section, left = queue.popleft()
+            try:
+                line = writer.ask(section, left, lambda: show(drafts.have, writer.name))
+            except ServerError as error:
+                errors, failed = errors + 1, failed + 1
+                if errors >= _MOST_ERRORS or error.gone:
                     return f"error: {error}; put the server right and repeat the command."
                 say(f"warning: {error}")
                 continue
-            paid.add(key)
-            errors, reply = 0, _reply(request, exchange, model)
-            line |= {"reply": reply.content, "fault": exchange.fault}
-            near = [other for fact in subject for other in around[fact.doc, fact.headings]]
-            try:
-                question = _question(reply, subject, near, others, model.name)
-            except Rejected as rejected:
-                append(line | {"verdict": rejected.args[0]})
-                say(f"Not kept: {REASONS[rejected.args[0]]}.")
-                if (misses := misses + 1) >= _MOST_MISSES:
-                    return (
-                        f"error: none of the model's last {misses} drafts could be kept. Read its "
-                        f"replies in {LOG}; then try a larger model, or repeat the command."
-                    )
-                continue
-            append(line | {"verdict": "kept", "row": (row := row_of(question))})
-            add_row(order.folder, row)
-            append({"written": row["question"]})
-            others.append(question)
-            used.add(about)
-            have, misses = have + 1, 0
-            say(f"Kept {have} of {order.wanted}: {row['question']} ({row['answer']})")
-            if have >= order.wanted:
-                return ""
-    if errors:
-        return "error: the server failed on the last lines; repeat the command to try them again."
+            errors, kept, found = 0, 0, list(drafts_in(line["reply"]))
+            for each in found:
+                kept += drafts.add(each, section, writer.name)
+                if drafts.have >= drafts.wanted:
+                    return ""
+            is_first = len(left) == len(section.sentences())  # leftovers often give nothing
+            if line["ending"] == "cut_off":
+                drafts.reject("the reply was cut off (raise --max-tokens, or turn thinking off)")
+            elif is_first and not found:
+                drafts.reject("the reply held no draft")
+            quoted = {sentence[0] for each in found for sentence in section.around(each.quote)}
+            if kept and 0 < len(rest := [each for each in left if each not in quoted]) < len(left):
+                queue.append((section, rest))
+            misses = 0 if kept else misses + (is_first and not line.get("replayed"))
+            if misses >= _MOST_MISSES:
+                return (
+                    f"error: the model's last {misses} replies gave nothing to keep. Read them in "
+                    f"{LOG}; then try a larger model, or repeat the command."
+                )
+    if failed:
+        return f"error: the server failed on {count(failed, 'section')}; repeat the command."
     return (
-        f"Only {have} of {order.wanted}: this model has tried every line that could give a "
-        "question. Add documents, or try another model."
+        f"Only {drafts.have} of {drafts.wanted}: this model finds nothing more to ask. "
+        "Add documents, or try another model."
     )
-
-
-def _request(order: Order, subject: Sequence[Fact]) -> Json:
-    if subject[1:]:
-        topics = [" > ".join(fact.headings[-2:]) or fact.doc for fact in subject]
-        prompt = TWO.format(topics=topics, facts=[fact.in_full for fact in subject])
-    else:
-        prompt = ONE.format(passage=subject[0].passage, fact=subject[0].in_full)
-    limit = _THINKING_TOKENS if order.choice.thinking else _REPLY_TOKENS
-    return {
-        "messages": [{"role": "system", "content": SYSTEM}, {"role": "user", "content": prompt}],
-        "max_tokens": order.max_tokens or limit,
-        "temperature": order.temperature,
-        "seed": 42,
-    }
-
-
-def _reply(request: Json, exchange: Exchange, model: Model) -> Reply:
-    if exchange.response is None:
-        return Reply(ending=(exchange.fault or {})["ending"])
-    return read_reply(request, exchange.response, read_usage(exchange.response), model.context)
-
-
-def _question(
-    reply: Reply, subject: Sequence[Fact], near: list[Fact], others: list[Question], writer: str
-) -> Question:
-    if reply.ending not in ("answered", "cut_off"):
-        raise Rejected("no_reply")
-    is_cut = reply.ending == "cut_off"
-    # A model that runs on has often finished its draft. Only the last line may be half of one.
-    text = reply.content.rpartition("\n")[0] if is_cut else reply.content
-    try:
-        return judged(text, subject, near, others, writer)
-    except Rejected as rejected:
-        if is_cut and rejected.args[0] == "unreadable":
-            raise Rejected("cut_off") from None
-        raise
 
 
 @contextmanager
@@ -207,29 +259,3 @@ def _logging(folder: Path) -> Iterator[tuple[list[Json], Callable[[Json], None]]
             log.append(line)
 
         yield log, append
-
-
-def _write_pending(folder: Path, log: list[Json], append: Callable[[Json], None]) -> None:
-    """Write a draft that was paid for when a kill, or a locked file, kept it from the suite."""
-    written = {line.get("written") for line in log}
-    for row in [line["row"] for line in log if "row" in line]:
-        if row["question"] not in written:
-            present = load_suite(folder, may_be_empty=True).questions
-            if not any(question.turns == (row["question"],) for question in present):
-                add_row(folder, row)
-            append({"written": row["question"]})
-
-
-def _outcome(folder: Path, log: list[Json]) -> str:
-    verdicts = Counter(line["verdict"] for line in log if "verdict" in line)
-    errors, total = verdicts.pop("error", 0), verdicts.total()
-    kept = verdicts.pop("kept", 0)
-    across = sum(len(line["facts"]) > 1 for line in log if "row" in line)
-    lines = [f"Kept {kept:,} of {count(total, 'draft')}, {across:,} across two documents."]
-    lines += [f"  {n:,} not kept: {REASONS.get(why, why)}" for why, n in verdicts.most_common()]
-    if errors:
-        lines.append(f"The server failed on {count(errors, 'call')}, which left no draft.")
-    if files := ", ".join(map(str, drafted_files(folder))):
-        lines.append(f"Review {files} in a spreadsheet: correct or delete what is wrong.")
-    lines.append(f"Every call and verdict is in {folder / LOG}.")
-    return "\n".join(map(plain, lines))
