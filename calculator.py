@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from decimal import ROUND_HALF_UP, Decimal
-from itertools import chain
 from typing import Any
 
 __all__ = ["KESTREL", "Figure", "Rule", "Shop", "Worked", "work"]
@@ -143,17 +142,6 @@ class Figure:
     value: Decimal  # as the document writes it: 20 for 20%
     text: str
     threshold: bool  # a limit that is only compared against, not computed with
-    rule: str = field(default="", compare=False)
-    others: tuple[Decimal, ...] = field(default=(), compare=False)  # the rest of its table
-
-
-@dataclass(frozen=True)
-class Slip:
-    """A way to misapply a rule, short of leaving it out."""
-
-    name: str
-    cause: str
-    label: str  # completes "the fee ..."
 
 
 @dataclass(frozen=True)
@@ -162,9 +150,6 @@ class Worked:
     rules: tuple[Rule, ...]  # those that applied, in order
     figures: tuple[Figure, ...]
     noun: str
-    # For diagnosis: the slips that `without` can also name here, and each amount on the way.
-    slips: tuple[Slip, ...] = field(default=(), compare=False)
-    amounts: tuple[Decimal, ...] = field(default=(), compare=False)
 
 
 _RULES = {
@@ -194,19 +179,6 @@ _RULES = {
         Rule("gold_restocking_waiver", "membership", "the Gold waiver of the restocking fee"),
     )
 }
-_SLIPS = {
-    slip.name: slip
-    for slip in (
-        Slip("part_kg", "rule_skipped", "without rounding part of a kilogram up"),
-        Slip("whole_kg", "rule_skipped", "without counting part of a kilogram"),
-        Slip("express_last", "wrong_order", "with the Express multiplier after the surcharges"),
-        Slip("discount_last", "wrong_order", "with the discount after the surcharges"),
-        Slip("postage_first", "wrong_order", "with the postage off before the restocking fee"),
-        Slip("cap_first", "wrong_order", "with the cap before the restocking percentage"),
-        Slip("cap_last", "wrong_order", "with the cap after the postage is added"),
-        Slip("discount_both", "wrong_order", "with the discount after the deductions are added"),
-    )
-}
 _DOLLARS, _PERCENT, _DAYS, _HOUR, _KG = "${:.2f}", "{}%", "{} days", "{}:00", "{} kg"
 
 
@@ -216,11 +188,8 @@ class _Sheet:
 
     shop: Shop
     without: Collection[str]
-    instead: Mapping[str, Decimal]
     rules: list[Rule] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
-    slips: list[Slip] = field(default_factory=list)
-    amounts: list[Decimal] = field(default_factory=list)
 
     def applies(self, rule: str) -> bool:
         """Ask last in a condition, so that a rule is noted only when it takes effect."""
@@ -228,31 +197,15 @@ class _Sheet:
             self.rules.append(_RULES[rule])
         return rule not in self.without
 
-    def slipped(self, name: str) -> bool:
-        self.slips.append(_SLIPS[name])
-        return name in self.without
-
-    def use(
-        self,
-        name: str,
-        value: Decimal,
-        form: str,
-        table: Iterable[Decimal] = (),
-        threshold: bool = False,
-    ) -> Decimal:
-        """Note a figure of the rule that was last applied."""
-        value, rule = self.instead.get(name, value), self.rules[-1]
+    def use(self, name: str, value: Decimal, form: str, threshold: bool = False) -> Decimal:
+        """Note a figure of the rule that was last applied, and return it."""
         text = "1 day" if value == 1 and form == _DAYS else form.format(value)
-        others = tuple(dict.fromkeys(cell for cell in table if cell != value))
-        self.figures.append(Figure(name, rule.doc, value, text, threshold, rule.name, others))
+        self.figures.append(Figure(name, self.rules[-1].doc, value, text, threshold))
         return value
 
-    def limit(self, name: str, value: Decimal, form: str, table: Iterable[Decimal] = ()) -> Decimal:
-        return self.use(name, value, form, table, threshold=True)
-
-    def note(self, amount: Decimal) -> Decimal:
-        self.amounts.append(amount)
-        return amount
+    def limit(self, name: str, value: Decimal, form: str) -> Decimal:
+        """Note a figure that is only compared against, and return it."""
+        return self.use(name, value, form, threshold=True)
 
 
 def _base_fee(sheet: _Sheet, zone: int, weight_kg: Decimal) -> Decimal:
@@ -261,17 +214,15 @@ def _base_fee(sheet: _Sheet, zone: int, weight_kg: Decimal) -> Decimal:
     limits, table = sheet.shop.band_limits_kg, sheet.shop.base_fees
     band = sum(weight_kg > limit for limit in limits)
     sheet.limit("band_limit", limits[min(band, len(limits) - 1)], _KG)
-    return sheet.use("base_fee", table[zone - 1][band], _DOLLARS, chain(*table))
+    return sheet.use("base_fee", table[zone - 1][band], _DOLLARS)
 
 
-def _share(sheet: _Sheet, amount: Decimal, tier: str) -> Decimal:
+def _share(sheet: _Sheet, tier: str) -> Decimal:
     """The share of an amount that this tier pays."""
     if tier == "none" or not sheet.applies(f"{tier}_discount"):
         return Decimal(1)
     percents = (sheet.shop.silver_discount_percent, sheet.shop.gold_discount_percent)
-    off = sheet.use(f"{tier}_discount", percents[tier == "gold"], _PERCENT, percents) / 100
-    sheet.note(amount - sheet.note(amount * off))
-    return 1 - off
+    return 1 - sheet.use(f"{tier}_discount", percents[tier == "gold"], _PERCENT) / 100
 
 
 def _remote(sheet: _Sheet, postcode: str, rule: str) -> bool:
@@ -300,23 +251,17 @@ def _shipping_fee(
     fee, times, extra = _base_fee(sheet, zone, weight_kg), Decimal(1), Decimal(0)
     if service == "express" and sheet.applies("express"):
         times = sheet.use("express_multiplier", shop.express_multiplier, "{} times")
-    share = _share(sheet, sheet.note(fee * times), tier)
+    share = _share(sheet, tier)
     if weight_kg > shop.heavy_over_kg and sheet.applies("heavy_surcharge"):
-        over = sheet.note(weight_kg - sheet.use("heavy_limit", shop.heavy_over_kg, _KG))
-        if not sheet.slipped("part_kg"):
-            over = Decimal(math.floor(over) if sheet.slipped("whole_kg") else math.ceil(over))
-        extra += sheet.note(over * sheet.use("heavy_fee", shop.heavy_fee_per_kg, _DOLLARS))
+        over = math.ceil(weight_kg - sheet.use("heavy_limit", shop.heavy_over_kg, _KG))
+        extra += over * sheet.use("heavy_fee", shop.heavy_fee_per_kg, _DOLLARS)
     if longest_side_cm > shop.oversize_over_cm:
         waived = tier == "gold" and sheet.applies("gold_oversize_waiver")
         if not waived and sheet.applies("oversize_surcharge"):
             sheet.limit("oversize_limit", shop.oversize_over_cm, "{} cm")
-            extra = sheet.note(extra + sheet.use("oversize_fee", shop.oversize_fee, _DOLLARS))
+            extra += sheet.use("oversize_fee", shop.oversize_fee, _DOLLARS)
     if _remote(sheet, postcode, "remote_surcharge"):
-        extra = sheet.note(extra + sheet.use("remote_fee", shop.remote_fee, _DOLLARS))
-    if sheet.slipped("express_last"):
-        extra *= times
-    if sheet.slipped("discount_last"):
-        extra *= share
+        extra += sheet.use("remote_fee", shop.remote_fee, _DOLLARS)
     return _cents(fee * times * share + extra)
 
 
@@ -327,9 +272,9 @@ def _delivery_days(
     days = Decimal(0)
     if sheet.applies("transit_time"):
         transit = shop.transit_days[zone - 1][_SERVICES.index(service)]
-        days += sheet.use("transit_time", transit, _DAYS, chain(*shop.transit_days))
+        days += sheet.use("transit_time", transit, _DAYS)
     if _remote(sheet, postcode, "remote_delay"):
-        days = sheet.note(days + sheet.use("remote_delay", shop.remote_days, _DAYS))
+        days += sheet.use("remote_delay", shop.remote_days, _DAYS)
     if order_hour >= shop.cutoff_hour:
         if tier == "gold" and order_hour < shop.gold_cutoff_hour and sheet.applies("gold_cutoff"):
             sheet.limit("gold_cutoff", shop.gold_cutoff_hour, _HOUR)
@@ -344,15 +289,15 @@ def _in_time(sheet: _Sheet, category: str, days: int, tier: str) -> bool:
     if not sheet.applies("return_window"):
         return True
     window = shop.window_days[_CATEGORIES.index(category)]
-    window = sheet.limit("return_window", window, _DAYS, shop.window_days)
+    window = sheet.limit("return_window", window, _DAYS)
     if days <= window or tier == "none":
         return days <= window
     if category == "furniture" and sheet.applies("furniture_not_extended"):
         return False
     if sheet.applies(f"{tier}_extra_days"):
         extras = (shop.silver_extra_days, shop.gold_extra_days)
-        window += sheet.limit(f"{tier}_extra_days", extras[tier == "gold"], "{} extra days", extras)
-    return days <= sheet.note(window)
+        window += sheet.limit(f"{tier}_extra_days", extras[tier == "gold"], "{} extra days")
+    return days <= window
 
 
 def _restocking_fee(sheet: _Sheet, price: Decimal, category: str, tier: str) -> Decimal:
@@ -361,11 +306,9 @@ def _restocking_fee(sheet: _Sheet, price: Decimal, category: str, tier: str) -> 
     if waived or not sheet.applies("restocking_fee"):
         return Decimal(0)
     percent = shop.restocking_percent[_CATEGORIES.index(category)]
-    rate = sheet.use("restocking_fee", percent, _PERCENT, shop.restocking_percent) / 100
-    fee = sheet.note(price * rate)
+    fee = price * sheet.use("restocking_fee", percent, _PERCENT) / 100
     if fee > shop.restocking_cap and sheet.applies("restocking_cap"):
-        cap = sheet.use("restocking_cap", shop.restocking_cap, _DOLLARS)
-        return cap * rate if sheet.slipped("cap_first") else min(fee, cap)
+        return sheet.use("restocking_cap", shop.restocking_cap, _DOLLARS)
     return fee
 
 
@@ -388,17 +331,9 @@ def _refund(
     if not _in_time(sheet, category, days_since_delivery, tier):
         return _cents(Decimal(0))
     fee = _restocking_fee(sheet, price, category, tier) if opened else Decimal(0)
-    amount = sheet.note(price - fee)
+    amount = price - fee
     if by_post and sheet.applies("return_postage"):
-        postage = _base_fee(sheet, zone, weight_kg)
-        postage *= (share := _share(sheet, postage, tier))
-        if fee == sheet.shop.restocking_cap:
-            fee -= postage if sheet.slipped("cap_last") else 0
-        elif sheet.slipped("postage_first"):
-            fee *= 1 - postage / price
-        if sheet.slipped("discount_both"):
-            fee *= share
-        amount = price - sheet.note(fee + postage)
+        amount -= _base_fee(sheet, zone, weight_kg) * _share(sheet, tier)
     if amount < 0 and sheet.applies("refund_floor"):
         amount = Decimal(0)
     return _cents(amount)
@@ -434,23 +369,21 @@ def work(
     case: Mapping[str, Any],
     figures: Mapping[str, Any] | None = None,
     without: str | Collection[str] = (),
-    instead: Mapping[str, Decimal] | None = None,
 ) -> Worked:
     """Work out `{"function": ..., "arguments": {...}}`, with the starter's names and values.
 
-    `figures` is a shop's JSON, by default Kestrel's. `without` names rules to leave out, or
-    slips to make. Raises ValueError if any of the three is bad. `instead` replaces figures by name.
+    `figures` is a shop's JSON, by default Kestrel's. `without` names rules to leave out.
+    Raises ValueError if any of the three is bad.
     """
     function = case.get("function") if isinstance(case, Mapping) else None
     if not isinstance(function, str) or function not in _FUNCTIONS:
         raise ValueError(f"a case's function must be one of {', '.join(_FUNCTIONS)}")
     without = [without] if isinstance(without, str) else without
-    if unknown := [rule for rule in without if rule not in _RULES and rule not in _SLIPS]:
+    if unknown := [rule for rule in without if rule not in _RULES]:
         raise ValueError(f"unknown rule {unknown[0]!r}; the rules are {', '.join(_RULES)}")
     compute, noun = _FUNCTIONS[function]
     names = [name for name in compute.__annotations__ if name not in ("sheet", "return")]
     _check_names(f"the arguments of {function}", case.get("arguments"), names)
-    sheet = _Sheet(KESTREL if figures is None else Shop.from_json(figures), without, instead or {})
+    sheet = _Sheet(KESTREL if figures is None else Shop.from_json(figures), without)
     value = compute(sheet, **{name: _argument(name, case["arguments"][name]) for name in names})
-    found = (tuple(sheet.slips), (*sheet.amounts, value))
-    return Worked(value, tuple(sheet.rules), tuple(sheet.figures), noun, *found)
+    return Worked(value, tuple(sheet.rules), tuple(sheet.figures), noun)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from kestrel_bench.core.client import Call, Exchange
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.replies import MOST_TOKENS, Usage, has_reasoning
+from kestrel_bench.core.views import chooser_of_documents
 
 UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 _COUNTS = tuple(vars(Usage()))
@@ -129,6 +130,12 @@ def _upgraded(given: Json) -> Json:
         raised = re.search(r", line \d+\)\Z", line["explanation"] or "")
         answered = all(call["reply"] or call.get("fault") for call in line["calls"])
         line["error_by"] = "pattern" if raised and answered else "server"
+    if line["cause"] == "unexplained":
+        line["failed_call"] = None
+    elif line["cause"] == "doc_not_seen" and line["failed_call"] == len(line["calls"]) - 1:
+        # Up to 4c23b5f the last call was blamed, whoever had chosen the documents.
+        calls = [(c.get("agent"), "tools" in c["request"], c.get("docs")) for c in line["calls"]]
+        line["failed_call"] = chooser_of_documents(calls)
     return line
 
 

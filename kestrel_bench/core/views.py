@@ -47,3 +47,18 @@ def _by_rarest_word(documents: tuple[Document, ...]) -> dict[str, list[int]]:
     for number, words in enumerate(inner):
         index[min(words, key=counts.__getitem__, default="")].append(number)
     return index
+
+
+def chooser_of_documents(calls: Sequence[tuple[str, bool, Sequence[str]]]) -> int | None:
+    """Return the index of the call that last chose documents, or None if code chose them.
+
+    Each call is given as its agent, whether it was offered tools, and the documents that it held.
+    """
+    agents, had_tools, documents = zip(*calls, strict=True)
+    opener = max(index for index, agent in enumerate(agents) if agent == agents[0])
+    # A router opens the episode with no tools and no documents, and names other agents in text.
+    is_router = len(set(agents)) > 1 and not had_tools[opener] and not documents[opener]
+    if is_router and (any(documents[opener + 1 : opener + 2]) or not any(had_tools)):
+        return opener
+    # An agent with tools could have fetched one more document when it answered.
+    return max((index for index, tools in enumerate(had_tools) if tools), default=None)

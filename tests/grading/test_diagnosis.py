@@ -19,7 +19,8 @@ def diagnose(tmp_path, pattern, task, replies):
         return view.say(**reply) if isinstance(reply, dict) else view.say(reply)
 
     record = play(tmp_path, "--pattern", pattern, "--only", task, respond=respond).record
-    return record.cause, record.explanation, record.line["calls"][record.failed_call]["agent"]
+    blamed = None if record.failed_call is None else record.calls[record.failed_call].agent
+    return record.cause, record.explanation, blamed
 
 
 def test_an_answer_that_is_the_calculators_but_for_one_rule_names_the_rule(tmp_path):
@@ -30,8 +31,9 @@ def test_an_answer_that_is_the_calculators_but_for_one_rule_names_the_rule(tmp_p
     )
 
 
-def test_a_wrong_answer_with_no_evidence_is_unexplained(tmp_path):
-    assert diagnose(tmp_path, "single", "q05", {"agent": "ANSWER: 77"})[0] == "unexplained"
+def test_a_wrong_answer_with_no_evidence_is_unexplained_and_blames_no_call(tmp_path):
+    cause, _, blamed = diagnose(tmp_path, "single", "q05", {"agent": "ANSWER: 77"})
+    assert (cause, blamed) == ("unexplained", None)
 
 
 @pytest.mark.parametrize(
@@ -58,16 +60,13 @@ def test_a_figure_that_a_specialist_kept_to_itself_is_lost_at_that_hop(tmp_path,
     replies = {"membership": "There is a discount.", answerer: "ANSWER: 32"}
     cause, explanation, agent = diagnose(tmp_path, pattern, "q05", replies)
     assert (cause, agent) == ("fact_lost", "membership")
-    assert (
-        f"20% (silver discount, in membership) was lost between membership and {answerer}"
-        in explanation
-    )
+    assert f"20% (in membership) was lost between membership and {answerer}" in explanation
     assert "$32.00 is the fee without the Silver discount" in explanation
 
 
 def test_a_figure_that_leaves_with_a_transfer_is_lost_at_that_hop(tmp_path):
     to = [{"calls": [("transfer_to", {"agent": name})]} for name in ("shipping", "membership")]
-    respond = in_order(*to, {"content": "ANSWER: 77"})
+    respond = in_order(*to, {"content": "ANSWER: 14"})
     record = play(tmp_path, "--pattern", "handoffs", "--only", "q05", respond=respond).record
     assert (record.cause, record.failed_call) == ("fact_lost", 1)
     assert "$18.00" in record.explanation and "shipping and membership" in record.explanation
@@ -108,6 +107,13 @@ def test_a_made_up_figure_is_named_beside_the_rule_that_it_fails(tmp_path):
     assert record.cause == "rules_failed" and 0 < record.passed < 60
     assert "in the rules oversize_surcharge (" in record.explanation
     assert "the code has 9.75, which no document has" in record.explanation
+
+
+def test_code_that_guesses_at_a_document_is_the_fault_of_the_router_that_left_it_out(tmp_path):
+    save = {"calls": [("write_file", {"content": CORRECT.replace("'9.00'", "'9.75'")})]}
+    respond = in_order({"content": "ROUTE: returns"}, {"content": "."}, save, {"content": "Done."})
+    record = play(tmp_path, "--pattern", "router", "--round", "coding", respond=respond).record
+    assert (record.cause, record.failed_call) == ("rules_failed", 0)
 
 
 def test_giving_up_after_a_tool_error_points_at_the_call_that_failed(tmp_path):

@@ -1,17 +1,16 @@
-"""Why an episode fell short, worked out by code from its calls and the ground truth."""
+"""Why an episode fell short, where its calls show that plainly. No model is asked."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from kestrel_bench.core.episode import Episode
 from kestrel_bench.core.task import Grade
 from kestrel_bench.grading.diagnosis.coding import diagnose_coding
 from kestrel_bench.grading.diagnosis.questions import diagnose_question
+from kestrel_bench.grading.diagnosis.shop import Calculator
 
 
-def diagnose(episode: Episode, grade: Grade, work: Callable[..., Any]) -> Grade:
-    """The grade of a suite's task, with its cause. `work` is the calculator's. No score moves."""
+def diagnose(episode: Episode, grade: Grade, work: Calculator) -> Grade:
+    """Add the cause of a failure to its grade. `work` is calculator.work. No score changes."""
     if episode.workspace:
         return diagnose_coding(episode, grade, episode.workspace)
     try:

@@ -14,20 +14,22 @@ from kestrel_bench.core.suite import Checked
 from kestrel_bench.core.task import Grade
 from kestrel_bench.core.text import listed
 from kestrel_bench.grading.diagnosis.endings import explained
-from kestrel_bench.grading.diagnosis.trace import numbers, sentence, unseen, unseen_clause
+from kestrel_bench.grading.diagnosis.trace import chooser, numbers, sentence, unseen, unseen_clause
 
 # What code needs for indexing, rounding and percentages, whatever the policy.
 _NEUTRAL = {Decimal(text) for text in ("0", "1", "2", "0.5", "0.01", "0.005", "100", "1000")}
 
 
 def diagnose_coding(episode: Episode, grade: Grade, file: CodingFile) -> Grade:
+    """Return the grade with the saved file, its failed cases and, if any fail, the cause."""
     source, checked = file.source, file.run_hidden()
     saved = _saving_call(episode, source)
     writer = None if saved is None else episode.calls[saved].agent
     grade = replace(grade, measures={"writer": writer}, coding=_evidence(source, checked))
     if grade.score == 1:
         return grade
-    seen = unseen_clause(*unseen(episode, (doc.name for doc in episode.suite.documents)))
+    never, partly = unseen(episode, (doc.name for doc in episode.suite.documents))
+    seen = unseen_clause(never, partly)
     if source is None:
         ended = explained(grade, episode.calls)
         why = None if grade.ending == "answered" else ended.explanation
@@ -41,7 +43,10 @@ def diagnose_coding(episode: Episode, grade: Grade, file: CodingFile) -> Grade:
     invented = [f"{number:f}" for number in _invented(episode, source)]
     stray = f"the code has {listed(invented, most=6)}, which no document has" if invented else ""
     explanation = sentence(_failures(checked), stray, seen)
-    return replace(grade, cause="rules_failed", explanation=explanation, failed_call=saved)
+    # A router that left a document out is to blame, and not the agent who then had to guess.
+    chose = chooser(episode) if never else None
+    call = chose if chose is not None and saved is not None and chose < saved else saved
+    return replace(grade, cause="rules_failed", explanation=explanation, failed_call=call)
 
 
 def _evidence(source: str | None, checked: Sequence[Checked]) -> Json:

@@ -21,7 +21,7 @@ _LOOP = 3  # times the same reply
 
 
 def explained(grade: Grade, calls: Sequence[Call]) -> Grade:
-    """The grade with a cause if and only if it is short of full marks."""
+    """Return the grade with a cause if it is short of full marks, and with none if it isn't."""
     if not 0 <= grade.score <= 1 or grade.ending not in {"answered", *_ENDINGS}:
         raise ValueError(f"the grader gave score {grade.score} and ending {grade.ending!r}")
     if grade.score == 1:
@@ -30,7 +30,7 @@ def explained(grade: Grade, calls: Sequence[Call]) -> Grade:
         return grade
     if grade.ending == "answered" or not calls:
         sentence = "The result is wrong, and no check found why."
-        return replace(grade, cause="unexplained", explanation=sentence)
+        return replace(grade, cause="unexplained", explanation=sentence, failed_call=None)
     alike = [index for index, call in enumerate(calls) if call.reply.ending == grade.ending]
     index = alike[-1] if alike else len(calls) - 1
     name, response = calls[index].agent, calls[index].exchange.response
@@ -53,7 +53,7 @@ def _repeats_of_last(calls: Sequence[Call]) -> list[int]:
 def first_failed_tool_call(
     calls: Sequence[Call], unseen: Collection[str] = ()
 ) -> tuple[int, str] | None:
-    """The first call whose tool call failed and wasn't put right, and its error.
+    """Return the first call whose tool call failed and wasn't put right, and its error.
 
     A later success of the same agent puts a failure right, unless it named an `unseen` document.
     """

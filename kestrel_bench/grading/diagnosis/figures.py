@@ -1,104 +1,115 @@
-"""Faults in the figures of a working that show without a calculator, and so on any suite."""
+"""A false sum or an invented figure. Either counts only if it makes the whole difference."""
 
-from collections.abc import Collection
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterator
 from decimal import Decimal
-from itertools import pairwise, product
+from itertools import islice, product
 
 from kestrel_bench.core.episode import Episode
-from kestrel_bench.grading.diagnosis.sums import Stated, figures_in
-from kestrel_bench.grading.diagnosis.trace import Fault, needed_documents
-from kestrel_bench.grading.diagnosis.working import Working, compound, near, simple
+from kestrel_bench.grading.answers import plain
+from kestrel_bench.grading.diagnosis.trace import CENT, NUMBER, PRICE, Fault, heard, near, numbers
+
+_MOST = 40  # sums or figures that are looked at, so that a reply that loops costs no more
+_TERM = rf"\(?{NUMBER}%?\)?"
+_SUM = re.compile(
+    rf"(?<![-+*/] )({_TERM}(?: [-+*/] {_TERM}){{1,9}}) = ({NUMBER})(?![\d.]* [-+*/] )"
+)
+_AS_PYTHON = (
+    (r"[$€£¥₹]|\([^\d()]{1,30}\)", ""),  # a currency, or a remark in brackets
+    (r"[\u00d7\u00b7]|(?<=[\d ])x(?=[\d ])|(?<=% )of\b|\btimes\b", "*"),
+    (r"[\u2212\u2013]|\bminus\b", "-"),
+    (r"\bplus\b", "+"),
+    (r"\b(?:which )?is\b|\u2248|&=", "="),
+    (r" *([-+*/=]) *", r" \1 "),
+    (r"(?<=\d) [^\W\d]+(?= +[-+*/=] )", ""),  # a unit
+    (r" +", " "),
+)
+_OPERATIONS: dict[type, Callable[[Decimal, Decimal], Decimal]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+}
+_PRICE_OR_RATE = re.compile(rf"{PRICE}|{NUMBER} ?%")
 
 
-def false_sum(working: Working) -> Fault | None:
-    """The first wrong sum, if it or the wrong sums together make the whole of the difference."""
-    for slip in working.slips:
-        if working.accounts_for(slip.stated, slip.true):
-            return Fault("arithmetic", slip.call, slip.clause)
-    for first, second in pairwise(working.slips):
-        error = second.true - second.stated
-        ends = working.answers({first.stated: first.true})
-        if any(near(working.expected + sign * error, ends) for sign in (1, -1)):
-            return Fault("arithmetic", first.call, first.clause)
+def false_sum(episode: Episode, answer: Decimal) -> Fault | None:
+    """Find `arithmetic`: a sum that is written out with the wrong result."""
+    replies, gap = heard(episode), abs(answer - episode.task.data.answer)
+    # A later step may multiply the error by a count or by a rate.
+    factors = {Decimal(1), *numbers(" ".join(episode.task.turns))}
+    factors |= _rates(" ".join(text for _, text in replies))
+    for call, text in replies:
+        latest = {each[0]: each for each in islice(_sums(text), _MOST)}  # it may correct itself
+        for written, stated, true in latest.values():
+            error = abs(stated - true)
+            if error > CENT and near(gap, (error * factor for factor in factors)):
+                result = f"{round(true, 4).normalize():f}"
+                return Fault("arithmetic", call, f"{written} is {result}, not {stated}")
     return None
 
 
-def unwritten_sum(episode: Episode, working: Working) -> Fault | None:
-    """A result that is a little off what the figures before it make, with nothing else wrong."""
-    written = {each for doc in episode.suite.documents for each in figures_in(doc.text)}
-    sound = working.results - {slip.stated for slip in working.slips}
-    for figure, before, ways, new in working.steps:
-        if not (new or figure is working.last) or figure.kind == "%" or figure.value in sound:
-            continue
-        quoted = (figure.value, figure.kind) in written
-        made = [way.amount for way in simple(before)]
-        if near(figure.value, made) or (quoted and figure.value != working.answer):
-            continue
-        if not (ways or quoted):
-            made += [way.amount for way in compound(before)]
-        for true in dict.fromkeys(made):
-            unsaid = _mistaken_for(true, figure.value) and not working.first(true, "$")
-            if unsaid and working.mended({figure.value: true}):
-                evidence = f"The figures make {round(true, 2).normalize():f}, not {figure.text}"
-                return Fault("arithmetic", figure.call, evidence)
+def _sums(text: str) -> Iterator[tuple[str, Decimal, Decimal]]:
+    """Each sum such as "12.60 x 1.6 = 20.61", with its stated and its true result."""
+    for line in map(plain, re.sub(r"(?:\\\\)?\n\s*&?=", " =", text).splitlines()[: 10 * _MOST]):
+        for pattern, replacement in _AS_PYTHON:
+            line = re.sub(pattern, replacement, line[:1000])
+        for found in _SUM.finditer(line):
+            source = found[1].replace(",", "").replace("%", "e-2")
+            try:
+                true = _value(ast.parse(source, mode="eval").body)
+            except (SyntaxError, ValueError, ArithmeticError):
+                continue
+            if abs(true) < 10**15 and not re.search(r"[-+] [\d.]+%(?! \*)", found[1]):  # 18 - 20%
+                yield found[1].replace("*", "x"), numbers(found[2])[0], true
+
+
+def _value(node: ast.expr) -> Decimal:
+    if isinstance(node, ast.BinOp):
+        return _OPERATIONS[type(node.op)](_value(node.left), _value(node.right))
+    return Decimal(ast.unparse(node))
+
+
+def invented_figure(episode: Episode, answer: Decimal) -> Fault | None:
+    """Find `invented_figure`: a price or rate that is in no document, and follows from no sum."""
+    question, documents = episode.task.data, episode.suite.documents
+    everything = " ".join(doc.text for doc in documents)
+    needed = " ".join(doc.text for doc in documents if doc.name in question.docs) or everything
+    before = set(numbers(" ".join(question.turns)))
+    gap, factors = abs(answer - question.answer), {1, *before}
+    known = {answer, *(100 * rate for rate in _rates(needed))}
+    known |= {figure * rate for figure in before for rate in _rates(needed)}
+    # Where the documents write their prices with a sign, "25 kg" is no price.
+    counts = (
+        rf"(?<![$€£¥₹\d.,]){NUMBER} (?!per ?cent)(?=[a-z])" if re.search(PRICE, everything) else "^"
+    )
+    known.update(numbers(re.sub(counts, "", everything)))
+    for call, reply in heard(episode):
+        text = "\n".join(map(plain, reply.splitlines()[: 10 * _MOST]))
+        known |= {stated for _, stated, _ in islice(_sums(reply), _MOST)}
+        for found in islice(_PRICE_OR_RATE.finditer(text), _MOST):
+            (value,), is_rate = numbers(found[0]), "%" in found[0]
+            before.update(numbers(text[: found.start()])[-_MOST:])
+            if near(value, known | before) or (not is_rate and _follows_from(value, before)):
+                continue
+            # It was added for no reason, or it stands in for a figure of the documents.
+            errors = {abs(value - right) for right in (0, *numbers(needed))}
+            if gap * (100 if is_rate else 1) in (e * f for e, f in product(errors, factors)):
+                return Fault("invented_figure", call, f"{found[0]} stands in no document")
     return None
 
 
-def _mistaken_for(true: Decimal, given: Decimal) -> bool:
-    """Out by one digit, by two that are swapped, or by a carry."""
-    a, b = f"{true:.2f}", f"{given:.2f}"
-    apart = sum(x != y for x, y in zip(a, b, strict=False)) if len(a) == len(b) else 9
-    swapped = apart == 2 and sorted(a) == sorted(b)
-    return apart == 1 or swapped or abs(true - given) * 10 in (1, 10, 100)
+def _rates(text: str) -> set[Decimal]:
+    """Each percentage of a text as a factor, and what is left after it: 0.2 and 0.8 for 20%."""
+    rates = [numbers(rate)[0] / 100 for rate in re.findall(rf"{NUMBER} ?%", text)[:_MOST]]
+    return {*rates, *(1 - rate for rate in rates)}
 
 
-def unfounded(episode: Episode, working: Working, amounts: Collection[Decimal]) -> list[Stated]:
-    """Figures that stand in no document or question, and follow from none that came before."""
-    written = [figures_in(doc.text) for doc in episode.suite.documents]
-    needed = {each for doc in needed_documents(episode) for each in figures_in(doc.text)}
-    rates = sorted(value / 100 for value, kind in needed if kind == "%")[:12]
-    # A table may give its unit in the heading alone.
-    percents = any("%" in doc.text for doc in needed_documents(episode))
-    unmarked = {"$", "%" if percents else "$"} - {kind for _, kind in needed}
-    found = []
-    for each, before, ways, new in working.steps[:-1]:
-        value = each.value
-        forms = {(value, each.kind), (value, "" if each.kind in unmarked else each.kind)}
-        if each.kind == "%":
-            forms |= {(100 - value, "%"), (value - 100, "%")}
-        elif not each.kind:
-            forms |= {(value, "$"), (value, "%"), (abs(100 - 100 * value), "%"), (100 * value, "%")}
-        if new and 0 < value < 10**6 and all(map(forms.isdisjoint, written)):
-            # Three figures make too many amounts by chance, and a rate may be applied unsaid.
-            made = [way.amount for way in simple(before)] if ways else []
-            made += [term.amount * x for term in before for r in rates for x in (r, 1 - r, 1 + r)]
-            if each.kind == "%" or not near(value, [*made, *working.results, *amounts]):
-                found.append(each)
-    return found
-
-
-def invented(
-    working: Working, strays: Collection[Stated], rights: Collection[Decimal]
-) -> Fault | None:
-    """An unfounded figure that was added, or that stood in for one of the `rights`."""
-    for stray, right in product([*strays][:8], [Decimal(0), *dict.fromkeys(rights)][:200]):
-        # The answer itself may be a sum done in the head, and done wrongly.
-        if stray.value == working.answer and right != working.expected:
-            continue
-        forms = (right, 1 - right) if stray.amount < 1 else (right,)
-        if any(working.accounts_for(stray.amount, form) for form in forms):
-            return Fault("invented_figure", stray.call, f"{stray.text} stands in no document")
-    return None
-
-
-def misplaced_rate(working: Working) -> Fault | None:
-    """The difference is a rate's share of one charge, so the two came in the wrong order."""
-    used = [step.figure for step in working.steps if step.new and not step.ways]
-    used = [figure for figure in used if working.uses(figure.amount)]
-    gap = abs(working.answer - working.expected)
-    for rate, charge in product(used, used):
-        shares = (rate.amount * charge.value * count for count in working.counts)
-        if (rate.kind, charge.kind) == ("%", "$") and near(gap, shares):
-            evidence = f"{rate.text} was applied on the wrong side of adding {charge.text}"
-            return Fault("wrong_order", max(rate.call, charge.call), evidence)
-    return None
+def _follows_from(value: Decimal, figures: set[Decimal]) -> bool:
+    """Whether two of the figures make this value, by a sum that may not be written out."""
+    return any(
+        near(value, (a + b, a - b, a * b, a * b / 100, a - a * b / 100, a + a * b / 100, a / 2))
+        for a, b in product(sorted(figures)[:_MOST], repeat=2)
+    )

@@ -1,27 +1,29 @@
-"""Why a question was answered wrongly: the earliest fault in the calls that wasn't put right."""
+"""Why a question was answered wrongly: the first of a few short checks that finds a fault."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
 
 from kestrel_bench.core.episode import Episode
 from kestrel_bench.core.task import Grade
-from kestrel_bench.grading.diagnosis import conclusions, entries, figures, requests, reworking
+from kestrel_bench.grading.diagnosis import conclusions, figures, handovers
 from kestrel_bench.grading.diagnosis.endings import explained, first_failed_tool_call
-from kestrel_bench.grading.diagnosis.reworking import Solver, Worked
+from kestrel_bench.grading.diagnosis.shop import Calculator, Shop, shop_for
 from kestrel_bench.grading.diagnosis.trace import (
     Fault,
-    heard,
+    chooser,
     numbers,
     request_text,
     sentence,
     unseen,
     unseen_clause,
 )
-from kestrel_bench.grading.diagnosis.working import Working, read_working
+
+_WRONG_FORMAT = "The reply has the right answer, but not as a last line of the form ANSWER: ..."
 
 
-def diagnose_question(episode: Episode, grade: Grade, work: Callable[..., Worked]) -> Grade:
+def diagnose_question(episode: Episode, grade: Grade, work: Calculator) -> Grade:
+    """Return the grade with its cause, the evidence and the call that is blamed."""
     if grade.score == 1 or not episode.calls:
         return grade
     question, last = episode.task.data, len(episode.calls) - 1
@@ -34,108 +36,54 @@ def diagnose_question(episode: Episode, grade: Grade, work: Callable[..., Worked
 
     may_be_form = grade.ending == "no_answer" or (answered and not numeric)
     if may_be_form and conclusions.concludes_rightly(text, question):
-        clause = "The reply has the right answer, but not as a last line of the form ANSWER: ..."
-        return because(Fault("wrong_format", last, f"{clause} alone"))
+        return because(Fault("wrong_format", last, f"{_WRONG_FORMAT} alone"))
 
     never, partly = unseen(episode, question.docs)
     seen = unseen_clause(never, partly)
     ended = explained(replace(grade, cause=None), episode.calls)
-    plain = Fault(grade.ending, ended.failed_call or 0, ended.explanation or "")
+    plain = Fault(str(ended.cause), ended.failed_call, ended.explanation or "")
     if not answered and grade.ending != "no_answer":
         return because(plain, seen)
 
-    answer = grade.answer
-    if not answered and numeric and not conclusions.ASKS_BACK.search(text):
-        answer = conclusions.concluded_number(text, question)
+    answer = grade.answer if answered else None
     if isinstance(answer, Decimal) and abs(answer) >= 10**15:
         answer = None  # too long to compute with
-    solver = reworking.solver_for(episode, work)
-    skipped, skip = [], ""
-    if solver and isinstance(answer, Decimal):
-        skipped = reworking.skipped_rules(solver, answer)
-        skip = reworking.skip_clause(solver, answer, skipped)
-    ending = None if answered else plain.evidence
+    shop, ending = shop_for(episode, work), None if answered else plain.evidence
+    skipped = shop.skipped_clause(answer) if shop else ""
 
-    if cut_off := _cut_off_specialist(episode):
-        return because(cut_off, skip, seen, ending)
-    if never or (partly and _lacks_the_passage(episode, solver, partly)):
+    if cut_off := handovers.cut_off_specialist(episode):
+        return because(cut_off, skipped, seen, ending)
+    if never or (partly and _lacks_the_passage(episode, shop, partly)):
         failed = first_failed_tool_call(episode.calls, never)
-        call, error = failed or (last, "")
+        call, error = failed or (chooser(episode), "")
         after = f"a tool call failed ({error})" if answered and failed else ""
-        return because(Fault("doc_not_seen", call, ending or skip), after, seen)
-    fault = None if answer is None else next(filter(None, _faults(episode, answer, solver)), None)
-    if fault and (answered or fault.cause != "unexplained"):
-        return because(fault, skip if fault.cause == "fact_lost" else "", seen, ending)
-    return because(replace(plain, cause="unexplained", call=last) if answered else plain, seen)
+        return because(Fault("doc_not_seen", call, ending or skipped), after, seen)
+    fault = None if answer is None else next(filter(None, _faults(episode, answer, shop)), None)
+    return because(fault or plain, seen)
 
 
-def _faults(episode: Episode, answer: object, solver: Solver | None) -> Iterator[Fault | None]:
-    """The checks, from the strongest evidence down. Each finds only a fault that lasted."""
-    yield conclusions.overridden(episode, heard(episode), answer)  # so all before it was put right
-    sent, working = requests.requests_of(episode), None
-    if isinstance(answer, Decimal) and isinstance(episode.task.data.answer, Decimal):
-        working = read_working(episode, answer)
-        yield figures.false_sum(working)
-    if solver and working:
-        yield requests.miscarried_fact(solver, sent, working.answer)
-        yield from _by_calculator(solver, working)
+def _faults(episode: Episode, answer: object, shop: Shop | None) -> Iterator[Fault | None]:
+    """The checks, from the strongest evidence down."""
+    yield conclusions.overridden(episode, answer)
+    if not (isinstance(answer, Decimal) and isinstance(episode.task.data.answer, Decimal)):
         return
-    fault = None
-    mend = entries.swapped(episode, working) if working else entries.misnamed(episode, str(answer))
-    if working and not (mend and mend.right.row):  # a neighbour in prose is weaker evidence
-        unused = [each for each in entries.needed(episode) if not working.uses(each.amount)]
-        strays = figures.unfounded(episode, working, [working.expected])
-        fault = figures.invented(working, strays, [e.amount for e in unused])
-        fault = fault or figures.unwritten_sum(episode, working)
-        if not (fault or mend):
-            fault = figures.misplaced_rate(working)
-        mend = None if fault else mend or entries.left_out(episode, working, unused)
-    yield from requests.miscarried_words(episode, sent, working, mend)
-    yield mend.fault if mend else fault
+    yield figures.false_sum(episode, answer)
+    requests = handovers.requests_of(episode)
+    if any(request.has_other_numbers for request in requests):
+        return  # the specialist may have been right about the changed facts
+    yield handovers.omitted_fact(episode, requests, answer, shop)
+    if shop or not requests:  # else a changed word in a request would look the same
+        yield handovers.lost_figure(episode, answer, shop)
+    yield shop.skipped_rule(answer) if shop else None
+    yield figures.invented_figure(episode, answer)
 
 
-def _by_calculator(solver: Solver, working: Working) -> Iterator[Fault | None]:
-    episode = solver.episode
-    strays = figures.unfounded(episode, working, reworking.amounts(solver.truth))
-    skipped = reworking.skipped_rules(solver, working.answer)
-    fault = reworking.reworked(solver, working, strays)
-    fault = fault or reworking.misread(solver, working)
-    complete = reworking.has_every_figure(solver, working)
-    others = [solver.without([rule.name]).value for rule in solver.truth.rules if not complete]
-    terms = [abs(working.expected - other) for other in others if other]
-    fault = fault or figures.invented(working, strays, terms)
-    lost = reworking.lost_figure(solver, skipped)
-    # A figure that its holder got wrong was not lost on the way.
-    if lost and not (fault and episode.in_view[fault.call] == episode.in_view[lost.call]):
-        yield fault if fault and fault.call < lost.call and episode.in_view[fault.call] else lost
-    yield fault
-    yield figures.unwritten_sum(episode, working) if complete else None
-
-
-def _lacks_the_passage(episode: Episode, solver: Solver | None, parts: Mapping[str, str]) -> bool:
+def _lacks_the_passage(episode: Episode, shop: Shop | None, parts: Mapping[str, str]) -> bool:
     """Whether the parts of documents that were seen are known not to be the ones needed."""
-    if not solver:
+    if not shop:
         quote = " ".join(episode.task.data.quote.split())
         return bool(quote) and not any(
             quote in " ".join(request_text(call).split()) for call in episode.calls
         )
-    needed = (f for f in solver.truth.figures if f.doc in parts and not f.threshold)
+    needed = (f for f in shop.truth.figures if f.doc in parts and not f.threshold)
     return any(figure.value not in numbers(parts[figure.doc]) for figure in needed)
-
-
-def _cut_off_specialist(episode: Episode) -> Fault | None:
-    """A cut-off call that held a needed document, and whose reply the answering agent was given."""
-    final, needed = episode.calls[-1], set(episode.task.data.docs)
-    given = [str(m["content"]) for m in final.request["messages"] if m["role"] in ("tool", "user")]
-    # A specialist who was asked again and finished has made up for it.
-    latest = {call.agent: index for index, call in enumerate(episode.calls)}
-    for index in sorted(latest.values()):
-        call = episode.calls[index]
-        if (
-            call.reply.ending in ("cut_off", "context_overflow")
-            and (not needed or needed.intersection(episode.in_view[index]))
-            and any(call.reply.content in text for text in given)
-        ):
-            evidence = f"{call.agent} was cut off, and half a reply was passed on"
-            return Fault("specialist_cut_off", index, evidence)
-    return None

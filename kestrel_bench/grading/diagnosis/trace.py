@@ -7,58 +7,38 @@ from decimal import Decimal
 
 from kestrel_bench.core.client import Call
 from kestrel_bench.core.episode import Episode
-from kestrel_bench.core.suite import Document
 from kestrel_bench.core.text import listed
+from kestrel_bench.core.views import chooser_of_documents
 
 NUMBER = (
     r"(?<![A-Za-z0-9_.])(?:[0-9]{1,3}(?:,[0-9]{3}){1,4}(?![0-9])|[0-9]{1,15})(?:\.[0-9]{1,12})?"
 )
-_UNITS = "one two three four five six seven eight nine"
-_TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_SPELT = {word: value for value, word in enumerate(f"{_UNITS} {_TEENS}".split(), 1)}
-_SPELT |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
-_NUMERAL = re.compile(
-    rf"\b({'|'.join(_SPELT)})(?:-({_UNITS.replace(' ', '|')}))?\b|\bhalf\b(?! an?\b)", re.I
-)
+PRICE = rf"[$€£¥₹] ?{NUMBER}|{NUMBER} ?€"
+CENT = Decimal("0.011")  # a cent, and what rounding on the way adds to it
 _PASSAGE = 5  # words in a row, which a prompt doesn't share with a document by chance
 
 
 @dataclass(frozen=True)
 class Fault:
+    """A cause, the index of the call that is blamed for it, and the evidence in words."""
+
     cause: str
-    call: int
+    call: int | None
     evidence: str
 
 
-def in_digits(text: str) -> str:
-    def digits(found: re.Match[str]) -> str:
-        words = [word.casefold() for word in found.groups() if word]
-        around = text[max(0, found.start() - 5) : found.end() + 9]
-        counts = re.search(r"(?i)(?:plus|adds?) one|one (?:more|extra|day|business|hour)", around)
-        if words == ["one"] and not counts:
-            return found[0]  # "a city one"
-        return str(sum(_SPELT.get(word, 0) for word in words)) if words else "50%"
-
-    return _NUMERAL.sub(digits, text)
-
-
 def numbers(text: str) -> list[Decimal]:
-    """In order, without their signs."""
-    return [Decimal(found.replace(",", "")) for found in re.findall(NUMBER, in_digits(text))]
+    """Return the numbers that are written in digits, in order and without their signs."""
+    return [Decimal(found.replace(",", "")) for found in re.findall(NUMBER, text)]
 
 
-def has_words(text: str, words: str) -> bool:
-    return bool(words) and bool(re.search(rf"(?<!\w){re.escape(words)}s?(?!\w)", text, re.I))
-
-
-def sentences(text: str) -> list[str]:
-    """A row of a table or an item of a list counts as one."""
-    return [part for part in re.split(r"(?<=[.!?]) |\n", text) if part.strip()]
+def near(value: Decimal, among: Iterable[Decimal]) -> bool:
+    """Whether one of these numbers is within a cent of the value."""
+    return any(abs(value - other) <= CENT for other in among)
 
 
 def request_text(call: Call) -> str:
-    """All that the model read for a call, the arguments of earlier tool calls included."""
+    """Return all that the model read for a call, with the arguments of earlier tool calls."""
     texts = []
     for message in call.request["messages"]:
         texts.append(str(message.get("content") or ""))
@@ -68,27 +48,28 @@ def request_text(call: Call) -> str:
 
 
 def user_text(call: Call) -> str:
+    """Return the user's messages in a call's request, joined."""
     return "\n".join(str(m["content"]) for m in call.request["messages"] if m["role"] == "user")
 
 
 def last_turn(episode: Episode) -> int:
-    """The index of the first call that was made for the user's last turn."""
+    """Return the index of the first call that was made for the user's last turn."""
     turn = episode.task.turns[-1]
     return next((index for index, call in enumerate(episode.calls) if turn in user_text(call)), 0)
 
 
 def heard(episode: Episode) -> list[tuple[int, str]]:
-    """The replies that the last call read, and its own, each with its call's index."""
+    """Return the replies that the last call read, and its own, each with its call's index."""
     read, last = request_text(episode.calls[-1]), len(episode.calls) - 1
     latest = {call.reply.content: index for index, call in enumerate(episode.calls)}
     kept = ((index, text) for text, index in latest.items() if index == last or text in read)
     return sorted((index, text) for index, text in kept if text.strip())
 
 
-def needed_documents(episode: Episode) -> list[Document]:
-    """Where the suite doesn't say, any that was seen."""
-    names = set(episode.task.data.docs) or {name for seen in episode.in_view for name in seen}
-    return [doc for doc in episode.suite.documents if doc.name in names]
+def holds_a_needed_document(episode: Episode, call: int) -> bool:
+    """Where the suite doesn't name the needed documents, any document counts."""
+    needed = episode.task.data.docs
+    return any(name in needed or not needed for name in episode.in_view[call])
 
 
 def unseen(episode: Episode, needed: Iterable[str]) -> tuple[list[str], dict[str, str]]:
@@ -118,6 +99,7 @@ def _passages(texts: Iterable[str]) -> set[tuple[str, ...]]:
 
 
 def unseen_clause(never: Sequence[str], partly: Iterable[str]) -> str:
+    """Such as "returns was never seen; shipping was seen in part"."""
     return "; ".join(
         f"{listed(names, most=4)} {'was' if len(names) == 1 else 'were'} {how}"
         for names, how in ((never, "never seen"), (list(partly), "seen in part"))
@@ -125,5 +107,12 @@ def unseen_clause(never: Sequence[str], partly: Iterable[str]) -> str:
     )
 
 
+def chooser(episode: Episode) -> int | None:
+    """Return the index of the call that last chose documents, or None if code chose them."""
+    views = zip(episode.calls, episode.in_view, strict=True)
+    return chooser_of_documents([(c.agent, "tools" in c.request, docs) for c, docs in views])
+
+
 def sentence(*clauses: str | None) -> str:
+    """Join the clauses that aren't empty into one sentence."""
     return "; ".join(c.rstrip(".") for c in clauses if c).replace("; The ", "; the ") + "."
