@@ -53,7 +53,7 @@ import shops  # noqa: E402
 
 # ---- The prompts -------------------------------------------------------------------------------
 
-# Every system prompt starts with SHARED and goes on with one of the roles below.
+# Every system prompt is SHARED, then the suite's own instructions if it has any, then a role.
 SHARED = (
     "You work for {business}. Go by the company's written policies and the facts that you are "
     "given, and never guess a number."
@@ -117,6 +117,7 @@ ASK_FOR_ROUTE = (
     "Which specialists does this need? End your reply with a last line in this form:\n"
     "ROUTE: <names, separated by commas>"
 )
+NOBODY = re.compile(r"(none|nobody|no one|no specialists?|n a|null)\b")  # a route that is empty
 NO_ROUTE = "Error: your reply does not end with a ROUTE line that names a specialist."
 
 CODING_TASK = (
@@ -230,7 +231,10 @@ def user(*paragraphs: str) -> Message:
 
 def system(episode: Episode, role: str, **parts: str) -> str:
     menu = "\n".join(f"- {doc.name}: {doc.description}" for doc in episode.suite.documents)
-    return f"{SHARED.format(business=episode.suite.business)} {role.format(menu=menu, **parts)}"
+    between = f"\n\n{episode.suite.instructions}\n\n" if episode.suite.instructions else " "
+    return (
+        SHARED.format(business=episode.suite.business) + between + role.format(menu=menu, **parts)
+    )
 
 
 def policy(doc: Document) -> str:
@@ -274,7 +278,7 @@ def file_tools(episode: Episode) -> tuple[Tool, ...]:
 
 
 def single(episode: Episode) -> Reply:
-    """Every document is in the one system prompt."""
+    """One agent has every document in its system prompt."""
     return converse(episode, generalist(episode))
 
 
@@ -284,7 +288,10 @@ def generalist(episode: Episode) -> Agent:
 
 
 def skills(episode: Episode) -> Reply:
-    """A document is a tool result, so it stays in the conversation."""
+    """One agent loads whole documents with a tool, as it needs them.
+
+    A document is a tool result, so it stays in the conversation.
+    """
     return converse(episode, learner(episode))
 
 
@@ -299,7 +306,10 @@ def learner(episode: Episode) -> Agent:
 
 
 def subagents(episode: Episode) -> Reply:
-    """A document is in a specialist's own conversation, and only the specialist's reply returns."""
+    """A supervisor asks specialists, who hold one document each.
+
+    A document is in a specialist's own conversation, and only the specialist's reply returns.
+    """
     return converse(episode, supervisor(episode))
 
 
@@ -317,7 +327,10 @@ def supervisor(episode: Episode, specialist: Callable[..., Agent] = specialist) 
 
 
 def handoffs(episode: Episode) -> Reply:
-    """A document is in a system prompt, so it leaves the conversation when its agent does."""
+    """Specialists with one document each pass the conversation between them.
+
+    A document is in a system prompt, so it leaves the conversation when its agent does.
+    """
     return converse(episode, front_desk(episode))
 
 
@@ -341,7 +354,10 @@ def front_desk(episode: Episode) -> Agent:
 
 
 def router(episode: Episode, put: Put = put) -> Reply:
-    """Each chosen specialist sees the user's words, and none sees another's reply."""
+    """One call picks specialists, they work in parallel, and one call combines their reports.
+
+    Each chosen specialist sees the user's words, and none sees another's reply.
+    """
     combiner = Agent("combiner", system(episode, COMBINER), file_tools(episode))
     history: list[Message] = []
 
@@ -354,7 +370,7 @@ def router(episode: Episode, put: Put = put) -> Reply:
         if episode.workspace:  # neither the router nor a specialist has the file tools
             request += "\n\n" + STARTER.format(starter=episode.workspace.read())
         chosen, reply = route(episode, [*history, user(request, ASK_FOR_ROUTE)])
-        if chosen:
+        if reply.ending == "answered":
             reports = episode.in_parallel(consult, chosen)
             _, reply = put(episode, combiner, [*history], turn, *reports)
         history += [user(turn), reply.as_message()]
@@ -369,7 +385,8 @@ def route(episode: Episode, history: list[Message]) -> tuple[list[Document], Rep
             return [], reply
         line = last_line(re.sub("[`*]", "", reply.content), "ROUTE")
         names = re.findall(r"\w+", line.lower())
-        if chosen := [documents[name] for name in dict.fromkeys(names) if name in documents]:
+        chosen = [documents[name] for name in dict.fromkeys(names) if name in documents]
+        if chosen or NOBODY.match(" ".join(names)):  # then the combiner answers with no reports
             return chosen, reply
         history.append(user(unknown("specialist", documents) if names else NO_ROUTE, ASK_FOR_ROUTE))
 
