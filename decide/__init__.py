@@ -1,4 +1,4 @@
-"""Which pattern should you build? The candidates race, and the race stops as soon as it knows."""
+"""Which pattern should you build? The candidates race on your questions, and one is recommended."""
 
 from decide.candidates import EXPERIMENT
 

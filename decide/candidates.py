@@ -1,8 +1,4 @@
-"""The candidates: the five patterns of bench.py, and three more that people weigh against them.
-
-retrieval           one agent with a search tool over the documents' passages
-vote                the single agent is sampled, and the majority's answer counts
-cheap_specialists   subagents, with the specialists on --second-model
+"""The candidates: the five patterns of bench.py, and four more that people weigh against them.
 
 python bench.py decide --suite DIR
 """
@@ -20,29 +16,60 @@ from bench import Agent, Tool
 from kestrel_bench import Document, Episode, Experiment, Record, Reply, Task, same_text
 from kestrel_bench.core.experiment import Scheduler
 
+RAG = "The passages of the policies that best match the task come with it."
+PASSAGES = "Passages from the policies:\n\n{passages}\n\nThe task:"
+NO_PASSAGES = "No passage of the policies matches the task."
 RETRIEVAL = (
     "You can search the policies. Before you answer, call search for every rule and figure that "
-    "the task needs and that you have not found yet.\n\nThe policies:\n{menu}"
+    "the task needs and that you have not found yet."
 )
+MENU = "\n\nThe policies:\n{menu}"
 NO_MATCH = "No passage matches. Try other words."
 
+_LONGEST_MENU = 3000  # characters, which is about three passages
+_MOST_SEARCH_CALLS = 30  # a turn, since a task's own limit grows with the number of documents
 _VOTERS = 3
 _VOTING_TEMPERATURE = 0.7  # unless the run has one; at 0 every sample would be the same
 
 
+def rag(episode: Episode) -> Reply:
+    """One call, with the best passages in the prompt."""
+    agent = Agent("agent", bench.system(episode, RAG))
+    history: list[bench.Message] = []
+    asked = ""
+    for turn in episode.turns():
+        asked += f"{turn}\n"  # a follow-up may not name its subject
+        found = _passages(episode, asked)
+        passages = PASSAGES.format(passages=found) if found else NO_PASSAGES
+        _, reply = bench.put(episode, agent, history, passages, turn)
+    return reply
+
+
 def retrieval(episode: Episode) -> Reply:
-    from decide.search import searcher
+    """One agent searches the documents with a tool, as often as it likes."""
 
     def search(query: str) -> str:
-        return "\n\n".join(searcher(episode.suite.documents)(query)) or NO_MATCH
+        return _passages(episode, query) or NO_MATCH
 
     query = {"query": "The words to look for."}
     tool = Tool("search", "Find the policies' best-matching passages.", search, query)
-    return bench.converse(episode, Agent("agent", bench.system(episode, RETRIEVAL), (tool,)))
+    has_menu = len(bench.system(episode, MENU)) - len(bench.system(episode, "")) <= _LONGEST_MENU
+    agent = Agent("agent", bench.system(episode, RETRIEVAL + MENU * has_menu), (tool,))
+    history: list[bench.Message] = []
+    for turn in episode.turns():
+        episode.allow(min(episode.calls_left, _MOST_SEARCH_CALLS))
+        _, reply = bench.put(episode, agent, history, turn)
+    return reply
+
+
+def _passages(episode: Episode, query: str) -> str:
+    from decide.search import searcher
+
+    return "\n\n".join(searcher(episode.suite.documents)(query))
 
 
 def vote(episode: Episode) -> Reply:
-    """The majority of three. The third is asked only if the first two differ."""
+    """The single agent answers up to three times, until two answers agree."""
     temperature = episode.sampling["temperature"] or _VOTING_TEMPERATURE
     cast: list[tuple[object, Reply]] = []
     for number in range(_VOTERS):
@@ -73,6 +100,8 @@ def _alike(one: object, other: object) -> bool:
 
 
 def cheap_specialists(episode: Episode) -> Reply:
+    """A supervisor asks specialists who run on a second, cheaper model."""
+
     def specialist(episode: Episode, doc: Document) -> Agent:
         return replace(bench.specialist(episode, doc), model="second")
 
@@ -94,6 +123,9 @@ def _points(text: str) -> float:
 def _flags(parser: ArgumentParser) -> None:
     meaning = "how many right answers in 100 you would give up for a lower cost; default 10"
     parser.add_argument("--margin", type=_points, default=10.0, metavar="POINTS", help=meaning)
+    meaning = "what counts as cost where there is no --price; default tokens"
+    units = ["tokens", "uncached", "time"]
+    parser.add_argument("--cost", choices=units, default="tokens", help=meaning)
 
 
 # These two import numpy, which `bench.py --help` must not wait for.
@@ -106,17 +138,17 @@ def _scheduler(run: dict[str, Any]) -> Scheduler:
 
 
 def _report(folder: Path, records: Iterable[Record]) -> str:
-    from decide.report import describe
-    from kestrel_bench.reports.parts import render
+    from decide.report import report
 
-    return render(describe, folder, records, quotes_nothing=True)
+    return report(folder, EXPERIMENT.about())
 
 
 EXPERIMENT: Experiment = replace(
     bench.EXPERIMENT,
     name="decide",
-    description="Name the cheapest pattern that is about as good as the best, and stop once sure.",
-    patterns=bench.PATTERNS | {f.__name__: f for f in (retrieval, vote, cheap_specialists)},
+    description="Which design is the cheapest that answers your questions about as well as any?",
+    patterns=bench.PATTERNS | {f.__name__: f for f in (rag, retrieval, vote, cheap_specialists)},
+    only_when_named=("vote",),
     tasks=_tasks,
     flags=_flags,
     steer=_scheduler,

@@ -1,115 +1,188 @@
-"""The race's rule, on numbers alone: when a candidate leaves, and when one is named.
+"""The race's rule, on numbers alone: who plays next, what to recommend, and how sure that is.
 
-Each claim about two candidates is a bet, made question by question, that is at best fair if the
-claim is false. By Ville's inequality such a bet ever multiplies its capital by K with a chance of
-at most 1/K, however often one looks. This is the betting confidence sequence of Waudby-Smith and
-Ramdas, "Estimating means of bounded random variables by betting" (arXiv:2010.09686), followed only
-at the values that the decision turns on.
+To show that candidate b leads candidate a by less than some gap, we bet on it question by
+question. If the claim is false the bet is at best fair, and by Ville's inequality a fair bet ever
+multiplies its capital by K with a chance of at most 1/K, however often one looks. This is the
+betting confidence sequence of Waudby-Smith and Ramdas, "Estimating means of bounded random
+variables by betting" (arXiv:2010.09686).
+
+`at_worst` can be too small only if such a claim about the truly best candidate is false. Each
+other candidate makes one, so the risk is divided by their number.
+
+An array's first axis is the race, so that a simulation can run many at once. Its last is the
+candidate, and an array about pairs ends with the axes [a, b].
 """
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-Numbers = np.typing.NDArray[np.float64]
-Flags = np.typing.NDArray[np.bool_]
+Array = np.typing.NDArray[Any]
 
 RISK = 0.05
-EQUAL = 0.95  # a cost of at least this share of another is not cheaper
-# The claims about a pair [a, b]: a is less than the margin behind b; a is more than the margin
-# behind b; b is not cheaper than a.
-NEAR, FAR, FAIR = range(3)
-# The capital is split between gamblers who stake these shares of theirs on every question. Fixed
-# stakes can't learn the order in which the kinds of question come round.
-_STAKES = np.array([0.95, 0.6, 0.35, 0.2, 0.1, 0.05])
+# The capital is divided equally between bets that stake these shares of theirs on each question.
+# The stakes are fixed, so they can't exploit the order in which the kinds of question come round.
+_STAKES = (0.95, 0.6, 0.35, 0.2, 0.1, 0.05)
+_POINTS = np.arange(100) / 100
+_ROUNDING = 1e-9
+
+
+def _capital(gap: float | Array, rounds: Array, lost: Array, won: Array) -> Array:
+    """What a bet of 1 has become, on the claim that (lost - won) a round is truly below `gap`.
+
+    A round that is lost or won only in part counts as that share of a whole one, which can only
+    lower the capital.
+    """
+    growth = (
+        lost * np.log1p(-stake)
+        + (rounds - lost - won) * np.log1p(stake * gap / (1 - gap))
+        + won * np.log1p(stake * (gap + 1) / (1 - gap))
+        for stake in _STAKES
+    )
+    return np.asarray(sum(np.exp(np.minimum(each, 50)) for each in growth) / len(_STAKES))
+
+
+def highest_share(total: float, rounds: int) -> float:
+    """The upper end of a 95% range for a share, seen as `total` in `rounds`, at any look."""
+    ruled_out = _capital(_POINTS, np.array(rounds), np.array(total), np.array(0)) >= 2 / RISK
+    return float(np.where(ruled_out, _POINTS, 1).min())
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What the questions so far say. Scores, gaps and the margin are shares, from 0 to 1."""
+
+    margin: float
+    entered: Array  # False for a candidate that can't run
+    score: Array  # NaN before its first
+    cost: Array  # NaN if unknown
+    shared: Array  # [a, b]: the rounds that both have played
+    lost: Array  # [a, b]: the sum of b's leads over a in those rounds
+    won: Array  # [a, b]: the sum of a's leads over b
+
+    @cached_property
+    def scored(self) -> Array:
+        return np.asarray(self.entered & ~np.isnan(self.score))
+
+    @cached_property
+    def behind(self) -> Array:
+        """How far each score is below the best one."""
+        score = np.where(self.scored, self.score, 0)
+        return np.asarray(score.max(-1, keepdims=True) - score)
+
+    @cached_property
+    def too_far(self) -> Array:
+        """Those whose score so far is more than the margin below the best."""
+        return self.behind > self.margin + _ROUNDING
+
+    @cached_property
+    def ruled_out(self) -> Array:
+        """Those shown to be more than the margin behind another."""
+        return np.asarray(self._leads_by_less(-self.margin).any(-2))
+
+    @cached_property
+    def costs_known(self) -> Array:
+        return np.asarray(~(self.scored & np.isnan(self.cost)).any(-1))
+
+    @cached_property
+    def pick(self) -> Array:
+        """The cheapest that isn't ruled out. The race is played to confirm or refute it."""
+        return self._cheapest(self.ruled_out)
+
+    @cached_property
+    def recommended(self) -> Array:
+        """The pick, unless its score so far is too far behind: then the cheapest whose isn't."""
+        return self._cheapest(self.ruled_out, self.too_far)
+
+    @cached_property
+    def needed(self) -> Array:
+        """The pick and those that could still upset it. Once the race is settled, nobody."""
+        rivals = self._may_lead(self.pick, self.margin)
+        return np.asarray((rivals | self._is(self.pick)) & rivals.any(-1, keepdims=True))
+
+    @property
+    def settled(self) -> Array:
+        return np.asarray(~self.needed.any(-1) & (self.scored.sum(-1) > 1))
+
+    def at_worst(self) -> Array:
+        """The most by which the recommended candidate is truly behind the best: a 95% bound."""
+        gaps = (
+            np.where(self._may_lead(self.recommended, gap).any(-1), 1, gap)
+            for gap in (*_POINTS, self.margin)
+        )
+        return np.where(self.scored.sum(-1) > 1, np.min(list(gaps), axis=0), 1)
+
+    def after(self, rounds: int) -> "Standing":
+        """A forecast: the standing if every pair went on as so far, up to this many rounds."""
+        scale = rounds / np.maximum(self.shared, 1)
+        sums = {name: getattr(self, name) * scale for name in ("shared", "lost", "won")}
+        return replace(self, **sums)
+
+    @cached_property
+    def may_be_best(self) -> Array:
+        """Those not shown to be behind another."""
+        return np.asarray(self.entered & ~self._leads_by_less(0).any(-2))
+
+    def _may_lead(self, candidate: Array, gap: float) -> Array:
+        """The others that may be ahead of a candidate by more than the gap, or are so far."""
+        own = np.arange(len(candidate)), candidate
+        in_doubt = self.may_be_best & ~self._leads_by_less(gap, own)
+        ahead = self.scored & (self.behind[own][:, None] - self.behind > gap + _ROUNDING)
+        return np.asarray((in_doubt | ahead) & ~self._is(candidate))
+
+    def _leads_by_less(self, gap: float, rows: Any = ...) -> Array:
+        """[a, b]: b is shown to lead a by less than the gap. Below zero, that is to trail it."""
+        capital = _capital(gap, self.shared[rows], self.lost[rows], self.won[rows])
+        return capital >= (self.entered.shape[-1] - 1) / RISK
+
+    def _cheapest(self, *avoided: Array) -> Array:
+        """At equal or unknown costs the higher score wins. The last of `avoided` weighs most."""
+        cost = np.where(self.costs_known[:, None], self.cost.round(12), 0)
+        return np.lexsort((self.behind, cost, *avoided, ~self.scored, ~self.entered))[:, 0]
+
+    def _is(self, candidate: Array) -> Array:
+        return np.asarray(np.arange(self.entered.shape[-1]) == candidate[:, None])
 
 
 class Race:
-    """The last axis of each array is the candidate. `races` puts axes before it, to simulate."""
+    """Every candidate takes the rounds in the same order, but only while it is needed.
 
-    def __init__(self, candidates: int, margin: float, races: tuple[int, ...] = ()) -> None:
-        shape = (*races, candidates)
-        self.margin, self.rounds = margin, 0
-        self.live: Flags = np.ones(shape, bool)
-        self.shown: Flags = np.zeros((3, *shape, candidates), bool)
-        self.winner = np.full(races, -1)
-        self.leader = np.zeros(races, int)
-        self._capital = np.ones((len(_STAKES), *self.shown.shape))
-        self._sums, self._counts = np.zeros((2, 2, *shape))  # each of scores and of costs
-        # A wrong decision needs a false claim from one of three sets, each of candidates - 1: that
-        # the best is far behind another; that the right choice is; and for each wrong choice, that
-        # it is near the best or, if that is true, that the right choice is not cheaper.
-        self._enough = 3 * (candidates - 1) / RISK
+    `scores` and `costs` have the axes [race, round, candidate], with NaN for what is unknown.
+    `leads` has [race, round, a, b]: the most by which b may have beaten a. A round's entries
+    must be filled in before a candidate plays it.
+    """
 
-    @property
-    def means(self) -> Numbers:
-        """Scores and costs, each over the questions that a candidate stayed for."""
-        return np.asarray(self._sums / np.maximum(self._counts, 1))
+    def __init__(self, scores: Array, costs: Array, leads: Array, margin: float) -> None:
+        self.scores, self.costs, self.leads, self.margin = scores, costs, leads, margin
+        races, self.rounds, candidates = scores.shape
+        self.played = np.zeros((races, candidates), int)
+        self.entered = np.ones((races, candidates), bool)
+        self._sums, self._counts = np.zeros((2, 2, races, candidates))  # of scores, and of costs
+        self._lost, self._won = np.zeros((2, races, candidates, candidates))
 
-    def step(self, scores: Numbers, costs: Numbers, last: bool = False) -> None:
-        """Take in one question. NaN stands for what is unknown."""
-        playing = self.live & (self.winner < 0)[..., None]
-        self._bet(scores, costs, playing)
-        seen = np.array([scores, costs])
-        known = playing & ~np.isnan(seen)
+    def standing(self) -> Standing:
+        score, cost = self._sums / np.where(self._counts, self._counts, np.nan)
+        pairs = self._shared(), self._lost, self._won
+        return Standing(self.margin, self.entered.copy(), score, cost, *pairs)
+
+    def next_up(self, needed: Array) -> Array:
+        """Who plays the next round. A candidate that is needed again catches up first."""
+        waiting = np.where(needed, self.played, self.rounds)
+        return np.asarray((waiting == waiting.min(-1, keepdims=True)) & (waiting < self.rounds))
+
+    def play(self, players: Array) -> None:
+        """Count the next round of these candidates, as `next_up` gave them."""
+        now = np.arange(len(players)), np.where(players, self.played, 0).max(-1)
+        seen = np.array([self.scores[now], self.costs[now]])
+        known = players & ~np.isnan(seen)
         self._sums += np.where(known, seen, 0)
         self._counts += known
-        self.rounds += 1
-        self.live &= ~self.shown[FAR].any(-1)
+        before = self._shared()
+        self.played += players
+        leads = np.where(self._shared() > before, self.leads[now], 0)
+        self._lost, self._won = self._lost + leads.clip(0), self._won + (-leads).clip(0)
 
-        # [a, b]: b may yet prove a to be a wrong choice.
-        doubts = ~(self.shown[NEAR] & self.shown[FAIR]) & _pairs(self.live)
-        score, cost = self.means
-        # The dearer ones leave together once none of them can upset any of the rest.
-        dearer = (EQUAL * cost[..., None, :] > cost[..., :, None]) & _pairs(self.live)
-        upsets = ((~dearer @ doubts) & dearer).any(-1)
-        self.live &= ~(dearer & ~upsets[..., None]).any(-2)
-
-        sound = self.live & ~(doubts & self.live[..., None, :]).any(-1)
-        # A sound one waits for an equal in cost that scores higher, while there are questions.
-        choice = _preferred(score, cost, self.live, self.margin)
-        if last:
-            choice = np.where(sound.any(-1), _preferred(score, cost, sound, 1), choice)
-        settled = np.take_along_axis(sound, choice[..., None], -1)[..., 0]
-        self.leader = np.where(self.winner < 0, choice, self.winner)
-        self.winner = np.where((self.winner < 0) & settled, choice, self.winner)
-
-    def rounds_needed(self) -> Numbers:
-        """For each claim, roughly the questions in all at its pace so far; infinite if it loses."""
-        with np.errstate(divide="ignore"):
-            pace = np.log(np.maximum(self._capital.max(0), 1)) / max(self.rounds, 1)
-            return np.where(self.shown, 0, np.log(self._enough * len(_STAKES) / 2) / pace)
-
-    def could_end_within(self, rounds: int) -> bool:
-        """False if two candidates would stay in doubt even were every bet on the scores won."""
-        odds = (1 + self.margin) / (1 - self.margin)
-        growth = rounds * np.log1p(np.outer(_STAKES, [odds, 1 / odds]))[..., None, None]
-        best = (self._capital[:, [NEAR, FAR]] * np.exp(np.minimum(growth, 100))).mean(0)
-        near, far = (best >= self._enough) & _pairs(self.live)
-        return bool((self.live & ~near.any(0) & ~far.any(1)).sum() < 2)
-
-    def _bet(self, scores: Numbers, costs: Numbers, playing: Flags) -> None:
-        # An error has no score, so each bet takes whichever would be the worst for it.
-        low, high = np.nan_to_num(scores, nan=0), np.nan_to_num(scores, nan=1)
-        near = (self.margin + low[..., :, None] - high[..., None, :]) / (1 - self.margin)
-        far = (low[..., None, :] - high[..., :, None] - self.margin) / (1 + self.margin)
-        # A cost has no useful bound, so a's mean so far stands in for one. A question that goes
-        # further against the claim ruins the bold gamblers, and leaves it to the careful ones.
-        usual, own = self.means[1][..., :, None], costs[..., :, None]
-        fair = (costs[..., None, :] - EQUAL * own) / np.where(usual > 0, usual, np.inf)
-        fair = np.where((usual == 0) & (own == 0), 1, np.nan_to_num(fair))  # nothing beats free
-        gains = np.where(_pairs(playing) & ~self.shown, [near, far, fair], 0)
-        for stake, capital in zip(_STAKES, self._capital, strict=True):
-            capital *= np.maximum(1 + stake * gains, 0)
-        self.shown |= self._capital.mean(0) >= self._enough
-
-
-def _pairs(among: Flags) -> Flags:
-    return among[..., :, None] & among[..., None, :] & ~np.eye(among.shape[-1], dtype=bool)
-
-
-def _preferred(
-    score: Numbers, cost: Numbers, among: Flags, margin: float
-) -> np.typing.NDArray[np.intp]:
-    """Going by the means: the top scorer among the cheapest of those within the margin."""
-    among = among & (score >= np.where(among, score, 0).max(-1, keepdims=True) - margin)
-    among &= EQUAL * cost <= np.where(among, cost, np.inf).min(-1, keepdims=True)
-    return np.lexsort((cost, -score, ~among))[..., 0]
+    def _shared(self) -> Array:
+        return np.minimum(self.played[:, :, None], self.played[:, None, :])

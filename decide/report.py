@@ -1,183 +1,246 @@
-"""The decision in plain sentences, and a picture of the race. The log is raced again for them."""
+"""The recommendation in plain sentences, and a row for each candidate, from the log alone."""
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from decide.race import EQUAL, FAIR, FAR, NEAR, RISK
+from decide.next_step import POOR, marks_matter, next_step
+from decide.race import RISK, highest_share
+from decide.results import ABSENT, mean
 from decide.scheduler import RaceScheduler
 from kestrel_bench.core.log import Log, read_run, write_whole
 from kestrel_bench.core.prices import dollars
-from kestrel_bench.core.text import count, listed
+from kestrel_bench.core.text import count, listed, markdown, plain, table, wrapped
 from kestrel_bench.reports.advice import advice_on
-from kestrel_bench.reports.parts import Heading, Part, Plot, Records
+from kestrel_bench.reports.study import marked_shareable
 from kestrel_bench.reports.summary import DECISION
 
-_POINTS = 30  # on a line of the picture
-_FARTHEST = 50  # times the questions so far, beyond which a forecast says nothing
-_FEWEST = 3  # questions, before which a lead means nothing
+_HEADERS = ("Candidate", "What it is", "Right", "95% range", "Cost a question", "Why not")
+_ORDER = (
+    "Every candidate gets the questions in the same order, and stops once it can't change the "
+    "choice."
+)
+_SURPLUS = " The run's other tables also count {} played ahead or by an earlier command."
 
 
-def describe(folder: Path, _: Records) -> Iterator[Part]:
-    course = RaceScheduler(read_run(folder))
-    for record in Log(folder):  # errors too, since the race went past them
+def report(folder: Path, descriptions: Mapping[str, str]) -> str:
+    """Write decision.json, and return the Markdown that follows the recommendation."""
+    run, log = read_run(folder), Log(folder)
+    race = RaceScheduler(run)
+    scored = 0
+    for record in log:  # errors too, since the race went past them
         if not record.stale:
-            course.note(record)
-    race, leads = course.race, not _why_no_leader(course)
-    decision = {
-        "pattern": course.names[race.winner] if leads and race.winner >= 0 else None,
-        "leader": course.names[race.leader] if leads else None,
-        "margin": course.margin,
-        "episodes": sum(map(len, course.used.values())),
+            race.note(record)
+            scored += record.score is not None
+    race.count_the_rest()
+    counted = [each for own in race.counted for each in own if each is not ABSENT]
+    surplus = scored - sum(not (each.error or each.unfinished) for each in counted)
+    caption = _ORDER + (_SURPLUS.format(count(surplus, "answer")) if surplus else "")
+    words = _Words(race, {**descriptions, **run["about"]})
+    rows, (step, command) = list(words.rows()), next_step(race, run, folder)
+    name = race.names[words.choice] if words.has_choice else None
+    decided = {
+        "decision": {
+            "recommended": name,
+            "at_worst": words.at_worst if name else None,
+            "pattern": name if race.standing.settled[0] else None,
+            "leader": name,
+            "margin": race.margin,
+            "episodes": len(counted),
+        },
+        "verdicts": list(filter(None, words.paragraphs())),
+        "terminal": "\n".join(
+            [
+                *map(_for_terminal, rows),
+                "",
+                wrapped(caption),
+                "",
+                wrapped(step),
+                f"  {plain(command)}",
+            ]
+        ),
+        "log_size": log.size,
     }
-    decided = {"decision": decision, "verdicts": list(filter(None, _sentences(course)))}
     write_whole(folder / DECISION, json.dumps(decided, indent=1) + "\n")
-
-    ends = {sum(name in means for means in course.history) for name in course.names}
-    marks = sorted({*range(0, race.rounds, race.rounds // _POINTS + 1), *ends} - {0})
-    lines = {
-        name: {n: course.history[n - 1][name][0] for n in marks if name in course.history[n - 1]}
-        for name in course.names
-    }
-    yield Heading("The race")
-    caption = "Each candidate's share of right answers so far. A line ends where it left the race."
-    yield Plot("race.png", caption, {"The race": lines}, "Right so far", "Questions")
-    yield caption
+    parts = ["## The candidates", table(rows, _HEADERS), caption, "## Next", markdown(step)]
+    return marked_shareable("\n\n".join([*parts, f"    {plain(command)}"]))
 
 
-def _sentences(course: RaceScheduler) -> Iterator[str]:
-    race, names = course.race, course.names
-    absent = [f"{name} was not run: {why}." for name, why in course.not_run.items()]
-    if course.failing or not race.rounds:
-        failing = f"the episodes of {listed(course.failing)} keep ending in errors"
-        why = failing if course.failing else "no question has been finished by every candidate"
-        yield " ".join([f"Not settled: {why}. Run the command again to go on.", *absent])
-        return
-    if why := _why_no_leader(course):
-        advice, way_on = _advice(course, names), _questions_left(course) * bool(race.winner < 0)
-        yield " ".join(
-            filter(None, [f"Not settled. There is no leader yet: {why}.", advice, way_on])
+def _for_terminal(row: list[str | None]) -> str:
+    name, what, right, span, cost, why = row
+    figures = right and f"{right} right ({span}){f', at {cost} a question' if cost else ''}."
+    text = " ".join(filter(None, [what and f"{what}.", figures, why]))
+    return wrapped(text, f"{plain(str(name)):<11} ")
+
+
+class _Words:
+    """What there is to say about one race. A `player` is a candidate's index."""
+
+    def __init__(self, race: RaceScheduler, descriptions: Mapping[str, str]) -> None:
+        self.race, self.standing = race, race.standing
+        self._about = {name: text.rstrip(".") for name, text in descriptions.items()}
+        self.has_choice = bool(race.standing.scored.any())
+        self.choice = int(race.standing.recommended[0])
+        self.at_worst = round(100 * float(race.standing.at_worst()[0]), 6)
+
+    def paragraphs(self) -> Iterator[str]:
+        """The one instruction and its risk, and then what it rests on."""
+        race, standing = self.race, self.standing
+        if not self.has_choice:
+            errors = [each.error for own in race.counted for each in own if each.error]
+            cause = (
+                f"The last error was: {errors[-1]}"
+                if errors
+                else "The race was stopped before that, by its budget or by hand."
+            )
+            yield f"There is no recommendation yet, because no answer has been scored. {cause}"
+            return
+        name = race.names[self.choice]
+        what = self._about.get(name, "")
+        named = f"{name}: {what[0].lower()}{what[1:]}" if what else name
+        best = int(np.argmax(np.where(standing.scored[0], standing.score[0], -1)))
+        if marks_matter(race):
+            marks = sum(bool(each.open_answer) for own in race.counted for each in own)
+            yield (
+                f"Review the {count(marks, 'open mark')} first, since that could change the "
+                "advice. Code can't tell if such an answer is right, so for now it counts as wrong."
+            )
+            yield f"As the marks stand, the choice is {named}. {self._result()} {self._risk()}"
+        elif standing.score[0, best] < POOR:
+            advice = advice_on([each.cause for each in race.counted[best] if each.cause])
+            yield (
+                f"Don't build any of these yet. The best, {race.names[best]}, got only "
+                f"{self._right(best)}. {advice}".rstrip()
+            )
+            return
+        else:
+            yield f"Build {named}. {self._result()} {self._risk()}"
+        yield self._basis()
+        yield " ".join(self._cost_notes())
+
+    def rows(self) -> Iterator[list[str | None]]:
+        """The cells of `_HEADERS` for each candidate: the choice, and then the others by cost."""
+        race, standing = self.race, self.standing
+        order = np.argsort(np.where(standing.scored[0], standing.cost[0], np.nan), kind="stable")
+        for player in sorted(order, key=lambda player: player != self.choice):
+            name, figures = race.names[player], [None, None, None]
+            if standing.scored[0, player]:
+                figures = [self._right(player), self._range(player), self._cost(player)]
+            yield [name, self._about.get(name), *figures, self._why_not(player)]
+        for name, why in race.not_run.items():
+            yield [name, self._about.get(name), None, None, None, f"Not run: {why}."]
+
+    def _result(self) -> str:
+        cost = self._cost(self.choice)
+        return f"It got {self._right(self.choice)}{f', at {cost} a question' if cost else ''}."
+
+    def _risk(self) -> str:
+        if self.standing.scored.sum() < 2:
+            return "No other candidate has a score, so nothing is known of how it compares."
+        if self.standing.behind[0, self.choice] > 0:
+            behind = _points(self.standing.behind[0, self.choice])
+            return f"It is {behind} behind the best here, and at worst {self.at_worst:g}."
+        worst = f"{self.at_worst:g} point{'s' * (self.at_worst != 1)}"
+        return f"No other candidate did better here, and at worst it is {worst} behind the best."
+
+    def _basis(self) -> str:
+        race, standing = self.race, self.standing
+        absent = [race.names[n] for n in np.flatnonzero(~standing.entered[0])]
+        which = "cheapest candidate within" if standing.costs_known[0] else "top score, with"
+        return (
+            f'A point is one right answer in 100, and "at worst" holds with {1 - RISK:.0%} '
+            f"confidence for questions like these. The choice is the {which} a margin of "
+            f"{race.margin:g} points{' of the best score' * bool(standing.costs_known[0])}, "
+            + ("and the race is settled." if standing.settled[0] else "and may yet change.")
+            + (f" It leaves out {listed(absent)}, which could not run." if absent else "")
         )
-        yield from (" ".join(absent), _saving(course))
-        return
-    name, score = names[race.leader], race.means[0][race.leader]
-    goal = f"the cheapest candidate that is within {course.margin:g} points of the best"
-    goal += " (a point is one right answer in 100)"
-    result = f"It got {score:.0%} right on {count(race.rounds, 'question')}."
-    if score < 0.5:
-        result += f" That is too poor to build on. {_advice(course, [name])}".rstrip()
-    if race.winner >= 0:
-        yield (
-            f"Build {name}. It is {goal}. {result} "
-            f"For questions like these, that choice is at least {1 - RISK:.0%} sure, unless a rare "
-            "question costs far more than any seen here."
+
+    def _cost_notes(self) -> Iterator[str]:
+        race, standing = self.race, self.standing
+        if not standing.costs_known[0]:
+            yield "The server gave no token counts, so cost played no part. To weigh it, use"
+            yield "--cost time" + (" in a run without --price." if race.prices else ".")
+            return
+        cached = [[mean(each.cost_if_cached for each in own) for own in race.counted]]
+        other = int(replace(standing, cost=np.array(cached)).recommended[0])
+        if other != self.choice and race.unit != "time":
+            yield (
+                f"With a prompt cache that keeps every system prompt, {race.names[other]} would be "
+                f"the choice, at about {self._amount(cached[0][other], 'uncached')} a question."
+            )
+            yield "To choose on that cost, use --cost uncached." * (race.unit == "tokens")
+        if "cheap_specialists" in race.names and not race.prices:
+            yield "Both models count alike here; --price and --second-price would weigh them."
+
+    def _right(self, player: int) -> str:
+        """Such as "47 of 52", or a percentage where a round is several answers."""
+        own, rounds = self.race.counted[player], int(self.race.race.played[0, player])
+        scores = [each.score for each in own if not math.isnan(each.score)]
+        text = f"{sum(scores):g} of {len(scores)}"
+        if len(own) > rounds:
+            text = f"{self.standing.score[0, player]:.0%} of {count(rounds, 'distinct question')}"
+        unknown = {
+            "open mark": sum(bool(each.open_answer) for each in own),
+            "unfinished answer": sum(each.unfinished for each in own),
+            "unscored error": sum(bool(each.error) for each in own),
+        }
+        notes = [count(number, noun) for noun, number in unknown.items() if number]
+        return f"{text}, with {listed(notes)}" if notes else text
+
+    def _range(self, player: int) -> str:
+        rounds = self.race.by_round(player)
+        most = sum(mean(each.most for each in own) for own in rounds)
+        most_wrong = sum(mean(1 - each.least for each in own) for own in rounds)
+        low, high = 1 - highest_share(most_wrong, len(rounds)), highest_share(most, len(rounds))
+        return f"{low:.0%} to {high:.0%}"
+
+    def _cost(self, player: int) -> str | None:
+        cost = self.standing.cost[0, player]
+        return None if math.isnan(cost) else self._amount(cost, self.race.unit)
+
+    def _amount(self, cost: float, unit: str) -> str:
+        if self.race.prices:
+            return dollars(cost)
+        if unit == "time":
+            return f"{cost:,.0f} seconds" if cost >= 10 else f"{cost:.2g} seconds"
+        return count(round(cost), "uncached token" if unit == "uncached" else "token")
+
+    def _why_not(self, player: int) -> str:
+        standing, own = self.standing, self.race.counted[player]
+        if not standing.scored[0, player]:
+            if any(each.too_long for each in own):
+                return "Not run: its prompt can't fit the model's context."
+            if errors := [each.error for each in own if each.error]:
+                state = "No score yet" if standing.entered[0, player] else "Dropped"
+                return f"{state}, as it only gets errors: {errors[-1]}"
+            return "Not played yet."
+        if player == self.choice:
+            return (
+                "This is the choice." if standing.score[0, player] >= POOR else "Too poor so far."
+            )
+        if standing.ruled_out[0, player]:
+            return f"Shown to be more than {_points(standing.margin)} behind."
+        if standing.too_far[0, player] and not standing.may_be_best[0, player]:
+            return "Far behind so far, and shown not to be the best."
+        if standing.too_far[0, player]:
+            return f"{_points(standing.behind[0, player]).capitalize()} behind the best so far."
+        lead = standing.behind[0, self.choice] - standing.behind[0, player]
+        gain = f"for a score {_points(lead)} higher" if lead > 0 else "and scored no higher"
+        cost, ours = standing.cost[0, [player, self.choice]]
+        if not standing.costs_known[0] or math.isclose(cost, ours):
+            return "Scored no higher."
+        if not ours or cost < 1.01 * ours:
+            return f"Costs {'slightly ' * bool(ours)}more, {gain}."
+        more = (
+            f"{cost / ours - 1:.0%} more" if cost < 2 * ours else f"{cost / ours:.1f} times as much"
         )
-    else:
-        yield f"Not settled. So far {name} leads, as {goal}. {result} {_way_on(course)}"
-    yield _price(course)
-    others = [_standing(course, other) for other in range(len(names)) if other != race.leader]
-    yield " ".join([*others, *absent])
-    yield _saving(course)
+        return f"Costs {more}, {gain}."
 
 
-def _why_no_leader(course: RaceScheduler) -> str:
-    race, asked = course.race, count(course.race.rounds, "question")
-    if not race.means[0].any():
-        return f"no candidate has a right answer after {asked}"
-    return f"{asked} can't show one" if race.rounds < _FEWEST and race.winner < 0 else ""
-
-
-def _advice(course: RaceScheduler, names: Iterable[str]) -> str:
-    return advice_on([r.cause for name in names for r in course.used[name] if r.cause])
-
-
-def _price(course: RaceScheduler) -> str:
-    name = course.names[course.race.leader]
-    tokens = [each.tokens for each in course.used[name] if not math.isnan(each.tokens)]
-    if not tokens:
-        return "The server counted no tokens, so the costs are unknown."
-    cost = f"{_rounded(1000 * float(np.mean(tokens))):,} tokens"
-    if course.prices:
-        cost = f"{dollars(1000 * course.race.means[1][course.race.leader])} ({cost})"
-    alike = "cheap_specialists" in course.names and not course.prices
-    advice = " Both models' tokens count alike here; --price and --second-price would weigh them."
-    return f"A thousand questions would cost {name} about {cost}.{advice * alike}"
-
-
-def _standing(course: RaceScheduler, other: int) -> str:
-    """Why a candidate lost, or has not yet. Figures are on the questions that both answered."""
-    race, name, points = course.race, course.names[other], f"{course.margin:g} points"
-    if all(each.overflowed for each in course.used[name]):
-        return f"{name} could not be run: no question fitted its context."
-    stayed = [means for means in course.history if name in means]
-    ahead = [course.names[n] for n in np.flatnonzero(race.shown[FAR, other])]
-    rival = max(ahead, key=lambda each: stayed[-1][each][0], default=course.names[race.leader])
-    (score, cost), (rival_score, rival_cost) = stayed[-1][name], stayed[-1][rival]
-    figures = f"({score:.0%} right against {rival_score:.0%}"
-    figures += f", when it left at question {len(stayed):,})" if len(stayed) < race.rounds else ")"
-    if ahead:
-        return f"{name} is more than {points} behind {rival} {figures}."
-    if cost < EQUAL * rival_cost:
-        price = f"{name} costs {1 - cost / rival_cost:.0%} less"
-    elif EQUAL * cost > rival_cost:
-        ratio = cost / rival_cost if rival_cost else math.inf
-        more = f"{ratio - 1:.0%} more" if ratio < 2 else f"{ratio:.1f} times as much"
-        price = f"{name} costs {more if rival_cost else 'more'}"
-    else:
-        price = f"{name} costs about the same"
-    near, fair = race.shown[[NEAR, FAIR], race.leader, other]
-    if near and fair:
-        gain = f"is not {points} better" if score > rival_score else "scored no higher"
-        return f"{price}, and {gain} {figures}."
-    return f"{price} so far, and is not yet ruled out {figures}."
-
-
-def _way_on(course: RaceScheduler) -> str:
-    race, needed = course.race, course.race.rounds_needed()
-    # A rival stops mattering once it is far behind any other, or is neither better nor cheaper.
-    either = np.minimum(needed[FAR].min(-1), needed[[NEAR, FAIR], race.leader].max(0))
-    total = np.delete(np.where(race.live, either, 0), race.leader).max()
-    if total > _FARTHEST * race.rounds:
-        forecast = "The candidates are so close that settling it may take very many more questions."
-    else:
-        more = _rounded(max(total - race.rounds, race.rounds / 10, 5))
-        forecast = f"If it goes on like this, roughly {more:,} more questions would settle it."
-    if np.delete(race.shown[NEAR, race.leader] | ~race.live, race.leader).all():
-        forecast = f"Its score is surely close enough; only a saving is still in doubt. {forecast}"
-    return f"{forecast} {_questions_left(course)}"
-
-
-def _questions_left(course: RaceScheduler) -> str:
-    left = len(course.rounds) - course.race.rounds
-    if left and course.race.could_end_within(left):
-        return f"The suite has {count(left, 'question')} left, so run the command again to go on."
-    has = f"only {count(left, 'question')} left, too few to settle it whatever the answers"
-    has = has if left else "no questions left"
-    return f"The suite has {has}, so add some (see `draft`), or widen --margin."
-
-
-def _saving(course: RaceScheduler) -> str:
-    used = [each for own in course.used.values() for each in own]
-    whole = sum(map(len, course.rounds)) * len(course.names) * len(course.seeds)
-    seconds = sum(each.seconds for each in used)
-    time = f"{seconds / 3600:.1f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
-    time = time if seconds >= 90 else count(math.ceil(seconds), "second")
-    done = course.race.winner >= 0 or course.race.rounds == len(course.rounds)
-    saved = f", which saved {1 - len(used) / whole:.0%}" if done and len(used) < whole else ""
-    text = (
-        f"The race used {len(used):,} of the {whole:,} answers that asking every candidate every "
-        f"question would take{saved}. Their calls add up to {time}."
-    )
-    if len(course.rounds) < course.questions:
-        text += (
-            f" The {course.questions:,} questions count as {len(course.rounds):,}, since those "
-            "that pose the same problem, or share a template, are not independent."
-        )
-    return text
-
-
-def _rounded(value: float) -> int:
-    return int(float(f"{value:.2g}"))
+def _points(share: float) -> str:
+    points = round(100 * float(share), 0 if share >= 0.01 and round(1000 * share) % 5 else 1)
+    return f"{points:g} point{'s' * (points != 1)}"

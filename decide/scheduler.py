@@ -1,34 +1,26 @@
 """The questions in their seeded order, and a race that is fed from the log in that order alone."""
 
+import heapq
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from decide.race import Numbers, Race
+from decide.race import Array, Race
+from decide.results import ABSENT, Result, mean, result_of, unit_of
 from kestrel_bench import Record
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.prices import money, prices_of
+from kestrel_bench.core.prices import prices_of
 from kestrel_bench.core.records import Key
 from kestrel_bench.reports.entries import grouped
 
 Json = dict[str, Any]
 
-_HOPELESS = 5  # errors in a row of one candidate's, after which more questions would be wasted
-
-
-@dataclass(frozen=True)
-class Result:
-    """What the race keeps of an episode. NaN stands for what is unknown."""
-
-    score: float
-    tokens: float
-    money: float
-    seconds: float
-    overflowed: bool
-    cause: str | None  # of a wrong answer
+_TRIES = 5  # a candidate whose first rounds are all errors is dropped after this many
+_DELAY = 4  # rounds that the others go ahead, for each episode of a candidate's that is set aside
+_USUALLY_CHEAP = {"rag": -5, "single": -4, "skills": -3, "retrieval": -2, "handoffs": -1}
 
 
 def in_order(tasks: Sequence[Json], seed: int) -> list[list[Json]]:
@@ -52,7 +44,11 @@ def in_order(tasks: Sequence[Json], seed: int) -> list[list[Json]]:
 
 
 class RaceScheduler:
-    """Steers the run. An episode that ends before its turn waits, so `--jobs` changes nothing."""
+    """Chooses a race's episodes, and keeps its standing.
+
+    An episode that ends before its turn waits, and one that is played again restarts the count.
+    So neither `--jobs` nor an interruption changes how a race ends.
+    """
 
     def __init__(self, run: Json) -> None:
         plan = run["plan"]
@@ -64,65 +60,106 @@ class RaceScheduler:
             why = "".join(f"; {name} can't run, as {why}" for name, why in self.not_run.items())
             raise UsageError(f"a race needs at least two candidates{why}")
         self.margin: float = plan["options"]["margin"]
-        self.prices = prices_of(run)
+        self.prices, self.unit = prices_of(run), unit_of(run)
         self.seeds: list[int] = plan["seeds"]
-        self.questions = len(plan["tasks"])
         self.rounds = in_order(plan["tasks"], min(self.seeds))
-        self.race = Race(len(self.names), self.margin / 100)
-        self.results: dict[Key, Result] = {}
-        self.used: dict[str, list[Result]] = {name: [] for name in self.names}
-        self.history: list[dict[str, tuple[float, float]]] = []  # mean score and cost, by round
-        self._errors: list[Key] = []  # among those used
-        self._streaks = np.zeros(len(self.names))
-
-    @property
-    def live(self) -> list[str]:
-        return [name for name, live in zip(self.names, self.race.live, strict=True) if live]
-
-    @property
-    def failing(self) -> list[str]:
-        return [self.names[n] for n in np.flatnonzero(self._streaks >= _HOPELESS)]
+        self._results: dict[Key, Result] = {}
+        self._restart()
 
     def note(self, record: Record) -> None:
-        sent, written = record.prompt_tokens, record.completion_tokens
-        tokens = None if sent is None or written is None else sent + written
-        if all(call.reply is None for call in record.calls):  # turned away unread
-            tokens = 0
-        figures = np.array([record.score, tokens, money(record, self.prices)], float)
-        score, tokens, paid = figures if record.score is not None else figures * np.nan
-        overflowed = record.ending == "context_overflow"
-        cause = (record.cause or record.ending) if score < 1 else None
-        self.results[record.key] = Result(score, tokens, paid, record.seconds, overflowed, cause)
-        while (keys := next(self._ahead(), [])) and all(key in self.results for key in keys):
-            self._take(keys)
+        """Take in an episode, and count every round that is now complete."""
+        if record.unfinished and not record.calls:
+            return
+        self._results[record.key] = result_of(record, self.prices, self.unit)
+        if record.key in self._counted:
+            self._restart()
+        while (players := self._next_up(self.standing.needed[0])) and all(
+            key in self._results for player in players for key in self._next_keys(player)
+        ):
+            self._count(players)
+
+    def count_the_rest(self) -> None:
+        """For the report of an interrupted race: count each candidate as far as it has got."""
+        while True:
+            begun = [self._results.keys() & self._next_keys(n) for n in range(len(self.names))]
+            if not (players := self._next_up(self.standing.needed[0] & list(map(bool, begun)))):
+                return
+            self._count(players)
 
     def wanted(self) -> Iterator[Key]:
-        yield from self._errors
-        for keys in self._ahead():
+        """The episodes to play again, and then round by round those needed, cheapest first."""
+        entered = self.race.entered[0]
+        for key in self._to_repeat:  # a dropped candidate's are no loss, if the race goes on
+            if entered[self.names.index(key.pattern)] or entered.sum() < 2:
+                yield key
+        aside = Counter(key.pattern for key in self._to_repeat if self._counted[key].unfinished)
+
+        def queue(player: int) -> Iterator[tuple[int, float, int, list[Key]]]:
+            delay = _DELAY * aside[self.names[player]]
+            cost = self.standing.cost[0, player]
+            if np.isnan(cost):  # as in the first round
+                cost = _USUALLY_CHEAP.get(self.names[player], 0)
+            for number in range(self.race.played[0, player], len(self.rounds)):
+                yield number + delay, cost, player, self._keys(player, number)
+
+        for *_, keys in heapq.merge(*map(queue, np.flatnonzero(self.standing.needed[0]))):
             yield from keys
 
-    def _ahead(self) -> Iterator[list[Key]]:
-        """The episodes of each round that may still be needed."""
-        live = self.live if self.race.winner < 0 and not self.failing else []
-        for number in range(self.race.rounds, len(self.rounds) if live else 0):
-            yield [
-                Key(task["condition"], name, task["round"], task["id"], seed)
-                for task in self.rounds[number]
-                for seed in self.seeds
-                for name in live
-            ]
+    def by_round(self, player: int) -> list[list[Result]]:
+        """A candidate's counted results, round by round."""
+        return [self._round(player, number) for number in range(self.race.played[0, player])]
 
-    def _take(self, keys: list[Key]) -> None:
-        """Seeds, and questions from one template, are averaged into one score and one cost."""
-        seen: Numbers = np.full((len(self.names), 2), np.nan)
-        playing = self.race.live.copy()
-        for name, own in grouped(keys, lambda key: key.pattern).items():
-            results = [self.results[key] for key in own]
-            self.used[name] += results
-            pairs = [(each.score, each.money if self.prices else each.tokens) for each in results]
-            seen[self.names.index(name)] = np.mean(pairs, axis=0)
-        self._errors += [key for key in keys if np.isnan(self.results[key].score)]
-        self._streaks = (self._streaks + 1) * (playing & np.isnan(seen[:, 0]))
-        self.race.step(seen[:, 0], seen[:, 1], last=self.race.rounds + 1 == len(self.rounds))
-        score, cost = self.race.means
-        self.history.append({self.names[n]: (score[n], cost[n]) for n in np.flatnonzero(playing)})
+    def _restart(self) -> None:
+        shape = (1, len(self.rounds), len(self.names))
+        tables = np.zeros(shape), np.zeros(shape), np.zeros((*shape, len(self.names)))
+        self.race = Race(*tables, self.margin / 100)
+        self.standing = self.race.standing()
+        self.counted: list[list[Result]] = [[] for _ in self.names]  # what the standing rests on
+        self._counted: dict[Key, Result] = {}
+        self._to_repeat: list[Key] = []  # of those, the errors and the unfinished
+
+    def _next_up(self, needed: Array) -> list[int]:
+        return list(map(int, np.flatnonzero(self.race.next_up(needed[None]))))
+
+    def _keys(self, player: int, number: int) -> list[Key]:
+        return [
+            Key(task["condition"], self.names[player], task["round"], task["id"], seed)
+            for tasks in self.rounds[number : number + 1]
+            for task in tasks
+            for seed in self.seeds
+        ]
+
+    def _next_keys(self, player: int) -> list[Key]:
+        return self._keys(player, self.race.played[0, player])
+
+    def _round(self, player: int, number: int) -> list[Result]:
+        return [self._counted.get(key, ABSENT) for key in self._keys(player, number)]
+
+    def _count(self, players: list[int]) -> None:
+        """Count one round. Its seeds, and its questions from one template, are averaged."""
+        race, everyone = self.race, range(len(self.names))
+        number = race.played[0, players[0]]
+        for key in (key for player in players for key in self._keys(player, number)):
+            self._counted[key] = result = self._results.get(key, ABSENT)
+            self.counted[self.names.index(key.pattern)].append(result)
+            self._to_repeat += [key] if result.error or result.unfinished else []
+        results = [self._round(player, number) for player in everyone]
+        race.scores[0, number] = [mean(each.score for each in own) for own in results]
+        race.costs[0, number] = [mean(each.cost for each in own) for own in results]
+        race.leads[0, number] = [[_greatest_lead(b, a) for b in results] for a in results]
+        race.play(np.isin([everyone], players))
+        never_scored = np.isnan(race.standing().score[0])
+        for player in players:
+            too_long = number == 0 and all(each.too_long for each in results[player])
+            race.entered[0, player] = not (
+                too_long or (never_scored[player] and number + 1 >= _TRIES)
+            )
+        self.standing = race.standing()
+
+
+def _greatest_lead(own: Sequence[Result], other: Sequence[Result]) -> float:
+    """The most by which some results may beat another candidate's on the same questions."""
+    return mean(
+        0 if one.open_answer and one.open_answer == two.open_answer else one.most - two.least
+        for one, two in zip(own, other, strict=True)
+    )

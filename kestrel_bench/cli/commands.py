@@ -63,7 +63,7 @@ def _dispatch(
     settings = settings_of(experiment, run_parser(experiment, program).parse_args(argv))
     from kestrel_bench.runs.runner import run
 
-    return run(experiment, settings)
+    return run(experiment, replace(settings, command=(*program.split(), *argv)))
 
 
 def _report(experiment: Experiment, args: Namespace) -> int:

@@ -16,10 +16,10 @@ class Scheduler(Protocol):
     """Chooses a run's next episodes from those so far."""
 
     def note(self, record: Record) -> None:
-        """Gets the episodes that were resumed, and then each as it ends, in any order."""
+        """Gets the episodes that were resumed, and then each as it ends or is set aside."""
 
     def wanted(self) -> Iterable[Key]:
-        """What to play, most urgent first. No episode is started twice; with none, the run ends."""
+        """What to play, most urgent first. Those played already are skipped; none ends the run."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,7 @@ class Experiment:
     commands: Mapping[str, Callable[[list[str]], int]] = field(default_factory=dict)
     baselines: Mapping[str, str] = field(default_factory=dict)  # compare only variant: baseline
     second_model: bool = False  # offer --second-model, which a call gets with model="second"
+    only_when_named: tuple[str, ...] = ()  # patterns that are no part of `--pattern all`
     steer: Callable[[Json], Scheduler] | None = None
 
     def about(self) -> dict[str, str]:

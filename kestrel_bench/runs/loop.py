@@ -112,8 +112,8 @@ class Loop:
                 self._finished[planned.pattern] += 1
                 self._caller.cache.forget_if_unsound(record, self._caller.sources)
                 self._errors |= {record.key} if record.score is None else set()
-                if self._scheduler:
-                    self._scheduler.note(record)
+            if self._scheduler:
+                self._scheduler.note(record)
             if error and error.gone:
                 self._outage = _OUTAGE
             elif self._outage < _OUTAGE:

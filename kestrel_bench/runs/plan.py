@@ -80,7 +80,9 @@ class Plan:
     def _choose(self, settings: Settings) -> list[Planned]:
         known = list(self._experiment.patterns)
         _check_known("pattern", settings.patterns, [*known, "all"])
-        patterns = known if "all" in settings.patterns else settings.patterns
+        left_out = {*self._experiment.only_when_named} - {*settings.patterns}
+        usual = [name for name in known if name not in left_out]
+        patterns = usual if "all" in settings.patterns else settings.patterns
         tasks = list(self._tasks.values())
         if settings.round != "all":
             _check_known("round", [settings.round], [*(task.round for task in tasks), "all"])

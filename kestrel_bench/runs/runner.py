@@ -126,7 +126,7 @@ class _Command:
         self.meter = Meter(settings.budget, prices_of(header))
         self.episodes = _runnable(plan.episodes, self.config, header["not_run"])
         if experiment.steer:
-            header["plan"] = outline(self.episodes, self.config)
+            header["plan"] = outline(self.episodes, self.config, settings.command)
             possible = set(experiment.steer(header).wanted())
             self.episodes = [planned for planned in self.episodes if planned.key in possible]
         else:  # a race stops when it likes, but any other run can be found to be incomplete

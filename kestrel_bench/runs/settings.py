@@ -42,6 +42,7 @@ class Settings:
     unsafe: bool  # run the model's code even with no sandbox
     prices: Prices  # as given now; a run keeps those that it was given last
     budget: Budget | None
+    command: tuple[str, ...] = ()  # the arguments as they were typed
     estimate: bool  # say what the run would cost, and play nothing
 
     @property

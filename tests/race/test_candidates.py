@@ -82,3 +82,48 @@ def test_passages_are_short_and_lose_nothing(parts):
     found = [text.partition("\n")[2] for text in passages(Document("d", "", "".join(parts)))]
     assert "".join("".join(found).split()) == "".join("".join(parts).split())
     assert all(len(text) < 1010 for text in found)
+
+
+def library(folder, size, **settings):
+    (folder / "docs").mkdir(parents=True)
+    for n in range(size):
+        (folder / f"docs/rule{n:04}.md").write_text(
+            f"# Rule {n:04}\n\nThe fee of item{n:04} is {n}."
+        )
+    turns = ["What is the fee of item0007?", "And twice that?"]
+    (folder / "questions.jsonl").write_text(json.dumps({"id": "q01", "turns": turns, "answer": 14}))
+    (folder / "suite.yaml").write_text(json.dumps({"business": "a library", **settings}))
+    return "--suite", folder
+
+
+def test_rag_answers_each_turn_in_one_call_with_the_passages_for_all_turns_so_far(tmp_path):
+    respond = in_order({"content": "ANSWER: 14"})
+    out = one(tmp_path / "results", "rag", *library(tmp_path, 20), respond=respond)
+    assert (len(out.requests), out.record.score) == (2, 1) and "tools" not in out.requests[0]
+    assert all("item0007 is 7" in turn for turn in View(out.requests[1]).texts("user"))
+
+
+@pytest.mark.parametrize("pattern", ["rag", "retrieval"])
+def test_prompts_do_not_grow_with_the_documents(tmp_path, pattern):
+    def requests(size):
+        respond = in_order(
+            {"calls": [("search", {"query": "item0007"})]}, {"content": "ANSWER: 14"}
+        )
+        flags = library(tmp_path / str(size), size)
+        return one(tmp_path / f"results{size}", pattern, *flags, respond=respond).requests
+
+    assert requests(200) == requests(1000)
+
+
+@pytest.mark.parametrize("route", ["None", "**none.**", "N/A", "no specialist covers this"])
+def test_a_router_that_picks_nobody_lets_the_combiner_answer(tmp_path, route):
+    respond = in_order({"content": f"ROUTE: {route}"}, {"content": "ANSWER: NOT STATED"})
+    out = one(tmp_path, "router", respond=respond)
+    assert [call.agent for call in out.record.calls] == ["router", "combiner"]
+    assert "Report from" not in View(out.requests[1]).everything
+
+
+@pytest.mark.parametrize("route", ["billing", "nonesuch"])
+def test_an_unknown_route_is_still_refused(tmp_path, route):
+    out = one(tmp_path, "router", respond=in_order({"content": f"ROUTE: {route}"}))
+    assert {call.agent for call in out.record.calls} == {"router"}

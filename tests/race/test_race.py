@@ -1,61 +1,89 @@
-"""The race's rule and its order of questions. tools/speed/races.py has the full simulations."""
+"""The race's rule and its order of questions. `python -m tools.races` runs every simulation."""
 
 from collections import Counter
-from copy import deepcopy
 
 import numpy as np
 import pytest
 
-from decide.race import FAR, NEAR, Race
+from decide.race import Race, highest_share
 from decide.scheduler import in_order
-from tools.speed.races import FIELDS, simulate
+from tools.races import CASES, simulate
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "ties at 90%",
-        "the cheapest 10.1 points behind",
-        "gaps of 10.1 and 20 points in one kind",
-        "ties, one 5.1% cheaper",
-    ],
+    "name", ["Two candidates, 10.1 apart", "The same, in one kind of question"]
 )
-def test_at_most_one_race_in_twenty_ends_wrongly(name):
-    assert simulate(FIELDS[name], races=60)[0] <= 0.05
+def test_the_true_gap_exceeds_at_worst_in_at_most_one_race_in_twenty(name):
+    outcome = simulate(CASES[name], races=150)
+    assert max(outcome.exceeded, outcome.exceeded_earlier) <= 0.05
 
 
-def test_the_articles_race_settles_within_a_quarter_of_its_episodes():
-    wrong, settled, episodes = simulate(FIELDS["the article's rates and mean tokens"], races=60)
-    assert (wrong, settled) == (0, 1)
-    assert episodes <= 500
+def test_the_articles_race_settles_within_an_eighth_of_its_episodes():
+    outcome = simulate(CASES["The article's rates and tokens"])
+    assert outcome.settled >= 0.97 and outcome.median_episodes <= 250
 
 
-def test_a_claim_at_its_boundary_is_made_no_more_often_than_its_share_of_the_risk():
-    race, rng = Race(2, 0.1, (1000,)), np.random.default_rng(1)
+def test_fifty_questions_give_a_good_recommendation():
+    assert simulate(CASES["The same, on 50 questions"], races=200).within_margin >= 0.95
+
+
+def test_a_wide_margin_buys_the_cheap_one():
+    case = CASES["20 behind at a twentieth of the cost, margin 30"]
+    assert simulate(case, races=30).cheapest > 0.9
+
+
+def race_of(scores, costs, margin=0.1):
+    scores = np.array(scores, float)
+    leads = scores[..., None, :] - scores[..., :, None]
+    return Race(scores, np.broadcast_to(np.array(costs, float), scores.shape), leads, margin)
+
+
+def test_the_bound_holds_at_every_look_at_once():
+    race = race_of(np.random.default_rng(1).random((1000, 150, 2)) < [0.899, 1], [1, 2])
+    ever = np.zeros(1000, bool)
     for _ in range(150):
-        race.step((rng.random((1000, 2)) < [0.9, 1]).astype(float), np.ones((1000, 2)))
-    assert 0 < race.shown[NEAR, :, 0, 1].mean() <= 0.05 / 3
-    assert race.shown[FAR, :, 0, 1].mean() <= 0.05 / 3
+        race.play(np.ones((1000, 2), bool))
+        ever |= race.standing().settled & (race.standing().pick == 0)
+    assert 0 < ever.mean() <= 0.05
+
+
+def finished(race):
+    while (players := race.next_up(race.standing().needed)).any():
+        race.play(players)
+        standing = race.standing()
+        assert standing.behind[0, standing.recommended[0]] <= race.margin + 1e-9
+    return standing
 
 
 @pytest.mark.parametrize(
     ("scores", "costs", "winner"),
     [
-        ([0.95, 1], [100, 103], 1),  # equal costs, so the higher score
-        ([0.95, 1], [100, 110], 0),
+        ([0.95, 1], [100, 101], 0),
+        ([0.95, 1], [100, 100], 1),  # equal costs, so the higher score
+        ([0.95, 1], [np.nan, np.nan], 1),
+        ([0.95, 1], [1, np.nan], 1),
         ([0.7, 1], [100, 900], 1),
-        ([0.95, 1], [0, 0], 1),
         ([0.95, 1], [0, 5], 0),
-        ([0.86, 0.93, 1], [1, 2, 9], 1),  # the dearest stays until it has put out the cheapest
-        ([1, 1], [np.nan, np.nan], -1),
-        ([1, np.nan], [1, np.nan], -1),
+        ([0.7, 0.97, 1], [1, 2, 9], 1),
     ],
 )
 def test_who_wins(scores, costs, winner):
-    race = Race(len(scores), 0.1)
-    while race.winner < 0 and race.rounds < 400:
-        race.step(np.array(scores, float), np.array(costs, float))
-    assert race.winner == winner
+    standing = finished(race_of([[scores] * 400], costs))
+    assert (standing.settled[0], standing.recommended[0]) == (True, winner)
+    assert 0.1 >= standing.at_worst()[0] >= max(scores) - scores[winner] - 1e-9
+
+
+def test_a_candidate_stops_once_it_cannot_upset_the_pick_and_catches_up_if_it_can_again():
+    race = race_of([[[0.75, 0.7, 1]] * 400], [1, 2, 3], margin=0.2)
+    finished(race)
+    assert race.played[0, 1] < 50 < race.played[0, 0]
+    # The second is soon no threat to the first, which then turns out to have dear episodes.
+    race = race_of([[[0.8, 0.75, 1]] * 400], [[1, 2, 9]] * 40 + [[900, 2, 9]] * 360, margin=0.3)
+    assert finished(race).recommended[0] == 1 and race.played[0, 1] > race.played[0, 0] == 41
+
+
+def test_a_range_narrows_around_the_score():
+    assert 1 == highest_share(5, 5) > highest_share(45, 50) > highest_share(450, 500) > 0.9
 
 
 def task(words, kind="", problem="", cluster=""):
@@ -76,14 +104,3 @@ def test_a_problem_is_asked_once_and_a_template_is_one_round():
     one_template = [task(words, cluster="t") for words in "xyz"]
     rounds = in_order([*same_words, *same_problem, *one_template], 1)
     assert sorted(map(len, rounds)) == [1, 1, 1, 3]
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_a_race_is_never_called_hopeless_within_the_rounds_that_then_end_it(seed):
-    luck = np.random.default_rng(seed)
-    race, rates, before = Race(3, luck.uniform(0.1, 0.6)), [1, luck.random(), 0], []
-    while race.winner < 0:
-        before.append(deepcopy(race))
-        race.step((luck.random(3) < rates) * 1.0, np.array([1.0, 9, 5]))
-    assert all(then.could_end_within(race.rounds - then.rounds) for then in before)
-    assert not before[0].could_end_within(2)

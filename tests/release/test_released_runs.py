@@ -72,7 +72,9 @@ def assert_kept(old, new, where):
 
 def assert_same_summary(old, new):
     for key, value in old.items():
-        if key not in ("verdicts", "advice", "notes"):  # sentences, which may be reworded
+        if key == "decision":  # today's rule makes it
+            assert new[key].keys() >= value.keys() and new[key]["recommended"] == value["leader"]
+        elif key not in ("verdicts", "advice", "notes"):  # sentences, which may be reworded
             assert_kept(value, new[key], (key,))
 
 
