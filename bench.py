@@ -491,7 +491,7 @@ def tasks(options: Namespace) -> Iterator[Task]:
 
 EXPERIMENT: Experiment = Experiment(
     name="bench",
-    description="Should a job be split across agents? Five patterns do the same work.",
+    description="Which way of arranging agents does this work best, and at what cost?",
     patterns=PATTERNS,
     tasks=tasks,
     grade=grade,

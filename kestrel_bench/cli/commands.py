@@ -29,7 +29,8 @@ def main(
     try:
         return _dispatch(experiment, others, list(sys.argv[1:] if argv is None else argv))
     except UsageError as error:
-        say(f"error: {error}")
+        for line in str(error).split("\n"):  # a file's faults come together
+            say(f"error: {line}")
         return 2
     except ServerError as error:
         say(f"error: {error}")

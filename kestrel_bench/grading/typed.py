@@ -20,6 +20,10 @@ _SILENT = re.compile(
     r"\b|\b(?:unstated|unspecified)\b",
     re.IGNORECASE,
 )
+_REASON = re.compile(
+    r"(?i) (?:\(|[\u2013\u2014-] )(?:no|with|without|after|including) (?:[a-z]+ ){0,2}"
+    r"(?:discount|fee|surcharge|charge|postage|tax)s?(?: appl[a-z]+)?\)?$"
+)
 _SUBJECT = "(?:it|you|they|we|i|that|there)"
 _SOURCES = "policy documents docs handbook rules text provided anywhere whether"
 _BETWEEN = re.compile(r"[,;] (?:and )?| and ")
@@ -30,6 +34,8 @@ _OPTION = re.compile(r"(?<![^\s:])[(\[]?([A-Za-z]|\d{1,2}|[ivx]{2,4})[).:\]]\s+"
 def is_right(given: str, question: Question) -> bool | None:
     """Return whether `given`, an answer without its label, is right, or None if code can't tell."""
     asked, given = plain(" ".join(question.turns)), peeled(given)
+    if question.is_calculated:  # nobody will settle a doubt, so the usual reasons are read through
+        given = _REASON.sub("", given)
     if isinstance(question.answer, Decimal):
         forms = _with_units(question.answer, question, given)
     else:

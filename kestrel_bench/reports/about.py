@@ -7,9 +7,9 @@ from kestrel_bench.reports.summary import Summary
 
 
 def heading(run: Json) -> str:
-    """Such as "Kestrel Bench: ledger on SmolLM3-3B (second try)"."""
-    name = f" ({run['name']})" if run["name"] else ""
-    return f"Kestrel Bench: {run['experiment']} on {run['model']['name']}{name}"
+    """Such as "Kestrel Bench on SmolLM3-3B (ledger, second try)"."""
+    which = ", ".join(filter(None, [run["experiment"], run["name"]]))
+    return f"Kestrel Bench on {run['model']['name']} ({which})"
 
 
 def question(run: Json) -> str:

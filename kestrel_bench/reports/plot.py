@@ -122,6 +122,7 @@ def _stacked(axes: Axes, series: Series) -> None:
             axes.bar_label(bars, [f"{y:.0%}" * (y < 0.22) for y in ys], padding=2, fontsize=7.5)
         left = [start + y for start, y in zip(left, ys, strict=True)]
     axes.set_xticks([0, 0.5, 1], ["0", "50%", "100%"])
+    axes.set_xlim(0, 1)
 
 
 def _grouped(axes: Axes, series: Series, percent: bool, colours: Sequence[str]) -> None:

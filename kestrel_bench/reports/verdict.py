@@ -64,8 +64,9 @@ def limits_of(entries: Sequence[Entry], planned: int, played: int, run: str) -> 
             f"{count(_tasks([e for e in entries if e.round != CODING]), 'question')} and their "
             "expected answers."
         )
-    if any(entry.score == 0 for entry in entries) and not any(e.score or e.unsure for e in entries):
-        yield f"To see why nothing scored: `python bench.py explain {run}`."
+    questions = [entry for entry in entries if entry.round == "questions"]
+    if any(e.score == 0 for e in questions) and not any(e.score or e.unsure for e in questions):
+        yield f"To see why no answer was right: `python bench.py explain {run}`."
 
 
 def _result(patterns: _Field, pairs: Sequence[Comparison]) -> Iterator[str]:

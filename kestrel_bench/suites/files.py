@@ -19,6 +19,9 @@ UNPACKED_MEGABYTES = 100
 TOO_BIG = f"the limit is {UNPACKED_MEGABYTES} MB when unpacked, pictures aside. Split the file."
 BROKEN = "this is damaged, or is not what its name says ({}). Open it and save it again."
 
+_PLAIN_TEXT = re.compile(
+    r"""(?m)^([\w-]+):[ \xa0]*(?=[^\s"'\[{|>#])((?:[^#\n]*: |[*@`%]|(?<! )).*)"""
+)
 MOST_FAULTS = 200  # listed in one message
 
 
@@ -143,6 +146,10 @@ def settings(path: Path, text: str, notes: list[str], *wanted: str) -> dict[str,
     import yaml
 
     example = f'Write a line like {wanted[0]}: "some text", with the quotes.'
+    # To a person, "description: Fees: by weight" is one plain text. YAML needs it in quotes.
+    text = _PLAIN_TEXT.sub(
+        lambda line: f"{line[1]}: {json.dumps(line[2], ensure_ascii=False)}", text
+    )
     try:
         root = yaml.compose(text, yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:

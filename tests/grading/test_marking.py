@@ -103,6 +103,24 @@ def test_an_answer_counts_within_half_a_cent_unless_cut_off(tmp_path, reply, sco
     assert (record.score, record.ending) == (score, ending)
 
 
+@pytest.mark.parametrize(
+    ("remark", "score"),
+    [
+        ("(no discount applies)", 1),
+        ("- no discount", 1),
+        ("(including the restocking fee)", 1),
+        ("(no, wait)", 0),
+        ("(plus the surcharge)", 0),
+    ],
+)
+def test_against_the_calculator_a_reason_after_the_right_number_costs_nothing(
+    tmp_path, remark, score
+):
+    respond = in_order({"content": f"ANSWER: $28.40 {remark}"})
+    record = play(tmp_path, "--pattern", "single", "--only", "q05", respond=respond).record
+    assert (record.score, record.unsure) == (score, False)
+
+
 LINES = ["ANSWER: {}", "**ANSWER:** {}", "**Final Answer: {}**", "__Answer__: {}", "> - ANSWER: {}"]
 LINES += ["### ✅ Final answer: {}", "`ANSWER: {}`", "```\nANSWER: {}\n```", "1. *Answer:* {}."]
 LINES += ["\\[\n\\boxed{{\\text{{ANSWER: }} {}}}\n\\]", "<b>ANSWER:</b> {}", "| ANSWER | {} |"]

@@ -35,7 +35,7 @@ def cells(path):
 def test_the_readme_has_the_verdict_on_top_and_the_articles_tables(tmp_path, report):
     terminal = report(article())
     readme, lines = text_of(tmp_path / "README.md"), cells(tmp_path / "README.md")
-    assert readme.startswith("# Kestrel Bench: bench on scripted\n\nskills did best")
+    assert readme.startswith("# Kestrel Bench on scripted (bench)\n\nskills did best")
     assert "Temperature 0, thinking off, at most 2,048 tokens a reply, seeds 42 43 44." in readme
     assert "(plot.png)" in readme
     kinds = ["1 doc", "2 docs", "3 docs", "2 turns"]
