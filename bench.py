@@ -21,6 +21,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from kestrel_bench import (
@@ -140,6 +141,7 @@ class Tool:
     description: str
     run: Callable[..., str | Agent]
     parameters: Mapping[str, str] = field(default_factory=dict)  # name: description
+    schema: Message | None = None  # in place of those, for a user's tool with typed parameters
 
 
 @dataclass(frozen=True)
@@ -151,16 +153,18 @@ class Agent:
     sampling: Mapping[str, Any] = field(default_factory=dict)  # overrides the episode's
 
 
-def run(episode: Episode, agent: Agent, history: list[Message]) -> tuple[Agent, Reply]:
+def run(
+    episode: Episode, agent: Agent, history: list[Message], *extra: Tool
+) -> tuple[Agent, Reply]:
     """Call the model and its tools until it replies without one. `history` grows in place.
 
-    Returns the agent who spoke last, and its reply.
+    Whoever speaks has the `extra` tools too. Returns the agent who spoke last, and its reply.
     """
     while episode.calls_left:
         response = episode.client.chat.completions.create(
             model=agent.model,
             messages=[{"role": "system", "content": agent.system}, *history],
-            tools=[schema(tool) for tool in agent.tools],
+            tools=[schema(tool) for tool in (*agent.tools, *extra)],
             metadata={"agent": agent.name},
             **{**episode.sampling, **agent.sampling},
         )
@@ -170,7 +174,7 @@ def run(episode: Episode, agent: Agent, history: list[Message]) -> tuple[Agent, 
             return agent, reply
         successor = None
         for call in reply.tool_calls:
-            result = use_tool(agent, call)
+            result = use_tool(agent, call, *extra)
             if isinstance(result, Agent) and successor:
                 result = f"Error: {successor.name} has already taken over."
             elif isinstance(result, Agent):
@@ -183,17 +187,19 @@ def run(episode: Episode, agent: Agent, history: list[Message]) -> tuple[Agent, 
 
 def schema(tool: Tool) -> Message:
     fields = {key: {"type": "string", "description": text} for key, text in tool.parameters.items()}
-    parameters = {"type": "object", "properties": fields, "required": list(fields)}
+    parameters = tool.schema or {"type": "object", "properties": fields, "required": list(fields)}
     function = {"name": tool.name, "description": tool.description, "parameters": parameters}
     return {"type": "function", "function": function}
 
 
-def use_tool(agent: Agent, call: ToolCall) -> str | Agent:
-    tools = {tool.name: tool for tool in agent.tools}
+def use_tool(agent: Agent, call: ToolCall, *extra: Tool) -> str | Agent:
+    tools = {tool.name: tool for tool in (*agent.tools, *extra)}
     if not (tool := tools.get(call.function.name)):
         return unknown("tool", tools)
     if call.arguments is None:
         return "Error: the arguments must be a JSON object."
+    if tool.schema:
+        return tool.run(**call.arguments)
     given = call.texts()  # a number is as good as its text
     if lacking := [key for key in tool.parameters if key not in given]:
         return f"Error: {tool.name} needs a string for: {', '.join(lacking)}."
@@ -203,7 +209,7 @@ def use_tool(agent: Agent, call: ToolCall) -> str | Agent:
 def put(episode: Episode, agent: Agent, history: list[Message], *turn: str) -> tuple[Agent, Reply]:
     """Put one turn to an agent, closed by the request for an answer or a file."""
     history.append(user(*turn, *filter(None, [closing(episode)])))
-    return run(episode, agent, history)
+    return run(episode, agent, history, *user_tools(episode))
 
 
 def converse(episode: Episode, agent: Agent, put: Put = put) -> Reply:
@@ -256,6 +262,14 @@ def closing(episode: Episode) -> str:
 
 def unknown(what: str, known: Iterable[str]) -> str:
     return UNKNOWN.format(what=what, known=", ".join(known) or "none")
+
+
+def user_tools(episode: Episode) -> Iterator[Tool]:
+    """The functions of --tools. They go to whichever agent answers the user."""
+    for tool in episode.tools:
+        yield Tool(
+            tool.name, tool.description, partial(episode.use_tool, tool.name), {}, tool.schema
+        )
 
 
 def file_tools(episode: Episode) -> tuple[Tool, ...]:

@@ -140,7 +140,8 @@ class Standing:
     def _cheapest(self, *avoided: Array) -> Array:
         """At equal or unknown costs the higher score wins. The last of `avoided` weighs most."""
         cost = np.where(self.costs_known[:, None], self.cost.round(12), 0)
-        return np.lexsort((self.behind, cost, *avoided, ~self.scored, ~self.entered))[:, 0]
+        keys = self.behind, cost, *avoided, ~self.scored, ~self.entered
+        return np.asarray(np.lexsort(keys)[:, 0])
 
     def _is(self, candidate: Array) -> Array:
         return np.asarray(np.arange(self.entered.shape[-1]) == candidate[:, None])

@@ -120,7 +120,7 @@ def _one_owner(episode: Episode) -> Reply:
         while speaker is not owner and reply.ending == "answered":
             # To repeat the request for an answer here would be a second change.
             history.append(bench.user(_BACK_TO_OWNER))
-            speaker, reply = bench.run(episode, owner, history)
+            speaker, reply = bench.run(episode, owner, history, *bench.user_tools(episode))
     return reply
 
 
@@ -145,7 +145,7 @@ def _ask_last(
 ) -> tuple[Agent, Reply]:
     """`bench.put`, but the same closing words come after the reply, to whoever gave it."""
     history.append(bench.user(*turn))
-    agent, work = bench.run(episode, agent, history)
+    agent, work = bench.run(episode, agent, history, *bench.user_tools(episode))
     if work.ending != "answered":  # the plain pattern gets no second try either
         return agent, work
     episode.allow(episode.calls_left + 1)  # the extra call takes none from the work

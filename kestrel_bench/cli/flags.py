@@ -13,6 +13,7 @@ from kestrel_bench.cli.spending import add_spending, budget_in, prices_in
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.model import Json, ModelChoice
+from kestrel_bench.core.tools import Toolbox
 from kestrel_bench.models.catalogue import MODELS
 from kestrel_bench.runs.settings import DEFAULT_SEED, Settings
 from kestrel_bench.suites.built_in import AUTO, SHIPPED, find_suite
@@ -114,6 +115,10 @@ def run_parser(experiment: Experiment, command: str = "") -> Parser:
     add("--seed", type=SEED, nargs="+", action="extend", metavar="N", help="default 42")
     add("--only", type=_names, action="extend", metavar="ID[,ID...]", help="these tasks alone")
     add("--quick", action="store_true", help="two questions, or a study's smallest tasks")
+    parser.set_defaults(tools=None)
+    if experiment.suite:
+        tools = "its public functions become tools of the agent that answers the user"
+        add("--tools", type=_path, metavar="FILE.py", help=tools)
     if experiment.flags:
         experiment.flags(parser)
     _add_setup(parser, experiment, _suite_or_auto)
@@ -166,6 +171,7 @@ def settings_of(experiment: Experiment, args: argparse.Namespace) -> Settings:
         unsafe=args.unsafe_no_sandbox,
         prices=prices_in(args, "second" in models),
         budget=budget_in(args),
+        tools=args.tools and Toolbox(args.tools),
         estimate=vars(args).get("--estimate", False),
     )
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, overload
 
-from kestrel_bench.core.errors import LONGEST_WAIT, ModelFault, Paused, ServerError
+from kestrel_bench.core.errors import LONGEST_WAIT, ModelFault, Paused, ServerError, UsageError
 from kestrel_bench.core.model import Json, Model
 from kestrel_bench.core.replies import Reply, Usage, read_reply, read_usage
 from kestrel_bench.core.responses import Choice, Response, message_as_json, request_fields
@@ -57,6 +57,7 @@ class Client:
     calls: list[Call] = field(default_factory=list)
     sampling: Json = field(default_factory=dict)  # for a request that sets none of its own
     note_agent: Callable[[str], None] = lambda agent: None  # told before each call
+    user_tools: Sequence[str] = ()  # their names
     # Kept, since a pattern that catches one of these must still not be scored.
     failures: list[Exception] = field(default_factory=list)
 
@@ -81,8 +82,11 @@ class Client:
         **fields: Any,
     ) -> Response | Iterator[Any]:
         """Call the model, as with OpenAI's client. `metadata["agent"]` names the caller."""
-        request = {"model": model, "messages": [message_as_json(each) for each in messages]}
+        request: Json = {"model": model, "messages": [message_as_json(each) for each in messages]}
         request |= self.sampling | request_fields(fields)
+        names = [tool.get("function", {}).get("name") for tool in request.get("tools", ())]
+        if taken := [name for name in self.user_tools if names.count(name) > 1]:
+            raise UsageError(f"a pattern has its own tool {taken[0]}; rename the one in --tools")
         call = self.call(request, (metadata or {}).get("agent", "agent"))
         name = f"chatcmpl-{len(self.calls)}"
         response = Response((Choice(call.reply),), call.usage, call.request["model"], name)

@@ -10,11 +10,13 @@ from typing import Any, Protocol, TypeVar
 
 from kestrel_bench.core.client import Call, Client
 from kestrel_bench.core.errors import Paused, ServerError, UsageError
+from kestrel_bench.core.model import Json
 from kestrel_bench.core.outcome import ending_from_error, reply_from_text
 from kestrel_bench.core.replies import Reply
 from kestrel_bench.core.suite import Checked
 from kestrel_bench.core.task import Task
 from kestrel_bench.core.threads import DaemonThreads
+from kestrel_bench.core.tools import TOOLS, UserTool
 from kestrel_bench.core.views import documents_in_view
 
 T = TypeVar("T")
@@ -61,6 +63,8 @@ class Episode:
         self.sampling = sampling  # max_tokens, temperature and seed
         self.workspace = workspace
         self.unsafe = unsafe  # the user lets a model's code run where there is no sandbox
+        self.tools: Sequence[UserTool] = ()  # of --tools; `use_tool` calls one
+        self.tool_results: list[Json] = []
         self._in_view: list[list[str]] = []
         self._serial = serial
         self._call_limit = task.max_calls
@@ -116,6 +120,13 @@ class Episode:
         """Without one, a call for the "second" model goes to the main one."""
         return "second" in self.client.contexts
 
+    def use_tool(self, name: str, /, **arguments: object) -> str:
+        """Call one of the user's `tools`. The result is logged, so a resume doesn't call again."""
+        call = {"name": name, "arguments": arguments}
+        result = str((self.client.send({"model": TOOLS, **call}).response or {})["result"])
+        self.tool_results.append({**call, "result": result})
+        return result
+
     def turns(self) -> Iterator[str]:
         """The user's turns. Each starts with a full budget of calls."""
         for turn in self.task.turns:
@@ -163,6 +174,7 @@ class Episode:
         client = replace(self.client, calls=[])
         branch = Episode(self.task, client, self.sampling, self.unsafe, self._serial)
         branch.suite, branch.workspace = self.suite, self.workspace
+        branch.tools, branch.tool_results = self.tools, self.tool_results
         branch._start_proxy, branch._call_limit = self._start_proxy, budget
         return branch
 

@@ -1,13 +1,14 @@
 """One line of episodes.jsonl. docs/records.md describes the format."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from kestrel_bench.core.client import Call, Exchange
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.replies import MOST_TOKENS, Usage, has_reasoning
+from kestrel_bench.core.tools import TOOLS
 from kestrel_bench.core.views import chooser_of_documents
 
 UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
@@ -19,7 +20,14 @@ _DEFAULTS: Json = {
     **dict.fromkeys(("failed_call", "error_by", "lost_to")),
     **dict.fromkeys(("prompt_tokens", "completion_tokens", "cached_tokens")),
     **dict.fromkeys(("stale", "moved", "unsure"), False),
-    **{"turns": [], "measures": {}, "options": {}, "cut_offs": 0, "seconds": 0.0},
+    **{
+        "turns": [],
+        "measures": {},
+        "options": {},
+        "tool_results": [],
+        "cut_offs": 0,
+        "seconds": 0.0,
+    },
     "marked_by": "code",
 }
 _T = TypeVar("_T")
@@ -98,6 +106,7 @@ class Record:
         self.completion_tokens = _optional(int, line["completion_tokens"])
         self.cached_tokens = _optional(int, line["cached_tokens"])
         self.seconds = float(line["seconds"])
+        self.tool_results: list[Json] = list(map(dict, line["tool_results"]))  # of --tools
         self.calls = [_decode_call(call, line["pool"]) for call in line["calls"]]
 
     def __eq__(self, other: object) -> bool:
@@ -111,6 +120,13 @@ class Record:
     @property
     def tokens(self) -> int | None:
         return Usage(self.prompt_tokens, self.completion_tokens).total_tokens
+
+    def exchanges(self) -> Iterator[tuple[Json, Exchange]]:
+        """Each request to a model or to a user's tool, with what came back."""
+        yield from ((call.request, call.exchange) for call in self.calls)
+        for used in self.tool_results:
+            request = {"model": TOOLS, "name": used["name"], "arguments": used["arguments"]}
+            yield request, Exchange({"result": used["result"]})
 
     def with_fields(self, **changes: object) -> "Record":
         """A changed copy, to append to the log."""

@@ -18,6 +18,7 @@ from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.log import Log, writable
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Key, Record
+from kestrel_bench.core.tools import TOOLS
 
 FILE = "replies.sqlite"
 
@@ -42,7 +43,7 @@ def identifies_weights(model: Json) -> bool:
 def sources_of(run: Json) -> Sources:
     """Where only a name tells one model from another, the run's --name counts too."""
     models = {"main": run["model"], "second": run["second_model"]}
-    return {
+    sources = {
         role: json.dumps(
             [role, model["identity"], host, identifies_weights(model) or run["name"]],
             sort_keys=True,
@@ -50,6 +51,8 @@ def sources_of(run: Json) -> Sources:
         for (role, model), host in zip(models.items(), run.get("hosts", ["", ""]), strict=False)
         if model
     }
+    tools = run["settings"].get("tools")
+    return {**sources, TOOLS: sources["main"] + tools} if tools else sources
 
 
 class CallKeys:
@@ -126,10 +129,9 @@ class ReplyCache:
         self._execute("BEGIN IMMEDIATE")
         for record in log.lines_from(read if read <= log.size else 0):
             keys = CallKeys(sources, record.key)
-            for call in () if _is_unsound(record) else record.calls:
-                if (call.reply or call.fault) and call.request.get("model") in sources:
-                    reply = _as_text(call.request, call.exchange)
-                    self._execute(_INSERT, keys(call.request), run, reply)
+            for request, exchange in () if _is_unsound(record) else record.exchanges():
+                if (exchange.response or exchange.fault) and request.get("model") in sources:
+                    self._execute(_INSERT, keys(request), run, _as_text(request, exchange))
         self._execute("REPLACE INTO runs VALUES (?, ?)", run, log.size)
         self._execute("COMMIT")
 

@@ -11,6 +11,7 @@ from kestrel_bench.core.errors import Paused
 from kestrel_bench.core.model import Json, Model, ModelChoice
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.records import Key
+from kestrel_bench.core.tools import TOOLS, Toolbox
 from kestrel_bench.models.engines import open_model
 from kestrel_bench.runs.budget import Meter
 from kestrel_bench.runs.cache import CallKeys, ReplyCache, Sources
@@ -69,9 +70,13 @@ class EpisodeCalls:
     """The `send` of one episode. It pauses the episode when `must_wait` says so."""
 
     def __init__(
-        self, caller: Caller, episode: Key, must_wait: Callable[[float], bool] = lambda spent: False
+        self,
+        caller: Caller,
+        episode: Key,
+        must_wait: Callable[[float], bool] = lambda spent: False,
+        tools: Toolbox | None = None,
     ) -> None:
-        self._caller, self._must_wait = caller, must_wait
+        self._caller, self._must_wait, self._tools = caller, must_wait, tools
         self._keys = CallKeys(caller.sources, episode)
         self._spent = 0.0  # in the budget's unit; a cached reply is free
         self._agent, self._calls, self._since = "starting", 0, time.monotonic()
@@ -81,10 +86,14 @@ class EpisodeCalls:
         with caller.lock_for(key):
             if exchange := caller.cache.get(key):
                 return exchange
-            if self._must_wait(self._spent):
+            if self._tools and request["model"] == TOOLS:
+                result = self._tools.run(request["name"], request["arguments"])
+                exchange = Exchange({"result": result})
+            elif self._must_wait(self._spent):
                 raise Paused
-            exchange = caller.live(request)
-            self._spent += caller.meter.cost([(request, exchange)])
+            else:
+                exchange = caller.live(request)
+                self._spent += caller.meter.cost([(request, exchange)])
             if not exchange.error:
                 caller.cache.put(key, request, exchange)
             return exchange

@@ -44,6 +44,7 @@ def new_header(
             "max_tokens": settings.max_tokens,
             "thinking": settings.thinking,
             "exact": settings.models["main"].exact,
+            **({"tools": settings.tools.fingerprint} if settings.tools else {}),
         },
         "fresh": settings.fresh,
         "suite": fingerprint(suite) if suite else None,

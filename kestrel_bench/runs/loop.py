@@ -77,7 +77,7 @@ class Loop:
             first_time = bool(self._waiting.pop(planned.key, None))
             self._aside.pop(planned.key, None)
             must_wait = partial(self._is_long, planned.pattern, first_time)
-            calls = EpisodeCalls(self._caller, planned.key, must_wait)
+            calls = EpisodeCalls(self._caller, planned.key, must_wait, self._config.tools)
             future = DaemonThreads().submit(self._config.play, planned, calls, calls.note_agent)
             self._running[future] = planned, calls
         return bool(self._running)

@@ -18,6 +18,7 @@ from kestrel_bench.core.model import Json, Model
 from kestrel_bench.core.records import Key, Record, encode_calls, regraded
 from kestrel_bench.core.suite import CodingTask, Question
 from kestrel_bench.core.task import Task
+from kestrel_bench.core.tools import Toolbox
 from kestrel_bench.grading.diagnosis.endings import explained
 from kestrel_bench.proxy.endpoint import Endpoint
 from kestrel_bench.runs.settings import DEFAULT_SEED, Settings
@@ -61,6 +62,7 @@ class RunConfig:
     unsafe: bool = False
     serial: bool = True
     given: frozenset[str] = frozenset()  # as `Settings.given`
+    tools: Toolbox | None = None
 
     @classmethod
     def of(
@@ -68,7 +70,8 @@ class RunConfig:
     ) -> "RunConfig":
         contexts = {role: model.context for role, model in models.items()}
         sampling = settings.temperature, settings.max_tokens
-        return cls(experiment, contexts, *sampling, settings.unsafe, jobs == 1, settings.given)
+        config = cls(experiment, contexts, *sampling, settings.unsafe, jobs == 1, settings.given)
+        return replace(config, tools=settings.tools)
 
     def can_grade(self, task: Task) -> bool:
         return self.unsafe or not task.needs_sandbox or sandbox.mechanism() is not None
@@ -89,6 +92,7 @@ class RunConfig:
 
         def record(marks: Json) -> Record:
             calls = encode_calls(episode.calls, episode.in_view)
+            calls["tool_results"] = episode.tool_results
             return Record({**place, "stale": False, **marks, "options": planned.options, **calls})
 
         at_work = "pattern"
@@ -115,7 +119,7 @@ class RunConfig:
         """
         if logged.unfinished or logged.error_by == "server":
             return None
-        replies = Replay((call.request, call.exchange) for call in logged.calls)
+        replies = Replay(logged.exchanges())
         try:
             played = replace(self, serial=True).play(planned, replies)
         except Mismatch:
@@ -140,13 +144,16 @@ class RunConfig:
             "temperature": self.temperature,
             "seed": planned.seed,
         }
-        client = Client(send, self.contexts, sampling=sampling)
+        tools = self.tools.tools if self.tools else ()
+        client = Client(send, self.contexts, sampling=sampling, user_tools=[t.name for t in tools])
         task = planned.task
         file = Workspace(task.data, self.unsafe) if isinstance(task.data, CodingTask) else None
         # Another seed was given once, though perhaps not to the command that replays it now.
         given = self.given if planned.seed == DEFAULT_SEED else self.given | {"seed"}
         endpoint = partial(Endpoint, given=given)
-        return Episode(task, client, sampling, self.unsafe, self.serial, file, endpoint)
+        episode = Episode(task, client, sampling, self.unsafe, self.serial, file, endpoint)
+        episode.tools = tools
+        return episode
 
 
 def _number(value: object) -> float | str:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from kestrel_bench.core.model import Json, ModelChoice
 from kestrel_bench.core.prices import Prices
+from kestrel_bench.core.tools import Toolbox
 
 DEFAULT_SEED = 42
 
@@ -43,6 +44,7 @@ class Settings:
     prices: Prices  # as given now; a run keeps those that it was given last
     budget: Budget | None
     command: tuple[str, ...] = ()  # the arguments as they were typed
+    tools: Toolbox | None  # of --tools
     estimate: bool  # say what the run would cost, and play nothing
 
     @property
