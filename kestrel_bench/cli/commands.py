@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from kestrel_bench.cli.flags import COMMANDS, command_parser, run_parser, settings_of
-from kestrel_bench.core.errors import ServerError, UsageError
+from kestrel_bench.core.errors import Paused, ServerError, UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.log import find_run, read_run, runs_in
 from kestrel_bench.core.progress import say
@@ -32,7 +32,7 @@ def main(
         for line in str(error).split("\n"):  # a file's faults come together
             say(f"error: {line}")
         return 2
-    except ServerError as error:
+    except (ServerError, Paused) as error:
         say(f"error: {error}")
     except KeyboardInterrupt:
         say("Interrupted.")

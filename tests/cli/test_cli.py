@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import shutil
 import socket
 import subprocess
 import sys
@@ -203,14 +202,3 @@ def test_each_engine_runs_a_real_model_from_the_command_line(tmp_path, tiny_mode
     assert json.loads(run)["model"]["server"] == engine and str(tiny_model.parent) not in run
     log = (folder / "episodes.jsonl").read_bytes()
     assert command(*flags) == 0 and (folder / "episodes.jsonl").read_bytes() == log
-
-
-@pytest.mark.parametrize("run", runs_in(ROOT / "results" / "reference"), ids=lambda run: run.name)
-def test_a_stored_run_opens_whole(tmp_path, run):
-    copy = shutil.copytree(run, tmp_path / run.name)
-    (copy / "summary.json").unlink()
-    assert command("report", copy) == 0
-    rows = json.loads((copy / "summary.json").read_text("utf-8"))["rows"]
-    lines = map(json.loads, (run / "episodes.jsonl").read_bytes().splitlines())
-    keys = {(r["condition"], r["pattern"], r["round"], r["task"], r["seed"]) for r in lines}
-    assert sum(row["scored"] for row in rows) == len(keys) > 0

@@ -56,6 +56,22 @@ def test_the_command_starts_each_study(installed, tmp_path, study):
     assert ", ".join(import_module(f"studies.{study}").EXPERIMENT.patterns) in done.stderr
 
 
+def test_the_command_runs_the_first_comparison_and_decide_on_shipped_suites(installed, tmp_path):
+    with serve(faithful) as server:
+        flags = [
+            "--base-url",
+            server.url,
+            "--no-preflight",
+            "--quick",
+            "--pattern",
+            "single,skills",
+        ]
+        for arguments in (["--suite", "auto", "--budget", "15m"], ["decide", "--suite", "easy"]):
+            done = kestrel_bench(installed, *arguments, *flags, cwd=tmp_path)
+            assert done.returncode == 0, done.stderr
+    assert len(runs_in(tmp_path / "results")) == 2
+
+
 def test_the_command_writes_a_shop(installed, tmp_path):
     done = kestrel_bench(installed, "shop", "out", "--seed", "1", "--questions", "4", cwd=tmp_path)
     assert done.returncode == 0 and (tmp_path / "out" / "questions.jsonl").exists(), done.stderr

@@ -1,4 +1,4 @@
-"""Episodes on a real Dask cluster on loopback."""
+"""Calls on a real Dask cluster on loopback."""
 
 import json
 import os
@@ -48,7 +48,7 @@ def test_with_a_worker_killed_midway_every_episode_is_logged_once_with_the_same_
         json.loads(line) for line in (spread.folder / "episodes.jsonl").read_bytes().splitlines()
     ]
     assert (spread.code, len(lines)) == (0, 30) and calls > 30
-    assert scores(lines) == scores(alone.records) and 0 in scores(lines).values()
+    assert scores(lines) == scores(r.line for r in alone.records) and 0 in scores(lines).values()
     assert spread.folder.name == alone.folder.name
 
 
