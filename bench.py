@@ -29,6 +29,7 @@ from kestrel_bench import (
     Episode,
     Experiment,
     Grade,
+    Repairs,
     Reply,
     Task,
     ToolCall,
@@ -128,6 +129,7 @@ CODING_TASK = (
 STARTER = "kestrel.py is now:\n\n```python\n{starter}```"
 REPORT = "Report from the {name} specialist:\n{text}"
 UNFINISHED = "[This reply is incomplete: {ending}]"
+HANDOUT = "You now have every policy that the task needs, so finish it yourself.\n\n{policies}"
 UNKNOWN = "Error: unknown {what}. The known names are: {known}."
 
 # ---- Agents, and the one loop that runs them ---------------------------------------------------
@@ -503,6 +505,19 @@ def tasks(options: Namespace) -> Iterator[Task]:
         )
 
 
+def handout(documents: Iterable[Document]) -> str:
+    """What `explain` adds to the system prompt of a call that lacked these documents."""
+    return HANDOUT.format(policies="\n\n".join(map(policy, documents)))
+
+
+def best_passages(documents: tuple[Document, ...], query: str) -> list[Document]:
+    """What `explain` uses in place of documents that don't fit the model's context."""
+    from decide.search import searcher
+
+    found = (passage.partition("\n") for passage in searcher(documents)(query))
+    return [Document(title, "", text) for title, _, text in found]
+
+
 EXPERIMENT: Experiment = Experiment(
     name="bench",
     description="Which way of arranging agents does this work best, and at what cost?",
@@ -510,6 +525,7 @@ EXPERIMENT: Experiment = Experiment(
     tasks=tasks,
     grade=grade,
     suite=SUITE,
+    repairs=Repairs(single, handout, best_passages),
     commands={"shop": shops.command},
 )
 

@@ -5,7 +5,7 @@ The names in `__all__` are the public interface. Everything else may change betw
 
 from kestrel_bench.cli.commands import main
 from kestrel_bench.core.episode import Episode
-from kestrel_bench.core.experiment import Experiment
+from kestrel_bench.core.experiment import Experiment, Repairs
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.replies import Reply, ToolCall
 from kestrel_bench.core.suite import Document
@@ -22,6 +22,7 @@ __all__ = [
     "Experiment",
     "Grade",
     "Record",
+    "Repairs",
     "Reply",
     "Task",
     "ToolCall",

@@ -53,6 +53,7 @@ def _dispatch(
         handler = {
             "report": _report,
             "show": _show,
+            "explain": _explain,
             "compare": _compare,
             "check": _check,
             "import": _import,
@@ -96,6 +97,18 @@ def _show(experiment: Experiment, args: Namespace) -> int:
     folder = find_run(args.run, args.results)
     print(show(folder, args.pattern, args.task, seed=args.seed, condition=args.condition))
     return 0
+
+
+def _explain(experiment: Experiment, args: Namespace) -> int:
+    from kestrel_bench.runs.explain import explain
+    from kestrel_bench.suites.built_in import suite_at
+
+    run = read_run(folder := find_run(args.run, args.results))
+    if not (own := args.experiments.get(run["experiment"])):
+        raise UsageError(f"{folder} is a {run['experiment']} run; explain it with its own script")
+    if run["suite_location"] and not args.suite:
+        args.suite = suite_at(run["suite_location"], folder)
+    return explain(own, folder, settings_of(own, run_parser(own).parse_args([], args)))
 
 
 def _compare(experiment: Experiment, args: Namespace) -> int:

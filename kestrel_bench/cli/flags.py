@@ -21,6 +21,7 @@ from kestrel_bench.suites.built_in import AUTO, SHIPPED, find_suite
 COMMANDS = {
     "report": "rebuild a run's tables and pages from its log",
     "show": "print one episode",
+    "explain": "try each failed question again with one change, to find where its point went",
     "compare": "set runs side by side",
     "check": "test a server before a run, or with --suite alone, validate a suite",
     "import": "turn documents into a suite's specialists",
@@ -198,6 +199,11 @@ def command_parser(experiment: Experiment, command: str) -> Parser:
         add("--csv", action="store_true", help="also write episodes.csv")
         shared = "also write report-shared.html, with no text of a document, question or reply"
         add("--no-transcripts", action="store_true", help=shared)
+    elif command == "explain":
+        add("run", metavar="RUN")
+        add("--tools", type=_path, metavar="FILE.py", help="the run's tools, if it had any")
+        _add_setup(parser, replace(experiment, second_model=False), find_suite)
+        add_spending(parser, second_model=False)
     elif command == "show":
         for name in ("run", "pattern", "task"):
             add(name, metavar=name.upper())

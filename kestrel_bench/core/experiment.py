@@ -1,7 +1,7 @@
 """What an experiment hands to the plumbing: tasks, patterns and a grader."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from kestrel_bench.core.episode import Episode
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Key, Record
+from kestrel_bench.core.suite import Document
 from kestrel_bench.core.task import Grade, Task
 
 
@@ -20,6 +21,15 @@ class Scheduler(Protocol):
 
     def wanted(self) -> Iterable[Key]:
         """What to play, most urgent first. Those played already are skipped; none ends the run."""
+
+
+@dataclass(frozen=True)
+class Repairs:
+    """What `explain` needs from an experiment to try a failed question again."""
+
+    alone: Callable[[Episode], Any]  # a pattern: one agent with all of its suite's documents
+    handout: Callable[[Sequence[Document]], str]  # the words that give documents to any agent
+    search: Callable[[tuple[Document, ...], str], Sequence[Document]]  # a query's best passages
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +55,7 @@ class Experiment:
     second_model: bool = False  # offer --second-model, which a call gets with model="second"
     only_when_named: tuple[str, ...] = ()  # patterns that are no part of `--pattern all`
     steer: Callable[[Json], Scheduler] | None = None
+    repairs: Repairs | None = None
 
     def about(self) -> dict[str, str]:
         """For reports: the first line of each pattern's docstring, and under "" the description."""

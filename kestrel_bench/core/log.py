@@ -17,7 +17,8 @@ from kestrel_bench.core.records import UNREADABLE, Key, Record, key_of
 
 FORMAT = 1
 _EPISODES = "episodes.jsonl"
-_LISTS = ("patterns", "planned", "not_run", "suite_notes", "reused_from")  # in run.json
+# In run.json.
+_LISTS = ("patterns", "planned", "not_run", "suite_notes", "explain_notes", "reused_from")
 _MAPPINGS = ("baselines", "prices", "authors", "refused_fields", "about", "judges", "hardware")
 _SYNC_SECONDS = 1.0  # what a power cut can cost; a killed process loses nothing that was appended
 

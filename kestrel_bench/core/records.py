@@ -29,6 +29,7 @@ _DEFAULTS: Json = {
         "seconds": 0.0,
     },
     "marked_by": "code",
+    "repairs": [],
 }
 _T = TypeVar("_T")
 
@@ -100,6 +101,7 @@ class Record:
         self.explanation = _optional(str, line["explanation"])
         self.failed_call = _optional(int, line["failed_call"])
         self.lost_to = _optional(str, line["lost_to"])
+        self.repairs: list[Json] = list(map(dict, line["repairs"]))
         self.options: Json = dict(line["options"])
         self.cut_offs = int(line["cut_offs"])
         self.prompt_tokens = _optional(int, line["prompt_tokens"])
@@ -179,8 +181,12 @@ def regraded(logged: Record, fresh: Record) -> Record:
         {name: value for name, value in old.items() if name != "asked_for"} | new
         for old, new in zip(logged.line["calls"], fresh.line["calls"], strict=False)
     ]
-    lost_to = logged.lost_to if fresh.score == logged.score else None
-    return logged.with_fields(**{**fresh.line, "calls": calls, "lost_to": lost_to})
+    # What `explain` found holds for as long as the episode fails against the same answer.
+    explained = (
+        logged if (fresh.score, fresh.expected) == (logged.score, logged.expected) else fresh
+    )
+    kept = {"calls": calls, "lost_to": explained.lost_to, "repairs": explained.repairs}
+    return logged.with_fields(**{**fresh.line, **kept})
 
 
 def encode_calls(calls: Sequence[Call], in_view: Sequence[list[str]]) -> Json:

@@ -96,6 +96,7 @@ def summarise(
         *_warnings(run, entries, thinking, unparsed),
         *sorted(stand_ins),
         *sent.notes(run),
+        *run["explain_notes"],
         *(run["suite_notes"] if keep is _whole else ()),  # they may quote the suite
     ]
     advice, study = list(advice_of(entries)), read_study(folder)

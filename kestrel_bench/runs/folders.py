@@ -127,7 +127,7 @@ def _other_engines(header: Json, stored: Stored) -> Iterator[str]:
             continue
         roles = [role for role in ("model", "second_model") if run[role] or header[role]]
         if not all(
-            run[role] and header[role] and _same_model(run[role], header[role]) for role in roles
+            run[role] and header[role] and same_model(run[role], header[role]) for role in roles
         ):
             continue
         ways = [_way_back(run[role]["identity"], header[role]["identity"]) for role in roles]
@@ -135,7 +135,8 @@ def _other_engines(header: Json, stored: Stored) -> Iterator[str]:
             yield f"{folder} holds the same run, made {next(filter(None, ways))}"
 
 
-def _same_model(one: Json, other: Json) -> bool:
+def same_model(one: Json, other: Json) -> bool:
+    """Whether two models of run.json have the same weights, or else the same name."""
     old, new = one["identity"], other["identity"]
     if hashes := tuple(key for key in ("sha256", "digest") if old.get(key) and new.get(key)):
         return _same(hashes, old, new)

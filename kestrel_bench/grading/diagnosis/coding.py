@@ -45,8 +45,8 @@ def diagnose_coding(episode: Episode, grade: Grade, file: CodingFile) -> Grade:
     explanation = sentence(_failures(checked), stray, seen)
     # A router that left a document out is to blame, and not the agent who then had to guess.
     chose = chooser(episode) if never else None
-    call = chose if chose is not None and saved is not None and chose < saved else saved
-    return replace(grade, cause="rules_failed", explanation=explanation, failed_call=call)
+    blamed = chose if chose is not None and saved is not None and chose < saved else saved
+    return replace(grade, cause="rules_failed", explanation=explanation, failed_call=blamed)
 
 
 def _evidence(source: str | None, checked: Sequence[Checked]) -> Json:

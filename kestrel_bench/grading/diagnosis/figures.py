@@ -78,7 +78,7 @@ def invented_figure(episode: Episode, answer: Decimal) -> Fault | None:
     everything = " ".join(doc.text for doc in documents)
     needed = " ".join(doc.text for doc in documents if doc.name in question.docs) or everything
     before = set(numbers(" ".join(question.turns)))
-    gap, factors = abs(answer - question.answer), {1, *before}
+    gap, factors = abs(answer - question.answer), {Decimal(1), *before}
     known = {answer, *(100 * rate for rate in _rates(needed))}
     known |= {figure * rate for figure in before for rate in _rates(needed)}
     # Where the documents write their prices with a sign, "25 kg" is no price.
@@ -95,7 +95,7 @@ def invented_figure(episode: Episode, answer: Decimal) -> Fault | None:
             if near(value, known | before) or (not is_rate and _follows_from(value, before)):
                 continue
             # It was added for no reason, or it stands in for a figure of the documents.
-            errors = {abs(value - right) for right in (0, *numbers(needed))}
+            errors = {abs(value - right) for right in (Decimal(0), *numbers(needed))}
             if gap * (100 if is_rate else 1) in (e * f for e, f in product(errors, factors)):
                 return Fault("invented_figure", call, f"{found[0]} stands in no document")
     return None

@@ -37,7 +37,7 @@ function callView(step, number, failed, side) {
 function repairView({ step, reply, right }) {
   const title = step === "documents" ? "The same call, given the needed documents" : "One fresh agent, with only the needed documents";
   return el("section", { className: "call card repair" },
-    el("header", {}, el("b", {}, title), el("span", { className: `mark ${right ? "correct" : "flag"}` }, right ? "right" : "not right")), textBox(reply));
+    el("header", {}, el("b", {}, title), el("span", { className: `mark ${right ? "correct" : "flag"}` }, right ? "right" : right === null ? "unsure" : "not right")), textBox(reply));
 }
 
 function partView([label, stored], open) {
