@@ -21,7 +21,7 @@ _BLANKS = ("URL", "ADDRESS", "JSON", "FLAGS", "SUITE", "DOCUMENTS")  # what run.
 def marks_matter(race: RaceScheduler) -> bool:
     """Whether settling the open marks could change the choice, or make a poor one good enough."""
     standing, choice = race.standing, race.standing.recommended[0]
-    players = np.flatnonzero(standing.scored[0])
+    players = np.flatnonzero(standing.scored[0]).tolist()
     own = {n: race.counted[n] for n in players}
     if not any(each.open_answer for results in own.values() for each in results):
         return False
@@ -38,14 +38,10 @@ def marks_matter(race: RaceScheduler) -> bool:
 
     limit = standing.margin + 1e-9
     cheaper = [n for n in players if standing.cost[0, n] < standing.cost[0, choice]]
-    tied = [
-        n
-        for n in players
-        if n not in cheaper and not standing.cost[0, n] > standing.cost[0, choice]
-    ]
+    dearer = [n for n in players if standing.cost[0, n] > standing.cost[0, choice]]
     highest = max(mean(e.most if e.open_answer else e.score for e in own[n]) for n in players)
     return (
-        any(most_ahead(n, choice) > (0 if n in tied else limit) for n in players if n != choice)
+        any(most_ahead(n, choice) > (limit if n in cheaper + dearer else 1e-9) for n in players)
         or any(all(most_ahead(n, other) >= -limit for other in players) for n in cheaper)
         or bool(standing.score[0, players].max() < POOR <= highest)
     )
@@ -99,7 +95,8 @@ def _questions_needed(race: RaceScheduler, played: int) -> int:
         return 0
     totals = np.geomspace(played, _FARTHEST * max(played, 10), 60).round()
     total = next((total for total in totals if race.standing.after(total).settled[0]), played)
-    return int(float(f"{total - played:.2g}"))
+    more = max(total - played, played // 5) if total > played else 0  # a forecast is no finer
+    return int(float(f"{more:.2g}"))
 
 
 def _model_flags(typed: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -67,12 +68,15 @@ def report(folder: Path, descriptions: Mapping[str, str]) -> str:
     }
     write_whole(folder / DECISION, json.dumps(decided, indent=1) + "\n")
     parts = ["## The candidates", table(rows, _HEADERS), caption, "## Next", markdown(step)]
-    return marked_shareable("\n\n".join([*parts, f"    {plain(command)}"]))
+    text = "\n\n".join([*parts, f"    {plain(command)}"])
+    # An error's message may repeat a document or a question.
+    quotes = any(each.error and each.error in str(row[-1]) for each in counted for row in rows)
+    return text if quotes else marked_shareable(text)
 
 
 def _for_terminal(row: list[str | None]) -> str:
     name, what, right, span, cost, why = row
-    figures = right and f"{right} right ({span}){f', at {cost} a question' if cost else ''}."
+    figures = right and f"Got {right}{f', at {cost} a question' if cost else ''}; range {span}."
     text = " ".join(filter(None, [what and f"{what}.", figures, why]))
     return wrapped(text, f"{plain(str(name)):<11} ")
 
@@ -91,13 +95,7 @@ class _Words:
         """The one instruction and its risk, and then what it rests on."""
         race, standing = self.race, self.standing
         if not self.has_choice:
-            errors = [each.error for own in race.counted for each in own if each.error]
-            cause = (
-                f"The last error was: {errors[-1]}"
-                if errors
-                else "The race was stopped before that, by its budget or by hand."
-            )
-            yield f"There is no recommendation yet, because no answer has been scored. {cause}"
+            yield f"There is no recommendation yet, because {self._why_no_score()}."
             return
         name = race.names[self.choice]
         what = self._about.get(name, "")
@@ -127,12 +125,21 @@ class _Words:
         race, standing = self.race, self.standing
         order = np.argsort(np.where(standing.scored[0], standing.cost[0], np.nan), kind="stable")
         for player in sorted(order, key=lambda player: player != self.choice):
-            name, figures = race.names[player], [None, None, None]
+            name = race.names[player]
+            figures: list[str | None] = [None, None, None]
             if standing.scored[0, player]:
                 figures = [self._right(player), self._range(player), self._cost(player)]
             yield [name, self._about.get(name), *figures, self._why_not(player)]
         for name, why in race.not_run.items():
             yield [name, self._about.get(name), None, None, None, f"Not run: {why}."]
+
+    def _why_no_score(self) -> str:
+        """Without an error's own words, since the shared page has the verdict too."""
+        errors = " ".join(each.error for own in self.race.counted for each in own).strip()
+        if not errors:
+            return "the race was stopped, by its budget or by hand, before any answer was scored"
+        statuses = sorted(set(re.findall(r"HTTP \d{3}\b", errors)))
+        return "every answer ended in an error" + (f" ({listed(statuses)})" if statuses else "")
 
     def _result(self) -> str:
         cost = self._cost(self.choice)
@@ -149,21 +156,26 @@ class _Words:
 
     def _basis(self) -> str:
         race, standing = self.race, self.standing
-        absent = [race.names[n] for n in np.flatnonzero(~standing.entered[0])]
-        which = "cheapest candidate within" if standing.costs_known[0] else "top score, with"
-        return (
+        margin = f"the margin of {_points(standing.margin)}"
+        sentences = [
             f'A point is one right answer in 100, and "at worst" holds with {1 - RISK:.0%} '
-            f"confidence for questions like these. The choice is the {which} a margin of "
-            f"{race.margin:g} points{' of the best score' * bool(standing.costs_known[0])}, "
-            + ("and the race is settled." if standing.settled[0] else "and may yet change.")
-            + (f" It leaves out {listed(absent)}, which could not run." if absent else "")
-        )
+            "confidence for questions like these."
+        ]
+        if standing.costs_known[0]:
+            sentences += [f"The choice is the cheapest that scored within {margin} of the best."]
+        if standing.settled[0]:
+            sentences += ["The race is settled."]
+        else:
+            sentences += ["More answers could still change the choice."]
+        if absent := [race.names[n] for n in np.flatnonzero(~standing.entered[0])]:
+            sentences += [f"It leaves out {listed(absent)}, which could not run."]
+        return " ".join(sentences)
 
     def _cost_notes(self) -> Iterator[str]:
         race, standing = self.race, self.standing
         if not standing.costs_known[0]:
-            yield "The server gave no token counts, so cost played no part. To weigh it, use"
-            yield "--cost time" + (" in a run without --price." if race.prices else ".")
+            how = "--cost time, in a run without --price" if race.prices else "--cost time"
+            yield f"The server counted no tokens, so scores alone decide. To add cost, use {how}."
             return
         cached = [[mean(each.cost_if_cached for each in own) for own in race.counted]]
         other = int(replace(standing, cost=np.array(cached)).recommended[0])

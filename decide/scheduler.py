@@ -102,7 +102,7 @@ class RaceScheduler:
             for number in range(self.race.played[0, player], len(self.rounds)):
                 yield number + delay, cost, player, self._keys(player, number)
 
-        for *_, keys in heapq.merge(*map(queue, np.flatnonzero(self.standing.needed[0]))):
+        for *_, keys in heapq.merge(*map(queue, np.flatnonzero(self.standing.needed[0]).tolist())):
             yield from keys
 
     def by_round(self, player: int) -> list[list[Result]]:

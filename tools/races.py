@@ -82,7 +82,7 @@ def simulate(case: Case, races: int = 1000) -> Outcome:
     return Outcome(
         exceeded=np.mean(gaps[end.recommended] > end.at_worst() + 1e-9),
         exceeded_earlier=np.mean(gaps[before.recommended] > before.at_worst() + 1e-9),
-        settled=np.mean(end.settled),
+        settled=float(np.mean(end.settled)),
         within_margin=np.mean(gaps[end.recommended] <= case.margin),
         cheapest=np.mean(end.recommended == np.argmin(case.costs)),
         median_episodes=float(np.median(race.played.sum(-1))),

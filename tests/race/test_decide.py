@@ -172,13 +172,19 @@ def test_an_error_neither_stops_the_race_nor_is_scored(plain, flags, tmp_path):
 
 def test_a_candidate_that_the_server_refuses_is_dropped_with_the_reason(flags, tmp_path):
     def at_most_one_tool(body):
-        return Raw(400, "too many tools") if len(body.get("tools", ())) > 1 else model(body)
+        message = "Invalid 'tools': array too long. Expected an array with maximum length 1."
+        error = {"message": message, "param": "tools", "code": "array_above_max_length"}
+        return Raw(400, {"error": error}) if len(body.get("tools", ())) > 1 else model(body)
 
     for _ in range(2):
-        out = race(tmp_path, *flags, "--pattern=subagents", respond=at_most_one_tool)
+        out = race(
+            tmp_path, *flags, "--pattern=subagents", respond=at_most_one_tool, kind="unknown"
+        )
         assert (out.code, out.decision["pattern"]) == (0, "skills")
-        assert re.search("Dropped.*too many tools", out.rows["subagents"])
+        assert re.search("Dropped.*array too long", out.rows["subagents"])
         assert "leaves out subagents" in out.words[1]
+    main(EXPERIMENT, ["report", str(out.folder), "--no-transcripts"])
+    assert "array too long" not in (out.folder / "report-shared.html").read_text()
 
 
 def test_one_candidate_that_can_run_settles_nothing(flags, tmp_path):
