@@ -202,12 +202,15 @@ def _repair_all(
             if not running:
                 return
             show(done, listed(q.task.id for q in running.values()), caller.meter.seconds_left())
-            for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
-                question = running.pop(future)
-                future.result()
+            finished = wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done
+            for question in running.values():
                 while question.changed:
-                    append(question.changed.pop(0))
-                done += len(question.failures)
+                    append(record := question.changed.pop(0))
+                    say(f"{record.pattern} {record.task}: {record.lost_to or 'still open'}")
+                    done += 1
+            for future in finished:
+                del running[future]
+                future.result()
 
 
 def _repair(setup: Setup, question: _Question, episodes: Sequence[Record]) -> None:
