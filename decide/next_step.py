@@ -15,6 +15,7 @@ from kestrel_bench.suites.built_in import SHIPPED, suite_at
 
 POOR = 0.5  # a best score below this is too poor to build on
 _FARTHEST = 50  # times the questions so far, beyond which a forecast says nothing
+_MODEL = ("--model", "--base-url", "--engine")
 _BLANKS = ("URL", "ADDRESS", "JSON", "FLAGS", "SUITE", "DOCUMENTS")  # what run.json doesn't hold
 
 
@@ -64,7 +65,12 @@ def next_step(race: RaceScheduler, run: Json, folder: Path) -> tuple[str, str]:
     if marks_matter(race):
         return step("Mark the open answers. The advice is then worked out again.", "review", here)
     if np.nanmax(standing.score) < POOR and (played >= 10 or not can_go_on):
-        return step("Find out where the answers were lost.", "explain", here, *_model_flags(typed))
+        return step(
+            "Find out where the answers were lost.",
+            "explain",
+            here,
+            *_flags(typed, *_MODEL, "--tools"),
+        )
     needed = _questions_needed(race, played)
     if needed > left:
         has = f"only {left:,} left" if left else "none left"
@@ -75,7 +81,13 @@ def next_step(race: RaceScheduler, run: Json, folder: Path) -> tuple[str, str]:
             return step(f"{why} Race on your own documents.", "import", "DOCUMENTS", "--to", "mine")
         suite = os.path.relpath(suite_at(location, folder)) if location else "SUITE"
         drafted = max(sum(each.drafted for each in own) for own in race.counted) // len(race.seeds)
-        flags = "--suite", suite, "--questions", str(drafted + needed - left), *_model_flags(typed)
+        flags = (
+            "--suite",
+            suite,
+            "--questions",
+            str(drafted + needed - left),
+            *_flags(typed, *_MODEL),
+        )
         how = "To be surer, add your own or have some drafted, and repeat the race."
         return step(f"{why} {how}", "draft", *flags)
     if can_go_on and not standing.settled[0]:
@@ -99,9 +111,10 @@ def _questions_needed(race: RaceScheduler, played: int) -> int:
     return int(float(f"{more:.2g}"))
 
 
-def _model_flags(typed: list[str]) -> list[str]:
+def _flags(typed: list[str], *wanted: str) -> list[str]:
+    """Those of the wanted flags that the race was given, with their values."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flag in ("--model", "--base-url", "--engine"):
+    for flag in wanted:
         parser.add_argument(flag, dest=flag)
     given = vars(parser.parse_known_args(typed)[0])
     return [part for flag, value in given.items() if value for part in (flag, value)]

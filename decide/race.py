@@ -135,7 +135,7 @@ class Standing:
     def _leads_by_less(self, gap: float, rows: Any = ...) -> Array:
         """[a, b]: b is shown to lead a by less than the gap. Below zero, that is to trail it."""
         capital = _capital(gap, self.shared[rows], self.lost[rows], self.won[rows])
-        return capital >= (self.entered.shape[-1] - 1) / RISK
+        return np.asarray(capital >= (self.entered.shape[-1] - 1) / RISK)
 
     def _cheapest(self, *avoided: Array) -> Array:
         """At equal or unknown costs the higher score wins. The last of `avoided` weighs most."""
