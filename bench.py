@@ -469,6 +469,7 @@ def grade(episode: Episode, reply: Reply | str) -> Grade:
         unsure=unsure,
         answer=answer,
         expected=question.answer,
+        given="" if question.is_calculated else given or text,
     )
     return diagnose(episode, marks, calculator.work)  # says why it failed; the score stays
 

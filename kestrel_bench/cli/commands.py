@@ -52,6 +52,7 @@ def _dispatch(
     if command in COMMANDS:
         handler = {
             "report": _report,
+            "review": _review,
             "show": _show,
             "explain": _explain,
             "compare": _compare,
@@ -91,6 +92,12 @@ def _report(experiment: Experiment, args: Namespace) -> int:
     return 0
 
 
+def _review(experiment: Experiment, args: Namespace) -> int:
+    from kestrel_bench.cli.review import review
+
+    return review(args)
+
+
 def _show(experiment: Experiment, args: Namespace) -> int:
     from kestrel_bench.reports.show import show
 
@@ -114,8 +121,11 @@ def _explain(experiment: Experiment, args: Namespace) -> int:
 def _compare(experiment: Experiment, args: Namespace) -> int:
     from kestrel_bench.reports.compare import compare
     from kestrel_bench.reports.gate import Limits, gate
+    from kestrel_bench.runs.marking import apply_marks
 
     folders = [find_run(run, args.results) for run in args.runs]
+    for folder in folders:
+        apply_marks(folder)
     limits = Limits(args.max_drop, args.min_score)
     is_gate = args.fail_on_regression or limits != Limits()
     if not (args.json or is_gate):

@@ -5,11 +5,12 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from kestrel_bench.cli.spending import add_spending, budget_in, prices_in
+from kestrel_bench.cli.spending import add_spending, budget_in, judge_price_in, prices_in
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.model import Json, ModelChoice
@@ -22,6 +23,7 @@ COMMANDS = {
     "report": "rebuild a run's tables and pages from its log",
     "show": "print one episode",
     "explain": "try each failed question again with one change, to find where its point went",
+    "review": "settle the unsure marks yourself",
     "compare": "set runs side by side",
     "check": "test a server before a run, or with --suite alone, validate a suite",
     "import": "turn documents into a suite's specialists",
@@ -130,6 +132,12 @@ def run_parser(experiment: Experiment, command: str = "") -> Parser:
     add("--no-preflight", action="store_true", help="don't test the server first")
     add("--cluster", metavar="ADDRESS", help="send the calls to this Dask scheduler's workers")
     add("--unsafe-no-sandbox", action="store_true", help="run model code even with no sandbox")
+    with suppress(argparse.ArgumentError):  # an experiment that has a --judge of its own keeps it
+        add("--judge", dest="--judge", metavar="MODEL", help="a model to settle the unsure marks")
+        server = "the judge's server; default --base-url"
+        add("--judge-base-url", dest="--judge-base-url", metavar="URL", help=server)
+        price = "as --price, for the judge; a budget in money needs it"
+        add("--judge-price", dest="--judge-price", nargs="*", metavar="N", help=price)
     add_spending(parser, experiment.second_model)
     return parser
 
@@ -161,6 +169,8 @@ def settings_of(experiment: Experiment, args: argparse.Namespace) -> Settings:
         default_options=defaults,
         suite=experiment.suite and (args.suite or experiment.suite),
         models=models,
+        judge=_judge_in(args),
+        judge_price=judge_price_in(args),
         temperature=args.temperature or 0.0,
         given=frozenset(name for name in _SAMPLING if getattr(args, name) is not None),
         max_tokens=args.max_tokens,
@@ -175,6 +185,18 @@ def settings_of(experiment: Experiment, args: argparse.Namespace) -> Settings:
         tools=args.tools and Toolbox(args.tools),
         estimate=vars(args).get("--estimate", False),
     )
+
+
+def _judge_in(args: argparse.Namespace) -> ModelChoice | None:
+    model, url = vars(args).get("--judge"), vars(args).get("--judge-base-url")
+    if not model:
+        if url or model == "":
+            raise UsageError("name the judge with --judge MODEL")
+        return None
+    judge = ModelChoice(model, url or args.base_url, None if url else args.engine, jobs=args.jobs)
+    if url and url != args.base_url and (args.base_url or args.second_base_url):
+        return replace(judge, key_variable="KESTREL_JUDGE_API_KEY")  # a key goes to one server only
+    return judge
 
 
 def command_parser(experiment: Experiment, command: str) -> Parser:
@@ -204,6 +226,11 @@ def command_parser(experiment: Experiment, command: str) -> Parser:
         add("--tools", type=_path, metavar="FILE.py", help="the run's tools, if it had any")
         _add_setup(parser, replace(experiment, second_model=False), find_suite)
         add_spending(parser, second_model=False)
+    elif command == "review":
+        add("run", metavar="RUN")
+        add("--csv", action="store_true", help="add the answers to marks.csv, for a spreadsheet")
+        add("--all", action="store_true", help="also the judge's marks, and texts marked wrong")
+        add("--suite", type=find_suite, metavar="DIR", help="the run's suite, if either was moved")
     elif command == "show":
         for name in ("run", "pattern", "task"):
             add(name, metavar=name.upper())

@@ -75,6 +75,14 @@ def prices_in(args: Namespace, has_second: bool) -> Prices:
     return prices
 
 
+def judge_price_in(args: Namespace) -> Price | None:
+    """The price of --judge. A budget in money can't hold without it."""
+    words, budget = vars(args).get("--judge-price"), budget_in(args)
+    if words is None and vars(args).get("--judge") and budget and budget.unit == "dollars":
+        raise UsageError("a budget in money needs --judge-price IN OUT too; 0 0 is free")
+    return None if words is None else _price("--judge-price", words)
+
+
 def _price(flag: str, words: list[str]) -> Price:
     found = [re.fullmatch(rf"\$?({_NUMBER}),?", word) for word in " ".join(words).split()]
     values = [_value(each[1]) for each in found if each]

@@ -19,6 +19,7 @@ class ModelChoice:
     exact: bool = False  # one call at a time and no prompt cache
     thinking: bool = False
     extra_body: Json = field(default_factory=dict)  # for every request; None removes a field
+    key_variable: str = "KESTREL_API_KEY"  # the environment variable that holds the server's key
 
 
 @dataclass(frozen=True)

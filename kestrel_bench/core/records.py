@@ -28,7 +28,7 @@ _DEFAULTS: Json = {
         "cut_offs": 0,
         "seconds": 0.0,
     },
-    "marked_by": "code",
+    **{"marked_by": "code", "given": "", "reference": "", "code_mark": None},
     "repairs": [],
 }
 _T = TypeVar("_T")
@@ -94,6 +94,9 @@ class Record:
         self.unsure, self.marked_by = bool(line["unsure"]), str(line["marked_by"])
         self.answer: Any = line["answer"]
         self.expected: Any = line["expected"]
+        # The answer and the expected one as a person reads them, where marks.csv may apply.
+        self.given, self.reference = str(line["given"]), str(line["reference"])
+        self.code_mark: Json = dict(line["code_mark"] or {})  # the fields that a mark replaced
         self.passed = _optional(int, line["passed"])
         self.measures: Json = dict(line["measures"])
         self.coding: Json = dict(line["coding"] or {})

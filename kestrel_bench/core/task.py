@@ -38,6 +38,7 @@ class Grade:
     marked_by: str = "code"  # or "user", or a judge's name
     answer: Any = None
     expected: Any = None
+    given: str = ""  # the answer in the model's words, if a person or a judge may mark it
     passed: int | None = None  # hidden tests
     measures: Mapping[str, Any] = field(default_factory=dict)
     cause: str | None = None  # short of full marks, the default is the ending or "unexplained"

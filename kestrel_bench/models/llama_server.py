@@ -160,7 +160,7 @@ def _serving(program: Program, setup: _Setup) -> Iterator[tuple[str, Json]]:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     # Ours, less llama.cpp's settings and the folder where it would find a config.ini.
-    dropped = ("LLAMA_", "KESTREL_API_KEY")
+    dropped = ("LLAMA_", "KESTREL_API_KEY", "KESTREL_JUDGE_API_KEY")
     environment = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
     environment["XDG_CONFIG_HOME"] = os.devnull
     url = f"http://127.0.0.1:{port}"

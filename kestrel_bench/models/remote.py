@@ -27,9 +27,9 @@ def open_remote(
     """Open the model at `choice.base_url`. `key` is for a server that we started."""
     address = read_address(choice.base_url or "")
     if key is None:
-        key = os.environ.get("KESTREL_API_KEY", "").strip()
+        key = os.environ.get(choice.key_variable, "").strip()
     if not (key.isascii() and key.isprintable()):
-        raise UsageError("KESTREL_API_KEY holds a character that no key has: set it again.")
+        raise UsageError(f"{choice.key_variable} holds a character that no key has: set it again.")
     with closing(Connection(address.url, key, address.query)) as connection:
         try:
             model = _open(connection, address, choice, say)

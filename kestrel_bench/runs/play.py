@@ -4,7 +4,7 @@ import json
 import math
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from kestrel_bench.core.model import Json, Model
 from kestrel_bench.core.records import Key, Record, encode_calls, regraded
 from kestrel_bench.core.suite import CodingTask, Question
 from kestrel_bench.core.task import Task
+from kestrel_bench.core.text import as_text
 from kestrel_bench.core.tools import Toolbox
 from kestrel_bench.grading.diagnosis.endings import explained
 from kestrel_bench.proxy.endpoint import Endpoint
@@ -62,6 +63,7 @@ class RunConfig:
     unsafe: bool = False
     serial: bool = True
     given: frozenset[str] = frozenset()  # as `Settings.given`
+    mark: Callable[[Record], Record] = field(default=lambda record: record)  # applies marks.csv
     tools: Toolbox | None = None
 
     @classmethod
@@ -102,7 +104,8 @@ class RunConfig:
             grade = explained(self.experiment.grade(episode, outcome), episode.calls)
             # Through JSON now, so that a grade that can't be logged fails this episode alone.
             marks = {**vars(grade), "measures": dict(grade.measures)}
-            return Played(record(json.loads(json.dumps(marks, allow_nan=False, default=_number))))
+            marks = json.loads(json.dumps(marks, allow_nan=False, default=_number))
+            return Played(self.mark(record(marks | _texts_to_mark(marks, task))))
         except Paused:
             return Played(record(_UNFINISHED))
         except ServerError as error:
@@ -154,6 +157,14 @@ class RunConfig:
         episode = Episode(task, client, sampling, self.unsafe, self.serial, file, endpoint)
         episode.tools = tools
         return episode
+
+
+def _texts_to_mark(marks: Json, task: Task) -> Json:
+    """The answer and the expected one as a person reads them. Any grader may leave a mark open."""
+    if not (given := marks["given"] or (as_text(marks["answer"]) if marks["unsure"] else "")):
+        return {}
+    expected = task.data.expected if isinstance(task.data, Question) else marks["expected"]
+    return {"given": given, "reference": as_text(expected)}
 
 
 def _number(value: object) -> float | str:

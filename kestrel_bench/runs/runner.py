@@ -2,7 +2,8 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from kestrel_bench.core.prices import prices_of
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.text import listed
+from kestrel_bench.grading.marks import Marks
 from kestrel_bench.models.programs import speed_hint
 from kestrel_bench.runs.budget import Meter, amount
 from kestrel_bench.runs.cache import ReplyCache, identifies_weights, sources_of
@@ -29,7 +31,9 @@ from kestrel_bench.runs.header import (
     save_header,
     update_header,
 )
+from kestrel_bench.runs.judging import Judging, open_judge
 from kestrel_bench.runs.loop import Loop
+from kestrel_bench.runs.marking import apply_marks, marks_file, say_what_lapsed, say_what_waits
 from kestrel_bench.runs.plan import Plan, episode_counts, task_by_task
 from kestrel_bench.runs.play import Planned, RunConfig
 from kestrel_bench.runs.preflight import run_preflight
@@ -54,12 +58,14 @@ def run(experiment: Experiment, settings: Settings) -> int:
         if settings.estimate:
             print(command.estimate())
             return 0
-        unscored = command.play()
+        with open_judge(settings.judge) as judge:
+            unscored = command.play(judge)
     publish(experiment, command.folder, index=True)
     if settings.budget:
         say(command.spending())
     if settings.suite is AUTO and not experiment.report:  # a study has other next steps
         print(next_commands(command.config, chosen, command.plan, command.folder, command.jobs))
+    say_what_waits(command.folder)
     if unscored:
         say(f"{unscored} episodes were not scored; the same command runs them.")
     return int(unscored > 0 or not command.episodes)
@@ -82,6 +88,7 @@ def publish(experiment: Experiment, folder: Path, index: bool = False) -> None:
     from kestrel_bench.reports.index import write_index
     from kestrel_bench.reports.write import write_reports
 
+    apply_marks(folder)
     is_own = read_run(folder)["experiment"] == experiment.name
     if experiment.report and is_own:
         write_whole(folder / "study.md", experiment.report(folder, Log(folder).scored()))
@@ -123,7 +130,14 @@ class _Command:
         self.others = {} if earlier["fresh"] else reusable_runs(self.folder, header, stored)
         header["suite_location"] = settings.suite and location_of(settings.suite, self.folder)
         header["prices"] = header["prices"] or earlier["prices"]
-        self.meter = Meter(settings.budget, prices_of(header))
+        prices = prices_of(header)
+        if prices and settings.judge_price:
+            prices = {**prices, "judge": settings.judge_price}
+        self.meter = Meter(settings.budget, prices)
+        self.questions = plan.suite.questions if plan.suite else ()
+        self.marks = Marks(marks_file(self.folder, header), self.questions)
+        say_what_lapsed(self.marks)
+        self.config = replace(self.config, mark=self.marks.apply)
         self.episodes = _runnable(plan.episodes, self.config, header["not_run"])
         if experiment.steer:
             header["plan"] = outline(self.episodes, self.config, settings.command)
@@ -149,10 +163,10 @@ class _Command:
                 todo = still_wanted(steer(self.header), done(), todo)
             return estimate(caller, self.config, self.plan, done(), todo, prices_of(self.header))
 
-    def play(self) -> int:
+    def play(self, judge: Model | None) -> int:
         """Returns the number of wanted episodes that are unscored, the budget's stop aside."""
         folder, experiment = self.folder, self.config.experiment
-        with self._caller(Log(folder)) as caller, writing(folder) as writer:
+        with self._caller(Log(folder)) as caller, writing(folder) as writer, ExitStack() as stack:
             saved = save_header(folder, self.header)
 
             def append(record: Record) -> None:
@@ -166,6 +180,12 @@ class _Command:
             def done() -> Iterator[Record]:
                 return (record for record in Log(folder) if record.key in resumed.kept)
 
+            config = self.config
+            if judge:
+                judging = Judging(judge, self.marks, self.meter, folder)
+                stack.callback(judging.close)
+                judging.catch_up(done, self.questions, append)
+                config = replace(config, mark=judging.mark)
             if scheduler := experiment.steer(saved) if experiment.steer else None:
                 todo = still_wanted(scheduler, done(), todo)
             elif self.settings.budget:
@@ -175,7 +195,7 @@ class _Command:
             if todo:
                 self._prepare(caller, todo, saved)
                 scores = Scoreboard(done(), self.settings.thinking)
-                unscored += Loop(caller, self.config, todo, append, scores, scheduler).play()
+                unscored += Loop(caller, config, todo, append, scores, scheduler).play()
             self._note_reuse(caller.cache.reused_from)
         return unscored
 

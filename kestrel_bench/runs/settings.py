@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from kestrel_bench.core.model import Json, ModelChoice
-from kestrel_bench.core.prices import Prices
+from kestrel_bench.core.prices import Price, Prices
 from kestrel_bench.core.tools import Toolbox
 
 DEFAULT_SEED = 42
@@ -32,6 +32,8 @@ class Settings:
     default_options: Json  # for a logged episode that is older than one of those flags
     suite: Path | None
     models: Mapping[str, ModelChoice]  # "main", and perhaps "second"
+    judge: ModelChoice | None  # settles the open marks
+    judge_price: Price | None
     temperature: float
     max_tokens: int | None
     given: frozenset[str]  # which of max_tokens, temperature and seed the user gave as flags
