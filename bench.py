@@ -130,6 +130,7 @@ STARTER = "kestrel.py is now:\n\n```python\n{starter}```"
 REPORT = "Report from the {name} specialist:\n{text}"
 UNFINISHED = "[This reply is incomplete: {ending}]"
 HANDOUT = "You now have every policy that the task needs, so finish it yourself.\n\n{policies}"
+FOLLOW_UP = "Asked earlier, and answered already:\n{earlier}\n\nAnswer only this follow-up:\n{last}"
 UNKNOWN = "Error: unknown {what}. The known names are: {known}."
 
 # ---- Agents, and the one loop that runs them ---------------------------------------------------
@@ -506,6 +507,13 @@ def tasks(options: Namespace) -> Iterator[Task]:
         )
 
 
+def fresh_agent(episode: Episode) -> Reply:
+    """What `explain` compares a failure with: `single`, in one call however many the turns."""
+    *earlier, last = episode.task.turns
+    turn = FOLLOW_UP.format(earlier="\n".join(earlier), last=last) if earlier else last
+    return put(episode, generalist(episode), [], turn)[1]
+
+
 def handout(documents: Iterable[Document]) -> str:
     """What `explain` adds to the system prompt of a call that lacked these documents."""
     return HANDOUT.format(policies="\n\n".join(map(policy, documents)))
@@ -526,7 +534,7 @@ EXPERIMENT: Experiment = Experiment(
     tasks=tasks,
     grade=grade,
     suite=SUITE,
-    repairs=Repairs(single, handout, best_passages),
+    repairs=Repairs(fresh_agent, handout, best_passages),
     commands={"shop": shops.command},
 )
 

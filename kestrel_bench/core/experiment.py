@@ -27,7 +27,7 @@ class Scheduler(Protocol):
 class Repairs:
     """What `explain` needs from an experiment to try a failed question again."""
 
-    alone: Callable[[Episode], Any]  # a pattern: one agent with all of its suite's documents
+    alone: Callable[[Episode], Any]  # a pattern of one call, with all of its suite's documents
     handout: Callable[[Sequence[Document]], str]  # the words that give documents to any agent
     search: Callable[[tuple[Document, ...], str], Sequence[Document]]  # a query's best passages
 

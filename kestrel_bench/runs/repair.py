@@ -125,13 +125,8 @@ class QuestionRepairs:
         for repair in (repair for record in self._episodes for repair in record.repairs):
             if repair["step"] == "alone" and repair["right"] is not None:
                 return repair
-
-        def in_one_call(episode: Episode) -> Any:
-            episode.task = replace(episode.task, turns=("\n\n".join(episode.task.turns),))
-            return self._setup.repairs.alone(episode)
-
         first = min(self._episodes, key=lambda record: record.seed).with_fields(pattern="")
-        return self._repair("alone", None, first, in_one_call)
+        return self._repair("alone", None, first, self._setup.repairs.alone)
 
     def _repair(
         self, step: str, index: int | None, record: Record, pattern: Callable[[Episode], Any]

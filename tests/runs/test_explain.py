@@ -140,6 +140,9 @@ def test_a_missing_document_is_not_blamed_if_the_model_fails_with_it(tmp_path):
     assert len(failures) == 6 and {r.lost_to for r in records} == {"model"}
     assert {tuple(each["step"] for each in r.repairs) for r in records} == {("documents", "alone")}
     assert len(requests) == 6 + 1  # though the question has two turns
+    assert f"only this follow-up:\n{records[0].turns[1]}" in str(
+        records[0].repairs[1]["messages"][1]["content"]
+    )
 
 
 def test_a_request_that_the_run_has_made_is_not_asked_again(tmp_path, german):
