@@ -132,12 +132,7 @@ def run_parser(experiment: Experiment, command: str = "") -> Parser:
     add("--no-preflight", action="store_true", help="don't test the server first")
     add("--cluster", metavar="ADDRESS", help="send the calls to this Dask scheduler's workers")
     add("--unsafe-no-sandbox", action="store_true", help="run model code even with no sandbox")
-    with suppress(argparse.ArgumentError):  # an experiment that has a --judge of its own keeps it
-        add("--judge", dest="--judge", metavar="MODEL", help="a model to settle the unsure marks")
-        server = "the judge's server; default --base-url"
-        add("--judge-base-url", dest="--judge-base-url", metavar="URL", help=server)
-        price = "as --price, for the judge; a budget in money needs it"
-        add("--judge-price", dest="--judge-price", nargs="*", metavar="N", help=price)
+    _add_judge(add)
     add_spending(parser, experiment.second_model)
     return parser
 
@@ -187,6 +182,15 @@ def settings_of(experiment: Experiment, args: argparse.Namespace) -> Settings:
     )
 
 
+def _add_judge(add: Callable[..., object]) -> None:
+    with suppress(argparse.ArgumentError):  # an experiment that has a --judge of its own keeps it
+        add("--judge", dest="--judge", metavar="MODEL", help="a model to settle the unsure marks")
+        server = "the judge's server; default --base-url"
+        add("--judge-base-url", dest="--judge-base-url", metavar="URL", help=server)
+        price = "as --price, for the judge; a budget in money needs it"
+        add("--judge-price", dest="--judge-price", nargs="*", metavar="N", help=price)
+
+
 def _judge_in(args: argparse.Namespace) -> ModelChoice | None:
     model, url = vars(args).get("--judge"), vars(args).get("--judge-base-url")
     if not model:
@@ -225,6 +229,7 @@ def command_parser(experiment: Experiment, command: str) -> Parser:
         add("run", metavar="RUN")
         add("--tools", type=_path, metavar="FILE.py", help="the run's tools, if it had any")
         _add_setup(parser, replace(experiment, second_model=False), find_suite)
+        _add_judge(add)
         add_spending(parser, second_model=False)
     elif command == "review":
         add("run", metavar="RUN")

@@ -25,6 +25,8 @@ from kestrel_bench.runs.cache import ReplyCache, sources_of
 from kestrel_bench.runs.calls import Caller, calls_at_once, open_models
 from kestrel_bench.runs.folders import same_model
 from kestrel_bench.runs.header import new_header, update_header
+from kestrel_bench.runs.judging import Judging, open_judge, with_judge_price
+from kestrel_bench.runs.marking import apply_marks, marks_of
 from kestrel_bench.runs.plan import Plan, spread
 from kestrel_bench.runs.play import RunConfig
 from kestrel_bench.runs.provenance import ModelNames
@@ -54,12 +56,15 @@ def explain(experiment: Experiment, folder: Path, settings: Settings) -> int:
     run = read_run(folder)
     settings = _with_settings_of(run, settings)
     prices = {role: price.as_json() for role, price in settings.prices.items()} or run["prices"]
-    meter = Meter(settings.budget, prices_of({"prices": prices}))
+    meter = Meter(
+        settings.budget, with_judge_price(prices_of({"prices": prices}), settings.judge_price)
+    )
     if settings.estimate:
         todo = _read_questions(experiment, folder, settings, lambda record: None)
         failures = sum(len(question.failures) for question in todo)
         print(f"{count(failures, 'failure')}: at most {count(failures + len(todo), 'call')}.")
         return 0
+    apply_marks(folder)
     with writing(folder) as writer:
         if todo := _read_questions(experiment, folder, settings, writer.append):
             with _open(experiment, experiment.repairs, folder, settings, meter) as setup:
@@ -140,7 +145,7 @@ def _open(
     run, log, choice = read_run(folder), Log(folder), settings.models["main"]
     if choice.model == "auto" and not choice.base_url:
         choice = replace(choice, model=_short_name(run["model"]))
-    with open_models({"main": choice}) as models:
+    with open_models({"main": choice}) as models, open_judge(settings.judge) as judge:
         header = new_header(experiment, settings, None, models)
         then, now = run["model"], header["model"]
         if not same_model(then, now):
@@ -152,11 +157,15 @@ def _open(
         sources, jobs = sources_of(header), calls_at_once(choice, models["main"])
         with closing(ReplyCache([(log, sources)])) as cache:
             caller = Caller(held, jobs, meter, cache, sources)
+            marks = marks_of(folder)
+            judging = judge and Judging(judge, marks, meter, folder)
             try:
                 config = RunConfig.of(experiment, settings, models)
-                yield Setup(config, repairs, caller, lambda record: record)
+                yield Setup(config, repairs, caller, judging.mark if judging else marks.apply)
             finally:
                 caller.live.stopped.set()
+                if judging:
+                    judging.close()
 
 
 def _short_name(model: Json) -> str:

@@ -11,6 +11,7 @@ from kestrel_bench.core.client import Client, Exchange, Live, request_text
 from kestrel_bench.core.errors import Paused, ServerError, UsageError
 from kestrel_bench.core.log import read_run
 from kestrel_bench.core.model import Json, Model, ModelChoice
+from kestrel_bench.core.prices import Price, Prices
 from kestrel_bench.core.progress import progress, say
 from kestrel_bench.core.records import UNREADABLE, Record
 from kestrel_bench.core.replies import Reply
@@ -37,6 +38,11 @@ def open_judge(choice: ModelChoice | None) -> Iterator[Model | None]:
             said = said.replace("KESTREL_API_KEY", choice.key_variable if choice else "")
             raise UsageError(f"the judge: {said}") from None
         yield model
+
+
+def with_judge_price(prices: Prices, price: Price | None) -> Prices:
+    """The prices that a budget counts with. The judge's is in no table."""
+    return {**prices, "judge": price} if prices and price else prices
 
 
 class Judging:
@@ -76,7 +82,9 @@ class Judging:
         calls, name = self._calls, self._judge.name
         calls.live.stopped.set()
         if (tested := self._judge.agreement())["checks"] and self._folder.exists():
-            update_header(self._folder, judges={**read_run(self._folder)["judges"], name: tested})
+            judges = read_run(self._folder)["judges"]
+            if tested["checks"] >= judges.get(name, tested)["checks"]:  # keep the fuller test
+                update_header(self._folder, judges={**judges, name: tested})
         took = f"{count(calls.made, 'call')} and {count(calls.tokens, 'token')}"
         say(f"The judge {name} took {took}, which are in no pattern's cost.")
 

@@ -31,7 +31,7 @@ from kestrel_bench.runs.header import (
     save_header,
     update_header,
 )
-from kestrel_bench.runs.judging import Judging, open_judge
+from kestrel_bench.runs.judging import Judging, open_judge, with_judge_price
 from kestrel_bench.runs.loop import Loop
 from kestrel_bench.runs.marking import apply_marks, marks_file, say_what_lapsed, say_what_waits
 from kestrel_bench.runs.plan import Plan, episode_counts, task_by_task
@@ -130,9 +130,7 @@ class _Command:
         self.others = {} if earlier["fresh"] else reusable_runs(self.folder, header, stored)
         header["suite_location"] = settings.suite and location_of(settings.suite, self.folder)
         header["prices"] = header["prices"] or earlier["prices"]
-        prices = prices_of(header)
-        if prices and settings.judge_price:
-            prices = {**prices, "judge": settings.judge_price}
+        prices = with_judge_price(prices_of(header), settings.judge_price)
         self.meter = Meter(settings.budget, prices)
         self.questions = plan.suite.questions if plan.suite else ()
         self.marks = Marks(marks_file(self.folder, header), self.questions)

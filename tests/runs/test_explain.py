@@ -173,6 +173,17 @@ def test_an_open_mark_is_no_failure_and_an_unsure_repair_shows_nothing(tmp_path,
     assert "0 of 1 failed question explained" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("by", ["user", "judge"])
+def test_marks_csv_or_a_judge_settles_an_unsure_repair(tmp_path, german, by):
+    folder = run(tmp_path, one_document_only, *german, "--pattern", "router").folder
+    if by == "user":
+        (german[1] / "marks.csv").write_text("question,answer,mark\nq05,68 oder 56,right")
+    with serve(lambda body: View(body).say("right")) as judge:
+        flags = ["--judge", "scripted", "--judge-base-url", judge.url] if by == "judge" else []
+        _, _, records = explain(folder, answering("ANSWER: 68 oder 56"), *flags)
+    assert places(records) == {"router": "documents"}
+
+
 def test_a_budget_leaves_failures_open_and_the_same_command_goes_on(tmp_path):
     folder = run(tmp_path, one_document_only).folder
     code, first, records = explain(folder, one_document_only, "--budget", "14k")
