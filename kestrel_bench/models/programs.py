@@ -103,8 +103,8 @@ def speed_hint(details: Json) -> str:
     on_wheel = str(details.get("program")).startswith("xllamacpp ")
     if not on_wheel or details.get("gpu_layers") != 0 or fast_program():
         return ""
-    if not re.search("avx512|avx_vnni|amx|i8mm|sve", hardware.instructions()):
-        return ""  # the wheel already uses all that this CPU has
+    if not re.search("avx512|avx_vnni|amx", hardware.instructions()):
+        return ""  # on an x86 CPU without these, the build was no faster than the wheel
     return (
         "This CPU has vector instructions that the engine leaves unused. `make fast` builds "
         "it with them, once: on a Zen 5, SmolLM3-3B then read prompts 2.6 times as fast."

@@ -17,6 +17,10 @@ from dataclasses import dataclass
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.replies import as_object, read_usage
 
+# While one slot reads, the others hardly write. So that a run's first result doesn't wait for four
+# prompts, a request that finds the server idle has it to itself for up to this many seconds.
+_HEAD_START = 60
+
 
 @dataclass
 class _Slot:
@@ -31,26 +35,31 @@ class SharedPrompts:
     def __init__(self, complete: Callable[[Json], Json], slots: int) -> None:
         self._complete = complete
         self._free = [_Slot(number) for number in range(slots)]  # the longest idle comes first
-        self._freed = threading.Condition()
+        self._slots, self._freed = slots, threading.Condition()
+        self._head_start_over = threading.Event()
         self._reading = threading.Lock()  # reading takes every core, so to take turns costs nothing
 
     def __call__(self, body: Json) -> Json:
         opening = json.dumps([body["messages"][0], body.get("tools")])
         messages = json.dumps(body["messages"])
-        slot = self._take(opening, messages)
+        slot, alone = self._take(opening, messages)
         try:
-            request = {**body, "id_slot": slot.number}
-            first = None if slot.opening == opening else self._read(slot, request)
+            request, first = {**body, "id_slot": slot.number}, None
+            if slot.opening != opening:
+                if not alone and not self._head_start_over.wait(_HEAD_START):
+                    self._head_start_over.set()
+                first = self._read(slot, request)
             slot.opening, slot.messages = opening, messages
             response = self._complete(request)
             return _with_reading_of(first, response) if first else response
         finally:
             with self._freed:
+                self._head_start_over.set()
                 self._free.append(slot)
                 self._freed.notify()
 
-    def _take(self, opening: str, messages: str) -> _Slot:
-        """Wait for a free slot, and prefer the one that holds the most of this prompt."""
+    def _take(self, opening: str, messages: str) -> tuple[_Slot, bool]:
+        """The free slot that holds the most of this prompt, and whether all were free."""
 
         def held(slot: _Slot) -> int:
             shared = os.path.commonprefix([slot.messages, messages])  # noqa: RUF071 (no paths)
@@ -58,9 +67,11 @@ class SharedPrompts:
 
         with self._freed:
             self._freed.wait_for(lambda: self._free)
+            if alone := len(self._free) == self._slots:
+                self._head_start_over.clear()
             slot = max(self._free, key=held)
             self._free.remove(slot)
-        return slot
+        return slot, alone
 
     def _read(self, slot: _Slot, request: Json) -> Json:
         """Have the slot read the prompt and copy it to the cache. Returns the first response."""
