@@ -26,7 +26,7 @@ def open_model(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Mode
         say(_summary(model))
         for warning in _warnings(model):
             say(f"Warning: {warning}")
-        yield with_our_grammar(model, choice.thinking)
+        yield with_our_grammar(model, choice)
 
 
 def _check(choice: ModelChoice) -> None:

@@ -84,7 +84,7 @@ def fast_program() -> Program | None:
     """The server that `make fast` built for this CPU, if it has."""
     if not (path := built_path()).exists():
         return None
-    return Program((str(path),), f"make fast {source_version()}", Tuning())
+    return Program((str(path),), f"make fast's build of xllamacpp {source_version()}", Tuning())
 
 
 def source_version() -> str:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import partial
 
 from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
-from kestrel_bench.core.model import Json, Model
+from kestrel_bench.core.model import Json, Model, ModelChoice
 from kestrel_bench.core.replies import as_object
 from kestrel_bench.models.refusals import BadAnswer
 from kestrel_bench.models.round_trip import FOLLOW_UP, conversation
@@ -33,13 +33,15 @@ array ::= "[" ws (value ws ("," ws value ws)*)? "]"
 """
 
 
-def with_our_grammar(model: Model, thinking: bool) -> Model:
+def with_our_grammar(model: Model, choice: ModelChoice) -> Model:
     """The model under our grammar, if it is on llama-server and writes a form that we know."""
+    if {"tool_choice", "grammar", "response_format"} & set(choice.extra_body or ()):
+        return model  # the user's own fields would replace ours, or clash with them
     if model.server != "llama-server" or not model.prompt or not (form := _form(model.prompt)):
         return model
     return replace(
         model,
-        complete=partial(_complete, model.complete, form, thinking),
+        complete=partial(_complete, model.complete, form, choice.thinking),
         identity={**model.identity, "grammar": VERSION, "stop": "prose after a tool call"},
     )
 

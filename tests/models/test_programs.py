@@ -26,7 +26,7 @@ def test_make_fasts_build_is_taken_on_its_own_cpu_alone(monkeypatch):
     assert find_program().build == WHEEL
     built_path().touch()
     assert find_program().command == (str(built_path()),)
-    assert find_program().build.startswith("make fast ")
+    assert find_program().build == f"make fast's build of {WHEEL}"
     monkeypatch.setattr(hardware, "instructions", lambda: "x86_64 avx2")
     assert find_program().build == WHEEL
 
@@ -50,7 +50,7 @@ def test_without_a_wheel_the_other_engines_are_named_and_make_fast_serves(monkey
     with pytest.raises(UsageError, match=r"make fast.*llama-server.*--engine embedded"):
         find_program()
     built_path().touch()
-    version = find_program().build.removeprefix("make fast ")
+    version = find_program().build.split()[-1]
     assert f"xllamacpp>={version};" in REQUIREMENTS
 
 

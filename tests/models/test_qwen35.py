@@ -117,7 +117,7 @@ def test_a_run_goes_from_the_download_to_the_report(hub, tmp_path):
 
 
 def test_with_the_servers_grammar_this_model_repeats_its_call_to_the_limit(qwen, monkeypatch):
-    monkeypatch.setattr(engines, "with_our_grammar", lambda model, thinking: model)
+    monkeypatch.setattr(engines, "with_our_grammar", lambda model, choice: model)
     with open_model(ModelChoice(str(qwen), ctx=1024, engine="wheel"), print) as model:
         finish, calls = outcome(model.complete(ask()))
     assert finish == "length" and len(calls) > 10

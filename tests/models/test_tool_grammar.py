@@ -8,7 +8,7 @@ from ctypes import pointer
 import pytest
 
 from kestrel_bench.core.errors import ServerError, UsageError
-from kestrel_bench.core.model import Model
+from kestrel_bench.core.model import Model, ModelChoice
 from kestrel_bench.models.embedded.llama import library
 from kestrel_bench.models.embedded.render import render
 from kestrel_bench.models.refusals import BadAnswer
@@ -23,7 +23,7 @@ XML = (
 REQUEST = conversation(OPENING)
 
 
-def served(form, text="", thinking=False, **fields):
+def served(form, text="", thinking=False, extra_body=(), **fields):
     """A server whose template writes calls in this form, and whose model writes this text."""
     call = form.replace("CITY", "{{ call.function.arguments.city }}")
     source = "{{ tools | tojson }}{% for m in messages %}{{ m.content }}"
@@ -38,7 +38,9 @@ def served(form, text="", thinking=False, **fields):
 
     fields = {"server": "llama-server", "prompt": lambda body: render(source, body), **fields}
     model = Model("m", identity={}, details={}, context=None, slots=1, complete=complete, **fields)
-    return with_our_grammar(model, thinking), sent
+    return with_our_grammar(
+        model, ModelChoice(thinking=thinking, extra_body=dict(extra_body))
+    ), sent
 
 
 def cities(response):
@@ -117,6 +119,7 @@ def failing(error):
         ("<tool_call>get_weather<arg_value>CITY</arg_value></tool_call>", {}),
         (JSON.replace("\n{", "[{").replace("}\n", "}]"), {}),  # one list holds all the calls
         (JSON, {"server": "vllm"}),
+        (JSON, {"extra_body": {"tool_choice": "auto"}}),
         (JSON, {"prompt": failing(BadAnswer("Not Found", 404))}),
         (JSON, {"prompt": lambda body: "" if "tool_choice" in body else JSON}),
     ],
