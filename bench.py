@@ -270,9 +270,8 @@ def unknown(what: str, known: Iterable[str]) -> str:
 def user_tools(episode: Episode) -> Iterator[Tool]:
     """The functions of --tools. They go to whichever agent answers the user."""
     for tool in episode.tools:
-        yield Tool(
-            tool.name, tool.description, partial(episode.use_tool, tool.name), {}, tool.schema
-        )
+        call = partial(episode.use_tool, tool.name)
+        yield Tool(tool.name, tool.description, call, schema=tool.schema)
 
 
 def file_tools(episode: Episode) -> tuple[Tool, ...]:

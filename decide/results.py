@@ -9,6 +9,7 @@ from kestrel_bench import Record
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.prices import Prices, money
 from kestrel_bench.core.records import LoggedCall
+from kestrel_bench.grading.marks import Answer
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Result:
     most: float = 1.0
     cost: float = math.nan  # in the race's unit
     cost_if_cached: float = math.nan  # if a prompt cache kept all that it could
-    open_answer: str = ""  # the answer, while its mark is open
+    open_answer: str = ""  # while the mark is open: equal for answers that will get one mark
     unfinished: bool = False
     error: str = ""  # its message
     too_long: bool = False  # the first prompt didn't fit the context, and not for a long question
@@ -43,13 +44,14 @@ def result_of(record: Record, prices: Prices, unit: str) -> Result:
     score, is_open = record.score or 0.0, record.unsure or record.unfinished
     unread = [call for call in record.calls[:1] if call.ending == "context_overflow"]
     cost, cost_if_cached = _costs(record, prices, unit)
+    answer = Answer.of(record)
     return Result(
         score=score,
         least=score,
         most=1.0 if is_open else score,
         cost=cost,
         cost_if_cached=cost_if_cached,
-        open_answer=repr(" ".join(str(record.answer).split())) if record.unsure else "",
+        open_answer=repr(answer.key if answer else record.key) if record.unsure else "",
         unfinished=record.unfinished,
         too_long=any(call.reply is None and _is_mostly_fixed(call, record) for call in unread),
         cause=None if is_open or score == 1 else record.cause or record.ending,

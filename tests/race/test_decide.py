@@ -1,10 +1,12 @@
 """The race from its command line, against a model whose rates and tokens are scripted."""
 
+import io
 import json
 import random
 import re
 import shlex
 import time
+from unittest.mock import patch
 
 import pytest
 from fake_server import Raw
@@ -13,7 +15,6 @@ from scripted import View, play
 import bench
 from decide import EXPERIMENT
 from kestrel_bench import main
-from kestrel_bench.core.log import Log, writing
 
 THREE = ("--pattern", "single,skills,handoffs", "--margin", 40)
 FIELD = {"single": (1.0, 4000), "skills": (1.0, 1000), "handoffs": (0.0, 500)}
@@ -291,7 +292,8 @@ def test_open_marks_tie_if_they_are_the_same_answer_and_else_come_first(tmp_path
     def hedging(body):
         reply, number = model(body), int(re.search(r"\d+", View(body).words)[0])
         if number % 4 == 0 and (same or sender(body) == "single"):
-            reply["choices"][0]["message"]["content"] = f"ANSWER: {number} or 99"
+            word = "or" if sender(body) == "single" else "OR"
+            reply["choices"][0]["message"]["content"] = f"ANSWER: {number} {word} 99"
         elif number % 4 == 0:
             reply["choices"][0]["message"]["content"] = "ANSWER: 99"
         return reply
@@ -303,10 +305,9 @@ def test_open_marks_tie_if_they_are_the_same_answer_and_else_come_first(tmp_path
         return
     assert out.decision["pattern"] is None and " review " in out.command
     assert out.words[0].startswith("Review the 10 open marks first")
-    with writing(out.folder) as writer:
-        for record in [record for record in Log(out.folder) if record.unsure]:
-            writer.append(record.with_fields(unsure=False, score=1.0, marked_by="user"))
-    assert reported(out).words[0].startswith("Build single")
+    with patch("sys.stdin", io.StringIO("r\n" * 10)):
+        assert main(bench.EXPERIMENT, ["review", str(out.folder)], [EXPERIMENT]) == 0
+    assert read(out).words[0].startswith("Build single")
 
 
 def test_what_cannot_run_is_named_and_sends_nothing(tmp_path):
