@@ -70,7 +70,8 @@ def wheel_program() -> Program:
     if hardware.lacks_avx2():
         raise UsageError(f"The xllamacpp wheel needs a CPU with AVX2: {OTHER_ENGINES}.")
     command = (sys.executable, str(Path(__file__).with_name("wheel.py")))
-    return Program(command, f"xllamacpp {version}", Tuning())
+    # Four slots made it no faster, and each call and the first result several times slower.
+    return Program(command, f"xllamacpp {version}", Tuning(slots=1))
 
 
 def wheel_uses_gpu() -> bool:
