@@ -1,4 +1,4 @@
-"""Generated shops: whole suites with new figures, from the one calculator. See docs/shops.md."""
+"""Generate a shop: a suite like the built-in one, with new figures. See docs/shops.md."""
 
 import os
 import re
@@ -29,7 +29,7 @@ DISTRACTORS = whole(0, len(padding.DEPARTMENTS))
 def generate(
     seed: int, questions: int, level: str = "standard", doc_tokens: int = 0, distractors: int = 0
 ) -> Suite:
-    """The suite that `shop` writes. Each part has its own random stream, so none moves another."""
+    """Make a shop. Each part has its own random generator, so changing one leaves the others."""
     chosen = LEVELS[level]
     shop = _figures(seed, level)
     asked = islice(tasks.questions(chosen, shop, Random(f"{seed} {level} questions")), questions)
@@ -42,7 +42,7 @@ def generate(
 
 
 def documents(seed: int, level: str, doc_tokens: int, distractors: int) -> tuple[Document, ...]:
-    """The only part of a shop that its size and its distractors change."""
+    """A shop's documents, padded to `doc_tokens`, and `distractors` more that no task needs."""
     chosen, shop = LEVELS[level], _figures(seed, level)
     filled = (replace(form, text=fill(form.text, shop)) for form in chosen.forms())
     docs = [padding.padded(doc, doc_tokens, seed) for doc in filled]
@@ -54,15 +54,15 @@ def documents(seed: int, level: str, doc_tokens: int, distractors: int) -> tuple
 def problems(suite: Suite) -> dict[str, str]:
     """The problem that each generated question poses, by id. A user's own questions are left out.
 
-    A template settles all but the numbers that a question states, so two that agree in those
-    differ only in the product or the phrasing. `case` can't tell: it has facts that go unsaid.
+    Two questions pose the same problem if they have the same template and state the same numbers.
+    Comparing `case` would not do, because it also holds facts that the question never states.
     """
     recipes = chain.from_iterable(kind for level in LEVELS.values() for kind in level.templates)
     ours, shop = set(map(tasks.template_name, recipes)), problem_name(suite.figures)
     found = {}
     for question in suite.questions:
         if question.template in ours and question.case and isinstance(question.answer, Decimal):
-            # Phrasings differ in the numbers' order. The answer shows if two have changed roles.
+            # Wordings order the numbers differently. If two swap roles, the answer differs.
             stated = [sorted(re.findall(r"\d+(?:\.\d+)?", turn)) for turn in question.turns]
             facts = [shop, question.template, stated, float(question.answer)]
             found[question.id] = problem_name(facts)
@@ -74,14 +74,15 @@ def _figures(seed: int, level: str) -> dict[str, object]:
 
 
 def command(argv: list[str]) -> int:
+    """The `shop` command: generate a shop and write it to a folder."""
     parser = Parser("Write a new shop: documents, questions and a coding task.", "shop")
     add = parser.add_argument
     add("out", metavar="OUT", help="a new or empty folder, to run with --suite OUT")
     add("--seed", type=SEED, default=1, metavar="N", help="picks the shop; default 1")
     add("--questions", type=QUESTIONS, default=48, metavar="N", help="default 48, at most 5000")
     add("--level", choices=list(LEVELS), default="standard", help="default standard")
-    add("--doc-tokens", type=DOC_TOKENS, default=0, metavar="N", help="pad each document to N")
-    add("--distractors", type=DISTRACTORS, default=0, metavar="N", help="further departments")
+    add("--doc-tokens", type=DOC_TOKENS, default=0, metavar="N", help="pad to N tokens each")
+    add("--distractors", type=DISTRACTORS, default=0, metavar="N", help="add N unused documents")
     args = parser.parse_args(argv)
     if not args.out:
         raise UsageError("OUT is empty; give a new or an empty folder")

@@ -1,8 +1,8 @@
 """The easy level, for a very small model: all its figures, wording and templates.
 
-Every token costs such a model time, so a question states only the facts that its recipe names.
-Express, the weight bands, the heavy surcharge and the cap are switched off by the figures. No
-recipe gives a member a late return of furniture or of a defective item, or takes a refund below 0.
+To save tokens, a question states only the facts that its recipe names. The figures are chosen so
+that express, the weight bands, the heavy surcharge and the restocking cap never matter. No recipe
+gives a member a late return of furniture or of a defective item, or takes a refund below 0.
 """
 
 from collections.abc import Sequence
@@ -77,7 +77,7 @@ QUESTIONS = {
         "What is my refund {way}?",
     ),
 }
-# A question opens with one of these for each word of its recipe that is here.
+# If a recipe has one of these words, its question opens with that sentence.
 OPENINGS = {
     "silver": "I'm a Silver member.",
     "gold": "I'm a Gold member.",
@@ -139,8 +139,8 @@ HIDDEN = (
 )
 
 
-def figures(rng: Random) -> dict[str, Any]:
-    # Even fees, so that half of one is whole. No fee is also a number of days.
+def _figures(rng: Random) -> dict[str, Any]:
+    # Fees are even, so that half a fee is whole dollars. No fee equals a number of days.
     fees = sorted(rng.sample(range(4, 22, 2), 5))
     days = sorted(rng.sample([n for n in range(2, 13) if n not in fees], 5))
     oversize_fee, remote_fee = rng.sample((3, 5, 7, 9), 2)
@@ -170,7 +170,7 @@ def figures(rng: Random) -> dict[str, Any]:
     }
 
 
-def question(words: Sequence[str], facts: Facts, rng: Random) -> str:
+def _question(words: Sequence[str], facts: Facts, rng: Random) -> str:
     # A refund's item is of its category; any item can be shipped.
     categories = [facts["category"]] if words[0] == "refund" else list(ITEMS)
     zone = f"Zone {facts['zone']}"
@@ -184,18 +184,18 @@ def question(words: Sequence[str], facts: Facts, rng: Random) -> str:
     return fill(" ".join([*openings, rng.choice(QUESTIONS[words[0]])]), facts | parts)
 
 
-def follow_up(words: Sequence[str], changed: str, facts: Facts) -> str:
+def _follow_up(words: Sequence[str], changed: str, facts: Facts) -> str:
     return fill(f"{FOLLOW_UPS[changed]} {ASK_AGAIN[words[0]]}", facts)
 
 
 EASY = Level(
-    figures=figures,
+    figures=_figures,
     forms=lambda: DOCUMENTS,
     doc_tokens=150,
     price_step=1000,
     templates=TEMPLATES,
-    question=question,
-    follow_up=follow_up,
+    question=_question,
+    follow_up=_follow_up,
     public=PUBLIC,
     hidden=HIDDEN,
 )

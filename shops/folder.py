@@ -1,4 +1,4 @@
-"""Write a shop as a suite's folder: whole or not at all, and never over anything."""
+"""Write a shop as a suite's folder. It is written whole or not at all, and overwrites nothing."""
 
 import json
 import tempfile
@@ -18,7 +18,7 @@ def check_free(out: Path) -> None:
 
 def write(suite: Suite, out: Path) -> None:
     check_free(out)
-    # An empty folder is filled rather than replaced, since a shell may be standing in it.
+    # An empty folder is filled rather than replaced, since it may be a shell's working folder.
     existed = out.exists()
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".shop-", dir=out if existed else out.parent) as temp:
@@ -35,6 +35,7 @@ def write(suite: Suite, out: Path) -> None:
 
 
 def files(suite: Suite) -> dict[str, str]:
+    """The text of each of the suite's files, by its path."""
     assert suite.coding and suite.figures
     figures = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in suite.figures.items())
     return {

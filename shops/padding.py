@@ -1,6 +1,6 @@
 """Policy text that changes no answer: longer documents, and departments that no task needs.
 
-None of it holds a figure, or speaks of what a customer pays, gets back or waits for.
+None of it has a number in it, or mentions what a customer pays, gets back or waits for.
 """
 
 import itertools
@@ -129,7 +129,7 @@ _PIECES = re.compile(r"[A-Za-z]{1,10}|\d|\n|[^\w\s]+| (?=\d)")
 
 
 def tokens(text: str) -> int:
-    """An estimate that needs no tokenizer, so that a shop is the same for every model."""
+    """Estimate tokens without a tokenizer. SmolLM2's tokenizer counts up to 5% more."""
     return len(_PIECES.findall(text))
 
 
@@ -149,13 +149,14 @@ def padded(doc: Document, size: int, seed: int) -> Document:
 
 
 def distractor(name: str, size: int, seed: int) -> Document:
+    """The policy of a department that no task needs, of about `size` tokens."""
     subjects = listed(DEPARTMENTS[name].split(", "))
     text = f"# Kestrel Supply {name.title()} Policy\n\nThis policy covers {subjects}."
     return padded(Document(name, f"{subjects.capitalize()}.", text), size, seed)
 
 
 def _sections(team: str, subjects: Sequence[str], rng: Random) -> Iterator[list[str]]:
-    """No heading comes twice: once every subject is covered, it is covered site by site."""
+    """Sections with distinct headings: each subject in general, then each subject at each site."""
     for sites in ([""], _SITES.split(", ")):
         plan = list(itertools.product(subjects, sites))
         orders = [rng.sample(plan, len(plan)) for _ in _SECTIONS]

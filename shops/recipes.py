@@ -1,7 +1,7 @@
-"""A recipe, such as "fee express silver", made into a case for the calculator.
+"""Turn a recipe, such as "fee express silver", into a case for the calculator.
 
-Its first word names the function, and each of the others settles a fact. What it leaves open is
-drawn so that no further rule applies.
+The first word names the function, and each other word fixes one fact. The remaining facts are
+drawn at random, from ranges in which no further rule applies.
 """
 
 from collections.abc import Sequence
@@ -39,27 +39,28 @@ _Span = int | tuple[int, int]
 
 
 def case_of(words: Sequence[str], facts: Facts) -> Facts:
+    """The calculator function that a recipe names, with its arguments taken from the facts."""
     function, names = FUNCTIONS[words[0]]
     return {"function": function, "arguments": {name: facts[name] for name in names.split()}}
 
 
 def draw(words: Sequence[str], shop: Figures, price_step: int, rng: Random) -> Facts:
-    """A value for every argument of every function."""
+    """Draw random facts that fit the recipe: a value for every argument of every function."""
     unread = set(words[1:])
 
-    def said(*options: str) -> str | None:
+    def named(*options: str) -> str | None:
         unread.difference_update(options)
         return next((option for option in options if option in words), None)
 
     def pick(otherwise: _Span, **spans: _Span) -> int:
-        span = spans.get(said(*spans) or "", otherwise)
+        span = spans.get(named(*spans) or "", otherwise)
         return span if isinstance(span, int) else rng.randint(*span)
 
-    tier = said("silver", "gold") or "none"
+    tier = named("silver", "gold") or "none"
     # Furniture gets no extra days, and no plausible price of clothing reaches the cap.
-    first = 1 if said("capped") else 0
-    last = 2 if said("extra", "last_extra", "past_extra") else 3
-    category = said(*CATEGORIES) or rng.choice(CATEGORIES[first:last])
+    first = 1 if named("capped") else 0
+    last = 2 if named("extra", "last_extra", "past_extra") else 3
+    category = named(*CATEGORIES) or rng.choice(CATEGORIES[first:last])
     place = CATEGORIES.index(category)
 
     light, medium, heavy = (10 * int(kg) for kg in (*shop["band_limits_kg"], shop["heavy_over_kg"]))
@@ -119,23 +120,23 @@ def draw(words: Sequence[str], shop: Figures, price_step: int, rng: Random) -> F
 
     facts = {
         "zone": pick((1, 5), **{f"zone{zone}": zone for zone in range(1, 6)}),
-        "weight_kg": _plain(tenths, 10),
-        "service": said("express") or "standard",
+        "weight_kg": _divided(tenths, 10),
+        "service": named("express") or "standard",
         "postcode": f"{prefix}{rest:03}",
         "longest_side_cm": side,
         "order_hour": hour,
         "tier": tier,
-        "price": _plain(cents, 100),
+        "price": _divided(cents, 100),
         "category": category,
         "days_since_delivery": days,
-        "opened": bool(said("opened", "capped")),
-        "defective": bool(said("defective")),
-        "by_post": bool(said("post")),
+        "opened": bool(named("opened", "capped")),
+        "defective": bool(named("defective")),
+        "by_post": bool(named("post")),
     }
     if unread:
         raise ValueError(f"a recipe has the unknown word {min(unread)!r}")
     return facts
 
 
-def _plain(count: int, parts: int) -> int | float:
+def _divided(count: int, parts: int) -> int | float:
     return count / parts if count % parts else count // parts

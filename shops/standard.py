@@ -164,7 +164,7 @@ _PUBLIC = (
     "refund opened electronics",
     "refund gold opened post",
 )
-# Every cell of both tables, each limit from both sides, and each rule with those that it meets.
+# These test every cell of both tables, both sides of each limit, and the rules that interact.
 _HIDDEN = (
     *("fee zone1 at_light", "fee zone1 over_light", "fee zone1 over_medium"),
     *("fee zone2 light", "fee zone2 at_medium", "fee zone2 at_heavy"),
@@ -192,7 +192,7 @@ _HIDDEN = (
 
 
 def _figures(rng: Random) -> dict[str, Any]:
-    """No amount can end in half a cent, so no answer hangs on how a tie is rounded.
+    """Draw a shop's figures so that no amount ends in half a cent, which could round either way.
 
     Fees and prices go in steps of 20 cents, the multiplier in steps of 0.2 and discounts in steps
     of 5%, which makes every product an even number of tenths of a cent.
@@ -262,7 +262,7 @@ def _forms() -> list[Document]:
     return forms
 
 
-def _spoken(facts: Facts) -> Facts:
+def _in_words(facts: Facts) -> Facts:
     tier, price = facts["tier"], facts["price"]
     posted = f"by post from Zone {facts['zone']}, in a parcel of {facts['weight_kg']} kg"
     return facts | {
@@ -277,12 +277,12 @@ def _spoken(facts: Facts) -> Facts:
 
 def _question(words: Sequence[str], facts: Facts, rng: Random) -> str:
     item = rng.choice(ITEMS[facts["category"]])
-    text = fill(rng.choice(_QUESTIONS[words[0]]), _spoken(facts) | {"item": item})
+    text = fill(rng.choice(_QUESTIONS[words[0]]), _in_words(facts) | {"item": item})
     return re.sub(r"\ba (?=(?:8|11|18)\b)", "an ", text)
 
 
 def _follow_up(words: Sequence[str], changed: str, facts: Facts) -> str:
-    return fill(f"{_FOLLOW_UPS[changed]} {_ASK_AGAIN[words[0]]}", _spoken(facts))
+    return fill(f"{_FOLLOW_UPS[changed]} {_ASK_AGAIN[words[0]]}", _in_words(facts))
 
 
 STANDARD = Level(

@@ -14,7 +14,7 @@ _TRIES = 2_000
 
 
 def questions(level: Level, shop: Figures, rng: Random) -> Iterator[Question]:
-    """The kinds take turns, as do a kind's templates, so any first few questions are balanced."""
+    """Generate questions without end. Kinds and templates rotate, so any first few are balanced."""
     kinds = itertools.cycle([itertools.cycle(templates) for templates in level.templates])
     seen: set[tuple[str, ...]] = set()
     for number, templates in enumerate(kinds, 1):
@@ -32,7 +32,7 @@ def questions(level: Level, shop: Figures, rng: Random) -> Iterator[Question]:
 def _question(
     name: str, template: str, level: Level, shop: Figures, rng: Random
 ) -> Question | None:
-    """None if this draw makes a poor question.
+    """Draw a question, or None if its answer is 0 or a document or turn makes no difference.
 
     In "fee gold then weight_kg heavy", a second turn draws weight_kg again, as for "fee heavy".
     """

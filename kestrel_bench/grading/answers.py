@@ -77,14 +77,14 @@ def _bare_line(line: str) -> str:
         return ""
     if row := re.fullmatch(r"\|([^|]*?):?(\**) *\|([^|]*)\|", line):
         line = f"{row[1]}{row[2]}:{row[3]}"
-    return peeled(_without_lead(plain(_without_lead(line))))
+    return peeled(_without_lead(without_markup(_without_lead(line))))
 
 
 def _without_lead(line: str) -> str:
     return _LEAD.sub("", line, count=1)
 
 
-def plain(text: str) -> str:
+def without_markup(text: str) -> str:
     """Return the text without Markdown, HTML or LaTeX."""
     text = html.unescape(text)
     text = re.sub(r"(?<!\\)\$+((?:[^$\\]|\\.)*?\\[a-z]{2}(?:[^$\\]|\\.)*)\$+", r"\1", text)

@@ -10,7 +10,7 @@ from decimal import Decimal
 
 from kestrel_bench.core.suite import NOT_STATED, Question
 from kestrel_bench.grading import words
-from kestrel_bench.grading.answers import number_in, peeled, plain, without_working
+from kestrel_bench.grading.answers import number_in, peeled, without_markup, without_working
 from kestrel_bench.grading.matching import differs, is_harmless, says, without
 from kestrel_bench.grading.terms import Amount, Term, terms_in
 from kestrel_bench.suites.answers import NO, YES, same_text
@@ -33,13 +33,13 @@ _OPTION = re.compile(r"(?<![^\s:])[(\[]?([A-Za-z]|\d{1,2}|[ivx]{2,4})[).:\]]\s+"
 
 def is_right(given: str, question: Question) -> bool | None:
     """Return whether `given`, an answer without its label, is right, or None if code can't tell."""
-    asked, given = plain(" ".join(question.turns)), peeled(given)
+    asked, given = without_markup(" ".join(question.turns)), peeled(given)
     if question.is_calculated:  # nobody will settle a doubt, so the usual reasons are read through
         given = _REASON.sub("", given)
     if isinstance(question.answer, Decimal):
         forms = _with_units(question.answer, question, given)
     else:
-        forms = [plain(form) for form in question.answer]
+        forms = [without_markup(form) for form in question.answer]
         is_whole = question.type != "set" and "?" not in words.folded(given)
         if is_whole and same_text(given, forms):
             return True
@@ -147,7 +147,7 @@ def _options(question: Question) -> dict[str, str]:
     """The text of each option in the question, by its label."""
     _, *parts = _OPTION.split("\n".join(question.turns))
     texts = (re.sub(r"[,;]? (?:or|and)$", "", text.strip().split("\n")[0]) for text in parts[1::2])
-    return dict(zip(parts[::2], map(plain, texts), strict=True))
+    return dict(zip(parts[::2], map(without_markup, texts), strict=True))
 
 
 def _are_options(forms: Iterable[str], question: Question) -> bool:

@@ -11,18 +11,19 @@ from kestrel_bench.core.records import Record
 from kestrel_bench.core.replies import read_reply
 from kestrel_bench.reports.entries import Entry
 
-_Path = list[tuple[int, int]]  # for each message: the prefix that it ends, and its characters
-_COUNTED, _WRITTEN = 1, 2  # flags: a request ended at the node; the model wrote its last message
+_Path = list[tuple[int, int]]  # for each message: the hash and the length of the request up to it
+_COUNTED = 1  # a flag: a request ended with this prefix, so the server counted its tokens
+_WRITTEN = 2  # a flag: the model wrote this prefix's last message
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Means an episode, over the scored episodes that have the count. None if none has."""
+    """Averages per episode, over the scored episodes that have the count. None if none has."""
 
-    sent: float | None
+    sent: float | None  # prompt tokens
     cached: float | None
-    read: float | None  # sent, less cached
-    written: float | None
+    read: float | None  # sent minus cached
+    written: float | None  # completion tokens
     new: float | None  # an estimate: written, plus what a perfect prefix cache leaves to read
     seconds: float | None
     tokens_per_correct: float | None
@@ -30,10 +31,10 @@ class Cost:
 
 
 class PrefixCache:
-    """The trie of one pattern's requests, as four numbers a node and no text.
+    """Works out how many prompt tokens a perfect prefix cache would leave one pattern to read.
 
-    A node is a prefix of whole messages. Its hash takes in the seed, so each seed has a cache of
-    its own, and also the model and the tools.
+    The requests form a tree, in which a node is a prefix of whole messages. No text is kept. A
+    node's hash includes the seed, the model and the tools, so each of those has its own cache.
     """
 
     def __init__(self) -> None:
@@ -41,13 +42,13 @@ class PrefixCache:
         self.episodes = 0
 
     def add(self, record: Record) -> None:
-        """Take in a scored episode whose prompt tokens are known."""
+        """Add the requests of a scored episode whose prompt tokens are known."""
         paths: list[_Path] = []
         counted: dict[int, int] = {}
         written: dict[int, int | None] = {}
         for call in record.calls:
             request, usage = call.request, call.usage
-            if usage.prompt_tokens is None:  # turned away as too long, so never read
+            if usage.prompt_tokens is None:  # rejected as too long, so never read
                 continue
             paths.append(path := _path(request, record.seed))
             counted[path[-1][0]] = usage.prompt_tokens
@@ -79,7 +80,7 @@ class PrefixCache:
         def anywhere(flag: int) -> np.typing.NDArray[np.bool_]:
             return np.bincount(place, flags & flag, len(nodes)) > 0
 
-        # Episodes may size a prefix differently. A mean doesn't depend on which came first.
+        # Episodes may estimate one prefix differently. Averaging makes their order irrelevant.
         trusted = (flags & _COUNTED > 0) | ~anywhere(_COUNTED)[place]
         size = np.rint(np.bincount(place, sizes * trusted) / np.bincount(place, trusted))
         parent = parents[first]
@@ -88,6 +89,7 @@ class PrefixCache:
 
 
 def cost_of(scored: Sequence[Entry], cache: PrefixCache) -> Cost:
+    """The average cost of one pattern's scored episodes."""
     written = mean(entry.completion_tokens for entry in scored)
     tokens = mean(entry.tokens for entry in scored)
     correct = sum(entry.correct for entry in scored)
@@ -134,7 +136,7 @@ def _extend(prefix: int, message: Json) -> tuple[int, int]:
 
 
 def _sizes(path: _Path, known: dict[int, int]) -> list[int]:
-    """Tokens up to the end of each message: as counted, or shared out by characters."""
+    """Tokens up to the end of each message: the server's count, or estimated from characters."""
     sizes: list[int] = []
     tokens = characters = 0
     total = known[path[-1][0]]

@@ -1,4 +1,4 @@
-"""What a report keeps of a `Record`: no transcript, so that 100,000 of them fit in memory."""
+"""A `Record` without its transcript, so that a report can hold 100,000 episodes in memory."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -9,14 +9,14 @@ from kestrel_bench.core.prices import Prices, money
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.text import as_text
 
-CODING = "coding"  # the round that is marked in hidden tests
+CODING = "coding"  # the round that hidden tests score
 
 _Item = TypeVar("_Item")
 _Name = TypeVar("_Name")
 
 
 class Entry(NamedTuple):
-    """A count is None where the server gave none; `score` is None if it was not scored."""
+    """One episode. A count is None if the server gave none, and `score` if it wasn't scored."""
 
     condition: str
     pattern: str
@@ -24,7 +24,7 @@ class Entry(NamedTuple):
     task: str
     seed: int
     cluster: str
-    problem: str  # empty unless the run records that its templates are fixed by design
+    problem: str  # the same for questions that differ only in wording; empty outside a shop
     kind: str
     topic: str
     ending: str
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     marked_by: str
     lost_to: str | None
     drafted: bool  # a model wrote the question
-    answer: str | None  # as shown, so perhaps shortened
+    answer: str | None  # as text, perhaps shortened
     expected: str | None
     passed: int | None
     writer: str | None
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
     cached_tokens: int | None
     seconds: float
     money: float | None  # dollars; None without prices
-    question: str | None  # its last turn, perhaps shortened; None where the log has no words
+    question: str | None  # its last turn, perhaps shortened; None if the log lacks it
 
     @property
     def correct(self) -> bool:
@@ -64,14 +64,14 @@ class Entry(NamedTuple):
 
 
 def entry_of(record: Record, prices: Prices | None = None) -> Entry:
-    """A field that is not named here is the record's own."""
+    """The record as an entry. Long texts are shortened, and other fields are copied."""
     values = vars(record) | {
-        "answer": shown_answer(record.answer, 80),
-        "expected": shown_answer(record.expected, 80),
-        "question": shown(" ".join(record.turns[-1].split()), 200) if record.turns else None,
-        "writer": shown(record.measures.get("writer"), 80),
-        "cause": shown(record.cause, 80),
-        "explanation": shown(record.explanation, 600),
+        "answer": answer_text(record.answer, 80),
+        "expected": answer_text(record.expected, 80),
+        "question": value_text(" ".join(record.turns[-1].split()), 200) if record.turns else None,
+        "writer": value_text(record.measures.get("writer"), 80),
+        "cause": value_text(record.cause, 80),
+        "explanation": value_text(record.explanation, 600),
         "drafted": bool(record.drafted_by),
         "calls": len(record.calls),
         "money": money(record, prices) if prices else None,
@@ -81,6 +81,7 @@ def entry_of(record: Record, prices: Prices | None = None) -> Entry:
 
 
 def grouped(items: Iterable[_Item], by: Callable[[_Item], _Name]) -> dict[_Name, list[_Item]]:
+    """The items in lists, by the key that `by` gives each, in order of first appearance."""
     groups: dict[_Name, list[_Item]] = {}
     for item in items:
         groups.setdefault(by(item), []).append(item)
@@ -92,15 +93,16 @@ def natural(name: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 
-def shown(value: object, limit: int = maxsize) -> str | None:
+def value_text(value: object, limit: int = maxsize) -> str | None:
+    """The value as text, cut to `limit` characters. None stays None."""
     if value is None:
         return None
     text = as_text(value).removesuffix(".0" if isinstance(value, float) else "")
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
-def shown_answer(value: object, limit: int = maxsize) -> str | None:
-    """Accepted forms, or a set's members, without the brackets and quotes of JSON."""
+def answer_text(value: object, limit: int = maxsize) -> str | None:
+    """Like `value_text`, but a list of accepted answers is joined with semicolons."""
     if isinstance(value, list) and value and all(isinstance(each, str) for each in value):
         value = "; ".join(value)
-    return shown(value, limit)
+    return value_text(value, limit)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kestrel_bench.core.log import Log
 from kestrel_bench.core.records import Key, Record
 from kestrel_bench.core.text import as_text, wrapped
-from kestrel_bench.reports.entries import Entry, shown
+from kestrel_bench.reports.entries import Entry, value_text
 from kestrel_bench.reports.summary import Summary, summarise
 
 
@@ -116,4 +116,4 @@ def describe_flip(pair: Pair) -> str:
     cause = f" ({after.cause})" if after.cause else ""
     change = f"{place}, seed {after.seed}: {before.score:.2g} to {after.score:.2g}{cause}."
     label = "Worse:  " if pair.is_loss else "Better: "
-    return wrapped(f"{change} {shown(' '.join(question.split()), 300)}", label)
+    return wrapped(f"{change} {value_text(' '.join(question.split()), 300)}", label)

@@ -1,4 +1,4 @@
-"""The show command: an episode for a terminal."""
+"""The `show` command, which prints an episode's transcript in the terminal."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +17,7 @@ _MOST_LISTED = 30
 def show(
     folder: Path, pattern: str, task: str, *, seed: int | None = None, condition: str | None = None
 ) -> str:
-    """Every episode of the pattern on the task, unless a seed or a condition narrows them."""
+    """The transcript of each episode of the pattern on the task, or of one seed or condition."""
     given = {"pattern": pattern, "task": task, "condition": condition, "seed": seed}
     wanted = {field: value for field, value in given.items() if value is not None}
     known: dict[str, set[str]] = {field: set() for field in wanted}
@@ -36,6 +36,7 @@ def show(
 
 
 def _missing(folder: Path, wanted: Json, known: dict[str, set[str]]) -> str:
+    """An error message that names the first field with no match, and the values that it has."""
     if not (reached := [field for field in wanted if known[field]]):
         return f"{folder} has no episodes yet"
     *matched, field = reached
@@ -71,7 +72,7 @@ def _call(number: int, step: Step, failed: bool) -> Iterator[str]:
         yield f"Tools: {plain(', '.join(step.tools))}"
     for label, text in [*step.new, *step.reply]:
         yield f"[{plain(label)}]"
-        # The margin keeps a reply from passing for one of our own lines.
+        # With the margin, a reply can't be mistaken for one of our own lines.
         yield from (f"  | {line}".rstrip() for line in block(text).split("\n") if text)
     if step.ending != "answered":
         yield f"Ended: {plain(step.ending)}"

@@ -1,6 +1,7 @@
-"""Intervals and tests. The unit is the task, and tasks of one cluster are not independent.
+"""Confidence intervals and significance tests. docs/results.md describes the method.
 
-A sample is a list of clusters, each a list with one value a task. docs/results.md has the method.
+A sample is a list of clusters, and a cluster is a list with one value for each of its tasks. Tasks
+in one cluster, such as questions from one template, are not treated as independent.
 """
 
 import math
@@ -28,18 +29,18 @@ def wilson(share: float, n: float) -> Interval:
 
 
 def interval(shares: Clusters) -> Interval:
-    """Wilson's interval for the mean, on as many tasks as the clusters are worth."""
+    """The 95% Wilson interval for the mean, with clustered tasks counting as fewer tasks."""
     tasks, (mean, variance) = sum(map(len, shares)), _mean_and_variance(shares)
-    fewest = tasks**2 / sum(len(cluster) ** 2 for cluster in shares)  # if each moved as one
+    fewest = tasks**2 / sum(len(cluster) ** 2 for cluster in shares)  # if a cluster's tasks agreed
     if len(shares) in (1, tasks) or mean in (0, 1):
         return wilson(mean, fewest)
     from scipy.special import stdtrit  # Student's t; scipy.stats takes a second longer to import
 
     # Korn and Graubard: a variance that was estimated from few clusters counts for less.
     freedom = len(shares) - 1
-    worth = mean * (1 - mean) / variance * freedom / len(shares) if variance else tasks
-    worth = min(worth, tasks) * (_Z / float(stdtrit(freedom, 1 - ALPHA / 2))) ** 2
-    return wilson(mean, max(worth, fewest))
+    effective = mean * (1 - mean) / variance * freedom / len(shares) if variance else tasks
+    effective = min(effective, tasks) * (_Z / float(stdtrit(freedom, 1 - ALPHA / 2))) ** 2
+    return wilson(mean, max(effective, fewest))
 
 
 def difference_interval(differences: Clusters) -> Interval:
@@ -54,7 +55,7 @@ def difference_interval(differences: Clusters) -> Interval:
 
 
 def mcnemar(only_a: int, only_b: int) -> float:
-    """Exact and two-sided, from the tasks that one side alone got right."""
+    """McNemar's exact two-sided p-value, from how many tasks each side alone got right."""
     from scipy.special import betainc
 
     fewer, more = sorted((only_a, only_b))
@@ -73,7 +74,7 @@ def paired(differences: Clusters) -> float:
     import numpy as np
     from scipy.stats import binom, norm
 
-    # Clusters of one size add a binomial, so the swaps can be counted without listing them.
+    # Equal differences add up to a binomial, so the swaps can be counted without listing them.
     totals = np.zeros(1)
     chances: np.typing.NDArray[np.number] = np.ones(1)  # bincount's stub ignores its weights
     for size, n in sorted(sizes.items()):
@@ -106,10 +107,10 @@ def holm(ps: Sequence[float]) -> list[float]:
 def tasks_needed(
     differences: Clusters, pairs: int, fewest: int = 0, exact: bool = False
 ) -> int | None:
-    """About how many tasks would establish a gap like this one, four times in five (Connor).
+    """About how many tasks would give an 80% chance of finding a gap like this one significant.
 
-    `fewest` is in clusters. The exact test can fall some points short of that power at Connor's
-    figure; `exact` raises it until the test doesn't.
+    This is Connor's formula, corrected for `pairs` comparisons, and at least `fewest` clusters. It
+    is an approximation: with `exact`, the number is raised until the exact test has that power.
     """
     sums = [math.fsum(cluster) for cluster in differences]
     gap, square = fmean(sums), fmean(total**2 for total in sums)
@@ -121,7 +122,7 @@ def tasks_needed(
     least = math.ceil(-math.log2(level)) / fmean(abs(total) > 1e-9 for total in sums)
     size, reach = fmean(map(len, differences)), fmean(map(abs, sums))
     tasks = _rounded_up(max((spread / gap) ** 2, least, fewest) * size)
-    # Fractions are taken as wins and losses of one size, with the same mean and variance.
+    # Partial scores are treated as equal wins and losses, with the same mean and variance.
     differ, ahead = min(reach**2 / square, 1), min((1 + abs(gap) / reach) / 2, 1)
     while exact and tasks < _NORMAL and _power(round(tasks / size), differ, ahead, level) < _POWER:
         tasks = _rounded_up(tasks + 1)
@@ -129,7 +130,7 @@ def tasks_needed(
 
 
 def _power(n: int, differ: float, ahead: float, level: float) -> float:
-    """McNemar's, if a share `differ` of tasks differ, and of those a share `ahead` go one way."""
+    """The power of McNemar's test, if a share `differ` of tasks differ and `ahead` of those win."""
     import numpy as np
     from scipy.stats import binom
 
@@ -140,7 +141,7 @@ def _power(n: int, differ: float, ahead: float, level: float) -> float:
 
 
 def _rounded_up(tasks: float) -> int:
-    """To two figures."""
+    """Round up to two significant figures."""
     step: int = 10 ** max(len(str(math.ceil(tasks))) - 2, 0)
     return math.ceil(math.ceil(tasks) / step) * step
 

@@ -1,4 +1,4 @@
-"""A logged episode as a reader wants it: call by call, without what an agent had already read."""
+"""A logged episode, call by call. Each call lists only the messages that are new to its agent."""
 
 import json
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import LoggedCall, Record
 from kestrel_bench.core.replies import Usage, as_object, without_reasoning
 from kestrel_bench.core.text import as_text
-from kestrel_bench.reports.entries import shown_answer
+from kestrel_bench.reports.entries import answer_text
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,13 @@ class Step:
     tools: list[str]
     cost: str
     ending: str
-    earlier: int  # messages before the new ones, all of which the agent's last call held or wrote
+    earlier: int  # how many messages are left out, because the agent's last call had them
     new: list[tuple[str, str]]
     reply: list[tuple[str, str]]
 
 
 def steps_of(record: Record) -> list[Step]:
+    """A step for each of the episode's calls, in order."""
     steps = []
     last: dict[str, tuple[list[Json], Json]] = {}  # by agent: what it was sent, and what it said
     for call in record.calls:
@@ -64,13 +65,13 @@ def explanation_of(record: Record) -> str:
 
 
 def facts_of(record: Record, measures: Json) -> list[tuple[str, str]]:
-    """The marks and the cost of an episode, as pairs of a name and a value."""
+    """An episode's score, cost and measures, as pairs of a name and a value."""
     facts: dict[str, str | None] = {"Ending": record.ending}
     if record.passed is not None:
         facts["Hidden tests"] = f"{record.passed} of {record.expected}"
     elif record.expected is not None:
-        facts["Answer"] = "none" if record.answer is None else shown_answer(record.answer)
-        facts["Expected"] = shown_answer(record.expected)
+        facts["Answer"] = "none" if record.answer is None else answer_text(record.answer)
+        facts["Expected"] = answer_text(record.expected)
     if record.score and record.score < 1:
         facts["Score"] = str(round(record.score, 4))
     if record.marked_by != "code":
@@ -83,7 +84,7 @@ def facts_of(record: Record, measures: Json) -> list[tuple[str, str]]:
 
 
 def rounded(value: Any) -> Any:
-    """The same JSON value, with no fraction longer than four places."""
+    """The same JSON value, with every number rounded to four decimal places."""
     return json.loads(json.dumps(value), parse_float=lambda digits: round(float(digits), 4))
 
 
@@ -94,6 +95,7 @@ def _cost(counts: Record | Usage, seconds: float) -> str:
 
 
 def _already_read(messages: list[Json], sent: list[Json], said: Json) -> int:
+    """How many of the first messages the agent was sent, or wrote itself, in its last call."""
     same = 0
     while same < min(len(messages), len(sent)) and messages[same] == sent[same]:
         same += 1

@@ -1,4 +1,4 @@
-"""Run functions that a model wrote, and bring back plain values. See docs/sandbox.md."""
+"""Run functions that a model wrote in a sandbox, and return JSON values. See docs/sandbox.md."""
 
 import contextlib
 import functools
@@ -31,7 +31,7 @@ def attempt(path, flags):
 
 
 class SandboxError(RuntimeError):
-    """The sandbox itself failed. This is never the model's doing, and must not be scored."""
+    """The sandbox itself failed. This is never the model's fault, so the episode isn't scored."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class Result:
 
 @functools.cache
 def mechanism() -> str | None:
-    """The first mechanism that runs Python here and really keeps it from a file outside."""
-    return next((name for name in _CANDIDATES.get(sys.platform, ()) if _holds(name)), None)
+    """The name of the first kind of sandbox that works on this machine, or None."""
+    return next((name for name in _CANDIDATES.get(sys.platform, ()) if _confines(name)), None)
 
 
 def run_calls(
@@ -60,7 +60,7 @@ def run_calls(
 ) -> list[Result]:
     """Make each call in a fresh process, on a fresh copy of `files` (relative path to text).
 
-    `unsafe` only permits running where there is no mechanism. One that exists is always used.
+    With `unsafe`, the calls run even if no sandbox works here. One that works is always used.
     """
     for name in files:
         path = PurePosixPath(name)
@@ -77,13 +77,14 @@ def run_calls(
 
 
 def tidy(text: str, limit: int = 300) -> str:
-    """One short line without addresses, since replay needs the same text on every run."""
+    """The text as one short line without memory addresses, so that a replay gets the same text."""
     text = re.sub(r"\b0x[0-9a-fA-F]{6,}", "0x...", text)
     text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
-def _holds(name: str) -> bool:
+def _confines(name: str) -> bool:
+    """Whether code under this mechanism can open its own file, and can't open one outside."""
     with tempfile.NamedTemporaryFile() as outside:
         calls = [
             Call("probe", "attempt", {"path": path, "flags": flags})
@@ -108,7 +109,7 @@ def _run(name: str | None, files: Mapping[str, str], calls: Sequence[Call]) -> l
             folder = Path(temporary).resolve() / "work"
             folder.mkdir()
             python = macos.python(folder, _WORKER) if name == "sandbox-exec" else [sys.executable]
-            output = _exchange([*python, "-S", "-B", str(_WORKER)], folder, json.dumps(request))
+            output = _run_worker([*python, "-S", "-B", str(_WORKER)], folder, json.dumps(request))
     except OSError as error:
         raise SandboxError(f"The sandbox could not run: {error}") from error
     rows = [json.loads(line) for line in output.splitlines()]
@@ -117,7 +118,7 @@ def _run(name: str | None, files: Mapping[str, str], calls: Sequence[Call]) -> l
     return [Result(value, error and tidy(error), loaded) for value, error, loaded in rows]
 
 
-def _exchange(command: list[str], folder: Path, request: str) -> bytes:
+def _run_worker(command: list[str], folder: Path, request: str) -> bytes:
     environment = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "TZ": "UTC"}
     if "LD_LIBRARY_PATH" in os.environ:  # some Pythons can't start without it; the worker drops it
         environment["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
@@ -128,7 +129,7 @@ def _exchange(command: list[str], folder: Path, request: str) -> bytes:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        start_new_session=True,  # no terminal to reach, and one group to stop
+        start_new_session=True,  # cuts it off from the terminal, and lets killpg stop it all
     ) as worker:
         try:
             output, complaint = worker.communicate(request.encode())

@@ -1,4 +1,4 @@
-"""Confinement on Linux: files by Landlock or a mount namespace, all the rest by seccomp."""
+"""The Linux sandbox. Landlock or a mount namespace guards the files, and seccomp the rest."""
 
 import ctypes
 import errno
@@ -11,7 +11,7 @@ from pathlib import Path
 _PACKAGES = ("site-packages", "dist-packages")
 _libc = ctypes.CDLL(None, use_errno=True)
 
-# All that a case may ask of the kernel, as (x86-64, arm64) numbers. Nothing here makes a process,
+# The system calls that are allowed, with their (x86-64, arm64) numbers. None makes a process,
 # a socket, a link or a folder, sends a signal, or changes a limit or a file's mode or owner.
 # fmt: off
 _SYSCALLS = {
@@ -60,13 +60,14 @@ def landlock(library: Sequence[Path], folder: Path) -> int:
 
 
 def restrict(ruleset: int) -> None:
+    """Apply the rules from `landlock` to this process, for good."""
     restrict_self = 446
     _no_new_privileges()
     _call("syscall", restrict_self, ruleset, 0)
 
 
 def namespaces(library: Sequence[Path], folder: Path) -> None:
-    """The same for a kernel without Landlock: move to a root that holds nothing else."""
+    """For a kernel without Landlock: move to a root that holds only `library` and `folder`."""
     new_user, new_mounts = 0x10000000, 0x20000
     read_only, remount, bind, recursive, private = 1, 32, 4096, 16384, 1 << 18
     user, group = os.geteuid(), os.getegid()
@@ -98,7 +99,7 @@ def namespaces(library: Sequence[Path], folder: Path) -> None:
 
 
 def seccomp() -> None:
-    """Refuse every system call that is not listed, and die with the worker."""
+    """Refuse every system call that is not listed, and end this process if the worker ends."""
     column, architecture = _MACHINES[os.uname().machine]
     if struct.calcsize("P") != 8:
         raise OSError("the system call filter needs a 64-bit Python")

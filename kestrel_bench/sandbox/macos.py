@@ -1,4 +1,4 @@
-"""The sandbox-exec command. This project has never run it; the probe decides if it is used."""
+"""The macOS sandbox, `sandbox-exec`. It is untested, and is used only if it passes the probe."""
 
 import json
 import sys

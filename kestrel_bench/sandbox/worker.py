@@ -1,11 +1,9 @@
-"""The script inside the sandbox: a request on standard input, a line of JSON for each call.
+"""The script inside the sandbox. It reads a request and prints a line of JSON for each call.
 
-The worker runs none of the model's code. It forks for each call, and the fork reports on a pipe of
-its own: READY once it is confined, LOADED once the module is imported, then the outcome. All after
-READY may be forged, which gains nothing: it can only state the value that this one call returns.
+The worker runs none of the model's code. It forks a child for each call, which reports on its own
+pipe: READY once it is confined, LOADED once the module is imported, then the outcome. The model's
+code could forge what follows READY, but could only state a value that it might as well return.
 """
-
-from __future__ import annotations
 
 import contextlib
 import functools
@@ -31,7 +29,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from kestrel_bench.sandbox import linux
 else:
-    import linux  # run by path, with no package in reach
+    import linux  # this file runs as a script, outside the package
 
 CPU_SECONDS = 2
 SLEEP_SECONDS = 10  # asleep or blocked; waiting for a CPU is neither
@@ -42,7 +40,7 @@ RESULT_BYTES = 1 << 16
 TICK = 0.02
 READY, LOADED = b"R", b"L"
 PIPE = 3
-TIMED_OUT = "timed out"  # one text for both clocks, so that a busy machine can't change it
+TIMED_OUT = "timed out"  # for CPU time and sleep alike, so that a busy machine can't change it
 
 # Imported once rather than in every fork.
 COMMON = ("dataclasses", "datetime", "enum", "fractions", "typing")
@@ -53,11 +51,11 @@ Outcome = tuple[Any, str | None, bool]  # value, error, loaded
 
 
 class Handles(NamedTuple):
-    """What the worker keeps open, and a case must not."""
+    """File descriptors that the worker keeps open, and that a child must close."""
 
     null: int
     proc: int | None  # /proc, which a new root would hide
-    ruleset: int | None  # Landlock's. It binds the cases alone, since the worker reads /proc
+    ruleset: int | None  # Landlock's rules; for children only, since the worker reads /proc
 
 
 def main() -> None:
@@ -82,14 +80,14 @@ def main() -> None:
     for call in request["calls"]:
         outcome = broken.get(call[0])
         if outcome is None:
-            lay_out(folder, request["files"])
-            outcome = fork(call, folder, handles, seccomp=mechanism.endswith("seccomp"))
+            reset_folder(folder, request["files"])
+            outcome = run_in_child(call, folder, handles, seccomp=mechanism.endswith("seccomp"))
         if not outcome[2]:
             broken[call[0]] = outcome
         print(json.dumps(outcome), flush=True)
 
 
-def lay_out(folder: Path, files: dict[str, str]) -> None:
+def reset_folder(folder: Path, files: dict[str, str]) -> None:
     for entry in list(folder.iterdir()):
         if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry)
@@ -100,7 +98,7 @@ def lay_out(folder: Path, files: dict[str, str]) -> None:
         (folder / name).write_bytes(text.encode("utf-8", "surrogatepass"))
 
 
-def fork(call: list[Any], folder: Path, handles: Handles, seccomp: bool) -> Outcome:
+def run_in_child(call: list[Any], folder: Path, handles: Handles, seccomp: bool) -> Outcome:
     most_files = count_files(folder) + NEW_FILES
     reader, writer = os.pipe()
     pid = os.fork()
@@ -108,7 +106,7 @@ def fork(call: list[Any], folder: Path, handles: Handles, seccomp: bool) -> Outc
         try:
             confine(writer, handles, seccomp)
             os.write(PIPE, READY)
-            report = json.dumps(perform(folder, *call)).encode()
+            report = json.dumps(call_function(folder, *call)).encode()
             while report:
                 report = report[os.write(PIPE, report) :]
         finally:
@@ -129,7 +127,7 @@ def fork(call: list[Any], folder: Path, handles: Handles, seccomp: bool) -> Outc
     with contextlib.suppress(ValueError, TypeError, RecursionError):
         value, error = json.loads(data[1 + loaded :])
         if error is None and loaded:
-            return plain(value, folder), None, loaded
+            return json_value(value, folder), None, loaded
         if error and isinstance(error, str):
             return None, error, loaded
     spent = os.WIFSIGNALED(status) and usage.ru_utime + usage.ru_stime > 0.75 * CPU_SECONDS
@@ -139,7 +137,7 @@ def fork(call: list[Any], folder: Path, handles: Handles, seccomp: bool) -> Outc
 def watch(
     reader: int, folder: Path, most_files: int, asleep: Callable[[], bool]
 ) -> tuple[bytes, str | None]:
-    """What the fork writes until it closes the pipe, and the limit that it broke, if any."""
+    """What the child writes until it closes the pipe, and the limit that it broke, if any."""
     data, slept = b"", 0.0
     while slept < SLEEP_SECONDS:
         sleeping, start = asleep(), time.monotonic()
@@ -151,13 +149,13 @@ def watch(
             return data, "the result is too large"
         if count_files(folder) > most_files:
             return data, None
-        if sleeping:  # capped, since time for which the worker was suspended is not the case's
+        if sleeping:  # capped, so that the child isn't charged if the worker was suspended
             slept += min(time.monotonic() - start, 10 * TICK)
     return data, TIMED_OUT
 
 
 def is_asleep(pid: int, proc: int | None) -> bool:
-    """Not running, nor waiting for a CPU or the disk. Without /proc (macOS), all time counts."""
+    """Whether it is neither running nor waiting for a CPU or disk. Always true without /proc."""
     if proc is None:
         return True
     try:
@@ -172,6 +170,7 @@ def count_files(folder: Path) -> int:
 
 
 def confine(writer: int, handles: Handles, seccomp: bool) -> None:
+    """Close this process's files, limit its resources, and put it in the sandbox."""
     if handles.ruleset is not None:
         linux.restrict(handles.ruleset)
     for standard in (0, 1, 2):
@@ -202,21 +201,21 @@ def check_memory(*_: object) -> None:
         raise MemoryError
 
 
-def perform(
+def call_function(
     folder: Path, module: str, function: str, positional: Any, arguments: Any
 ) -> tuple[Any, str | None]:
     try:
         imported = importlib.import_module(module)
         os.write(PIPE, LOADED)
-        return plain(getattr(imported, function)(*positional, **arguments), folder), None
+        return json_value(getattr(imported, function)(*positional, **arguments), folder), None
     except MemoryError:
         return None, "MemoryError"  # where it strikes varies, so no line is given
     except BaseException as error:
-        return None, explain(error, folder)
+        return None, error_text(error, folder)
 
 
-def plain(value: Any, folder: Path, depth: int = 0) -> Any:
-    """Exact types only: a subclass could bring its own idea of equality."""
+def json_value(value: Any, folder: Path, depth: int = 0) -> Any:
+    """The value as JSON data. A subclass is refused, since it could define its own equality."""
     kind = type(value)
     if depth > 20:
         raise ValueError("the result is nested too deeply")
@@ -229,23 +228,23 @@ def plain(value: Any, folder: Path, depth: int = 0) -> Any:
     if value is None or kind is bool or kind is int:
         return value
     if kind is str:
-        return fixed_names(value, folder)
+        return stable_paths(value, folder)
     if kind is list or kind is tuple:
-        return [plain(item, folder, depth + 1) for item in value]
+        return [json_value(item, folder, depth + 1) for item in value]
     if kind is dict and all(type(key) is str for key in value):
-        return {fixed_names(k, folder): plain(v, folder, depth + 1) for k, v in value.items()}
+        return {stable_paths(k, folder): json_value(v, folder, depth + 1) for k, v in value.items()}
     raise TypeError(f"the result has type {kind.__name__}, which is not a plain value")
 
 
-def fixed_names(text: str, folder: Path) -> str:
-    """The same text wherever the temporary folder is, since replay needs that."""
-    for real, fixed in aliases(folder):
+def stable_paths(text: str, folder: Path) -> str:
+    """The text with the temporary folder's path replaced, so that a replay gets the same text."""
+    for real, fixed in path_aliases(folder):
         text = text.replace(real, fixed)
     return text
 
 
 @functools.cache
-def aliases(folder: Path) -> list[tuple[str, str]]:
+def path_aliases(folder: Path) -> list[tuple[str, str]]:
     temporary = folder.parent
     paths = [(f"{folder}/", ""), (str(folder), "."), (str(temporary), "..")]
     if temporary.parent.name:
@@ -253,12 +252,12 @@ def aliases(folder: Path) -> list[tuple[str, str]]:
     return [*paths, (temporary.name, "sandbox"), (temporary.name.upper(), "SANDBOX")]
 
 
-def explain(error: BaseException, folder: Path) -> str:
-    """The error and the innermost line of the model's own that led to it, with no real path."""
+def error_text(error: BaseException, folder: Path) -> str:
+    """The error, led by the line of the model's code that raised it, with no real path."""
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
     if isinstance(error, ImportError):
         text = re.sub(r" \((/.*|unknown location)\)", "", text)
-    text, prefix = fixed_names(text, folder)[:2000], f"{folder}/"
+    text, prefix = stable_paths(text, folder)[:2000], f"{folder}/"
     places = [
         f"{frame.f_code.co_filename.removeprefix(prefix)}:{line}: "
         for frame, line in traceback.walk_tb(error.__traceback__)

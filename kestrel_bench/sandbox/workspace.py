@@ -24,14 +24,11 @@ class Workspace:
     def write(self, content: str) -> None:
         self.source = content
 
-    def run_public(self) -> list[Checked]:
-        return self._run("public", self.task.public)
-
     def public_report(self) -> str:
-        return report(self.run_public())
+        return report(self._run("public", self.task.public))
 
     def run_hidden(self) -> list[Checked]:
-        """With no file saved every case fails, whatever the starter would have passed."""
+        """Run the hidden cases. If no file was saved they all fail, even any the starter passes."""
         if self.source is None:
             return [Checked(case, False, False, "no file was saved") for case in self.task.hidden]
         return self._run("hidden", self.task.hidden)
@@ -71,6 +68,6 @@ def _mark(case: Case, result: Result) -> Checked:
 
 
 def _close(value: float, expected: float) -> bool:
-    # Every unrounded amount is within half a cent of its rounding, so nearness alone can't test it.
+    # An unrounded amount is always within half a cent of the rounded one, and must not pass for it.
     rounded = abs(expected - round(expected, 2)) < NOISE
     return abs(value - expected) < (NOISE if rounded else TOLERANCE)

@@ -74,7 +74,7 @@ def _value(cell: Any, formula: Any, stale: bool, field: str) -> str | float:
     if formula.data_type == "f" and (empty or (stale and cell.value == 0)):
         cause = f"the formula in {place} was never calculated."
         raise ValueError(f"{cause} Recalculate in a spreadsheet, and save.")
-    if (shown := _shown(cell)) is None:
+    if (shown := _displayed(cell)) is None:
         raise ValueError(
             f"{place} has the format {cell.number_format}. Type what it shows as text."
         )
@@ -101,7 +101,7 @@ def _cells(sheet: Any, formulas: Any) -> dict[int, dict[int, Any]]:
     return rows
 
 
-def _shown(cell: Any) -> str | float | None:
+def _displayed(cell: Any) -> str | float | None:
     """Dates are ISO and numbers plain, so that no spelling is ambiguous. None if it is unknown."""
     value = cell.value
     form = re.sub(r'"[^"]*"|\[[^\]]*\]|[\\_*].', "~", cell.number_format).split(";")[0].lower()

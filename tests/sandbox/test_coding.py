@@ -113,7 +113,7 @@ def test_the_report_gives_each_failure_and_a_count():
 def test_with_no_file_saved_the_starter_earns_nothing():
     workspace = Workspace(TASK)
     assert (workspace.read(), workspace.source) == (TASK.starter, None)
-    assert workspace.run_public()[0].detail == "expected 4.25, got 12.75"
+    assert ": expected 4.25, got 12.75\n" in workspace.public_report()
     assert passes(workspace.run_hidden()) == [False]
 
 

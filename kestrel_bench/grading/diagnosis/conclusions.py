@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from kestrel_bench.core.episode import Episode
 from kestrel_bench.core.suite import Question
-from kestrel_bench.grading.answers import LONGEST_LINE, changes, number_in, plain
+from kestrel_bench.grading.answers import LONGEST_LINE, changes, number_in, without_markup
 from kestrel_bench.grading.diagnosis.trace import (
     NUMBER,
     Fault,
@@ -29,7 +29,7 @@ def concludes_rightly(text: str, question: Question) -> bool:
         return _concluded_number(text, question) == question.answer
     lines = _LABEL.findall(text)[-1:] or _sentences(text)
     # A reply may open with its answer, or close with it and then add a courtesy.
-    pieces = (plain(line[:LONGEST_LINE]) for line in [*lines[-2:], *lines[:1]])
+    pieces = (without_markup(line[:LONGEST_LINE]) for line in [*lines[-2:], *lines[:1]])
     return any(is_right(piece, question) for piece in pieces)
 
 
@@ -40,7 +40,7 @@ def _sentences(text: str) -> list[str]:
 def _concluded_number(text: str, question: Question) -> Decimal | None:
     """The number that a reply arrives at, as against those that it mentions on the way."""
     if (labelled := _LABEL.findall(text)) and numbers(labelled[-1]):
-        return number_in(plain(labelled[-1][:LONGEST_LINE]), question.turns[-1])
+        return number_in(without_markup(labelled[-1][:LONGEST_LINE]), question.turns[-1])
     asked = {*numbers(" ".join(question.turns))} - {question.answer}
     found = [each for each in re.finditer(rf"[$€£¥₹]?{NUMBER}", text) if _value(each) not in asked]
     right = [each for each in found if _value(each) == question.answer]

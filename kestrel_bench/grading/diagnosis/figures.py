@@ -8,7 +8,7 @@ from decimal import Decimal
 from itertools import islice, product
 
 from kestrel_bench.core.episode import Episode
-from kestrel_bench.grading.answers import plain
+from kestrel_bench.grading.answers import without_markup
 from kestrel_bench.grading.diagnosis.trace import CENT, NUMBER, PRICE, Fault, heard, near, numbers
 
 _MOST = 40  # sums or figures that are looked at, so that a reply that loops costs no more
@@ -53,7 +53,9 @@ def false_sum(episode: Episode, answer: Decimal) -> Fault | None:
 
 def _sums(text: str) -> Iterator[tuple[str, Decimal, Decimal]]:
     """Each sum such as "12.60 x 1.6 = 20.61", with its stated and its true result."""
-    for line in map(plain, re.sub(r"(?:\\\\)?\n\s*&?=", " =", text).splitlines()[: 10 * _MOST]):
+    for line in map(
+        without_markup, re.sub(r"(?:\\\\)?\n\s*&?=", " =", text).splitlines()[: 10 * _MOST]
+    ):
         for pattern, replacement in _AS_PYTHON:
             line = re.sub(pattern, replacement, line[:1000])
         for found in _SUM.finditer(line):
@@ -87,7 +89,7 @@ def invented_figure(episode: Episode, answer: Decimal) -> Fault | None:
     )
     known.update(numbers(re.sub(counts, "", everything)))
     for call, reply in heard(episode):
-        text = "\n".join(map(plain, reply.splitlines()[: 10 * _MOST]))
+        text = "\n".join(map(without_markup, reply.splitlines()[: 10 * _MOST]))
         known |= {stated for _, stated, _ in islice(_sums(reply), _MOST)}
         for found in islice(_PRICE_OR_RATE.finditer(text), _MOST):
             (value,), is_rate = numbers(found[0]), "%" in found[0]

@@ -9,7 +9,7 @@ from kestrel_bench.core.log import Log
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.text import block, plain
 from kestrel_bench.reports.advice import OUTCOMES
-from kestrel_bench.reports.entries import shown
+from kestrel_bench.reports.entries import value_text
 from kestrel_bench.reports.page.evidence import coding_of, measures_of
 from kestrel_bench.reports.summary import Summary
 from kestrel_bench.reports.transcript import explanation_of, facts_of, outcome_of, steps_of
@@ -38,9 +38,9 @@ def lines_of(folder: Path, summary: Summary) -> Iterator[str]:
                 written += 1
                 yield text
             kept, line = kept + 1, written - 1
-        why = plain(shown(explanation_of(record), _LONGEST) or "")
+        why = plain(value_text(explanation_of(record), _LONGEST) or "")
         asked = questions.setdefault(
-            block(shown(_question(record), _LONGEST) or ""), len(questions)
+            block(value_text(_question(record), _LONGEST) or ""), len(questions)
         )
         score = None if record.stale else record.score
         cells.append((*record.key, record.kind, outcome_of(record), score, why, asked, line))
@@ -67,7 +67,7 @@ def _question(record: Record) -> str:
         return "\n".join(record.turns)
     sent = (message for call in record.calls[:1] for message in call.request["messages"])
     asked = next((m["content"] for m in sent if m.get("role") == "user"), None)
-    return (shown(asked) or "").partition("\n\n")[0]
+    return (value_text(asked) or "").partition("\n\n")[0]
 
 
 def _transcript(first_line: int, record: Record, shared: dict[bytes, int]) -> list[object]:

@@ -7,7 +7,7 @@ from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.replies import as_object
 from kestrel_bench.core.text import as_text, block, plain
-from kestrel_bench.reports.entries import shown
+from kestrel_bench.reports.entries import value_text
 from kestrel_bench.reports.transcript import Step, rounded
 
 _CASE = ("name", "call", "expected", "got")
@@ -62,4 +62,4 @@ def _cell(value: Any) -> str:
 def _word(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return "?" if value is None else plain(shown(rounded(value)) or "")
+    return "?" if value is None else plain(value_text(rounded(value)) or "")
