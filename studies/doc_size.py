@@ -31,26 +31,25 @@ from kestrel_bench.reports.verdict import smoke_conditions
 from shops.padding import tokens
 from studies.shared import add_task_seed, formatted
 
-__all__ = ["EXPERIMENT"]
-
 QUICK = Namespace(level="easy", sizes=[150, 400], distractors=[0], questions=2)
-TOKENIZER_MARGIN = 1.05  # a size is an estimate
+TOKENIZER_MARGIN = 1.05  # sizes are estimates, and a tokenizer may count this much more
 PROMPT_TOKENS = 400  # the instructions and the question
 
 
 def flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     many: dict[str, Any] = {"nargs": "+", "metavar": "N"}
-    sizes = "tokens a document; default 1000 2000 4000"
+    sizes = "tokens per document; default 1000 2000 4000"
     add("--sizes", type=shops.DOC_TOKENS, default=[1000, 2000, 4000], help=sizes, **many)
     departments = "departments that no question needs; default 0 3"
     add("--distractors", type=shops.DISTRACTORS, default=[0, 3], help=departments, **many)
     add("--level", choices=list(shops.LEVELS), default="standard", help="default standard")
-    add("--questions", type=shops.QUESTIONS, default=24, metavar="N", help="default 24")
+    add("--questions", type=shops.QUESTIONS, default=24, metavar="N", help="per size; default 24")
     add_task_seed(parser)
 
 
 def tasks(options: Namespace) -> Iterator[Task]:
+    """The same questions for each document size and each number of distractors."""
     sweep, seed = QUICK if options.quick else options, options.task_seed
     if min(sweep.sizes) < (least := shops.LEVELS[sweep.level].doc_tokens):
         way_out = "" if sweep.level == "easy" else ", or use --level easy"
@@ -61,7 +60,7 @@ def tasks(options: Namespace) -> Iterator[Task]:
     shop = replace(shops.generate(seed, sweep.questions, sweep.level), coding=None)
     for distractors, size in product(sorted(set(sweep.distractors)), sorted(set(sweep.sizes))):
         suite = replace(shop, documents=shops.documents(seed, sweep.level, size, distractors))
-        # What single needs. Under it no pattern runs, so that a condition is whole or absent.
+        # If the context can't hold all the documents, no pattern runs, so none lacks its rivals.
         held = round(TOKENIZER_MARGIN * sum(tokens(doc.text) for doc in suite.documents))
         for task in bench.tasks(Namespace(suite=suite, quick=False)):
             yield replace(
@@ -77,7 +76,7 @@ def tasks(options: Namespace) -> Iterator[Task]:
 
 @dataclass(frozen=True)
 class Gap:
-    """Mean tokens an episode, sent and written, over the episodes that both patterns have."""
+    """Mean tokens per episode at one size, over the episodes that both patterns finished."""
 
     size: int
     skills: float
@@ -106,7 +105,7 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
         elif rows:
             yield order(gaps)
         if not_run:
-            yield f"Not run, for want of context: {listed(not_run)} tokens a document."
+            yield f"Not run, because the context is too small: {listed(not_run)} tokens a document."
         if rows:
             yield from _plots(sweep, rows)
             yield Heading(f"The {_in_words(sweep)}")
@@ -117,7 +116,7 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
 
 
 def order(gaps: Sequence[Gap]) -> str:
-    """Where the order of skills and subagents flips, for gaps in order of size."""
+    """Say at which sizes the cheaper pattern changes. The gaps must be in order of size."""
     if len(gaps) < 2:
         return "A flip cannot be seen yet: it takes skills and subagents at two sizes or more."
     ordered = [gap for gap in gaps if gap.cheaper != "neither"]
@@ -135,12 +134,13 @@ def order(gaps: Sequence[Gap]) -> str:
         text = f"Skills and subagents used the same number of tokens {span}."
     ps = stats.holm([gap.p for gap in gaps])
     if close := [f"{gap.size:,}" for gap, p in zip(gaps, ps, strict=True) if p > stats.ALPHA]:
-        text += f" At {listed(close)} the gap is too close to call, so it may be luck."
-    return f"{text} Read it beside accuracy: a pattern that skips its documents is cheap."
+        text += f" At {listed(close)} the gap is not statistically significant."
+    text += " Read this beside accuracy: a pattern that skips its documents is cheap."
+    return f"{text} Documents grow by padding that no specialist reports, which favours subagents."
 
 
 def _gap(entries: Sequence[Entry]) -> Gap | None:
-    # An episode that overflowed the context was stopped short, and would pass for a cheap one.
+    # An episode that overflowed the context ended early, so it would look cheap.
     whole = [e for e in entries if e.score is not None and e.ending != "context_overflow"]
     theirs = {(e.task, e.seed): e.tokens for e in whole if e.pattern == "subagents"}
     both = ((e, e.tokens, theirs.get((e.task, e.seed))) for e in whole if e.pattern == "skills")
@@ -148,7 +148,7 @@ def _gap(entries: Sequence[Entry]) -> Gap | None:
         return None
     paired, skills, subagents = zip(*pairs, strict=True)
     p = stats.paired(by_problem([(entry, a - b) for entry, a, b in pairs]))
-    if all(entry.problem for entry in paired):  # the means must weigh what the test weighs
+    if all(entry.problem for entry in paired):  # count each problem once, as the test does
         skills = tuple(mean for [mean] in by_problem([(e, a) for e, a, _ in pairs]))
         subagents = tuple(mean for [mean] in by_problem([(e, b) for e, _, b in pairs]))
     return Gap(_size(paired[0].condition), fmean(skills), fmean(subagents), p)

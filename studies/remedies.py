@@ -1,4 +1,4 @@
-"""What would have saved the teams? Each variant changes one thing in a plain pattern.
+"""Which one change makes a team of agents more accurate? Each variant tries one.
 
     warned        the transfer tool says that documents don't travel
     no_ownership  the documents no longer say that another team owns the discounts
@@ -8,7 +8,7 @@
     verbatim      a subagent gets the user's words unchanged, before its supervisor's request
     asked_last_*  any of the five is asked for its ANSWER line only once it has replied
 
-Each is compared, task by task, with the plain pattern of bench.py that it changes.
+Each is compared, task by task, with its plain pattern: the one in bench.py that it changes.
 
     python -m studies.remedies
 """
@@ -29,8 +29,6 @@ from kestrel_bench.reports.parts import Part, Plot, Records, render, table
 from kestrel_bench.reports.summary import summarise
 from studies.shared import described, formatted
 
-__all__ = ["EXPERIMENT"]
-
 _WARNING = (
     " Policies do not travel: the specialist will not see yours, and you will not get theirs."
 )
@@ -47,7 +45,7 @@ _VERBATIM = "The user's words:\n{words}\n\nThe supervisor's request:\n{request}"
 
 _OWNERSHIP = re.compile(r" ?[^.\n]*\bMembership team\b[^.\n]*\.")
 
-# Given an agent and the names of those who held the conversation before it, the changed agent.
+# Takes an agent and the names of those who had the conversation before it. Returns it changed.
 _Change = Callable[[Agent, tuple[str, ...]], Agent]
 
 
@@ -143,14 +141,14 @@ def _verbatim(episode: Episode) -> Reply:
 def _ask_last(
     episode: Episode, agent: Agent, history: list[bench.Message], *turn: str
 ) -> tuple[Agent, Reply]:
-    """`bench.put`, but the same closing words come after the reply, to whoever gave it."""
+    """Like `bench.put`, but ask for the ANSWER line only after the reply, of whoever gave it."""
     history.append(bench.user(*turn))
     agent, work = bench.run(episode, agent, history, *bench.user_tools(episode))
     if work.ending != "answered":  # the plain pattern gets no second try either
         return agent, work
-    episode.allow(episode.calls_left + 1)  # the extra call takes none from the work
+    episode.allow(episode.calls_left + 1)  # the extra call doesn't count against the limit
     agent, reply = bench.put(episode, agent, history)
-    # The router remembers one reply a turn, and its plain one holds the working too.
+    # The router keeps one reply a turn, so it must hold the working, as in the plain pattern.
     return agent, replace(reply, content=f"{work.content}\n\n{reply.content}")
 
 
@@ -166,8 +164,8 @@ _ASKED_LAST: dict[str, Callable[[Episode], Reply]] = {
     "asked_last_router": partial(bench.router, put=_ask_last),
 }
 for _name, _variant in _ASKED_LAST.items():
-    _plain = _name.removeprefix("asked_last_")
-    _variant.__doc__ = f"Like {_plain}, but asked for its ANSWER line only once it has replied."
+    _base = _name.removeprefix("asked_last_")
+    _variant.__doc__ = f"Like {_base}, but asked for its ANSWER line only once it has replied."
 _HANDOFF_VARIANTS = {
     "warned": _warned,
     "no_ownership": _no_ownership,

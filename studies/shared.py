@@ -1,9 +1,12 @@
-"""What the studies share: reading a reply, retrying after a guard, and summing up their arms."""
+"""What the studies share: reading a reply, retrying after a check, and building report tables.
+
+An arm is one of the patterns that a study compares. A guard is code that checks an agent's reply.
+"""
 
 import json
 import re
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from decimal import Decimal
 from functools import partial
 from typing import Any, TypeVar
@@ -14,7 +17,6 @@ from kestrel_bench.cli.flags import SEED
 from kestrel_bench.core.text import count, listed
 from kestrel_bench.reports.parts import Records, table
 from kestrel_bench.reports.tables import Table
-from kestrel_bench.sandbox import Call, Result, run_calls
 
 T = TypeVar("T")
 
@@ -26,12 +28,12 @@ _LARGEST = 10**15  # beyond it a float can't hold whole numbers exactly
 
 def add_task_seed(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--task-seed", type=SEED, default=1, metavar="N", help="generates the tasks; default 1"
+        "--task-seed", type=SEED, default=1, metavar="N", help="picks the tasks; default 1"
     )
 
 
-class _Unnumbered(str):
-    """A JSON error counts the lines before it, which is quadratic over many errors in one text."""
+class _NoLineNumbers(str):
+    """Text whose JSON errors skip counting lines, which takes quadratic time over many errors."""
 
     def count(self, *_: object) -> int:
         return 0
@@ -40,35 +42,33 @@ class _Unnumbered(str):
 
 
 def read_json(text: str) -> object | None:
-    """The last JSON object or array in a reply, whatever prose or fences stand around it.
+    """The last JSON object or array in a reply, whatever text or code fences surround it.
 
-    One with an object in it wins over one without, such as a footnote's "[1]". Nothing is
-    repaired, and the result is always safe to log and to send on.
+    A value that holds an object is preferred to one that doesn't, such as a footnote's "[1]".
+    Broken JSON is not repaired. The result is always safe to log and to send on.
     """
     found: list[tuple[bool, object]] = []
-    position, text = 0, _Unnumbered(text)
+    position, text = 0, _NoLineNumbers(text)
     while opening := _OPENING.search(text, position):
         try:
             value, position = json.JSONDecoder().raw_decode(text, opening.start())
         except json.JSONDecodeError as error:
-            # Go on from the fault, so that the sound start of a broken value isn't taken for it.
+            # Skip to the error, so that a valid piece of a broken value isn't read as the whole.
             position = max(error.pos, opening.end())
             continue
         except (ValueError, RecursionError):  # thousands of digits, or of brackets
             return None
-        if is_plain(value):
+        if _is_loggable(value):
             found.append(("{" in text[opening.start() : position], value))
     return max(reversed(found), key=lambda pair: pair[0])[1] if found else None
 
 
-def is_plain(value: object, depth: int = 0) -> bool:
-    """Whether this is shallow JSON data, with ordinary numbers and text that can be encoded."""
+def _is_loggable(value: object, depth: int = 0) -> bool:
+    """Whether JSON data is safe to log: not too deep, with no huge number or invalid text."""
     if isinstance(value, dict):
-        return all(isinstance(key, str) for key in value) and is_plain(
-            [*value, *value.values()], depth
-        )
+        return _is_loggable([*value, *value.values()], depth)
     if isinstance(value, list):
-        return depth < _DEEPEST and all(is_plain(item, depth + 1) for item in value)
+        return depth < _DEEPEST and all(_is_loggable(item, depth + 1) for item in value)
     if isinstance(value, str):
         return not re.search("[\ud800-\udfff]", value)
     return value is None or (isinstance(value, int | float) and abs(value) < _LARGEST)
@@ -85,19 +85,15 @@ def read_number(value: object) -> Decimal | None:
 
 
 def renew_budget(episode: Episode) -> None:
-    """Give a stage a turn's full budget, so that no arm pays there for its earlier calls."""
+    """Give the next stage the full number of calls, whatever the earlier stages used."""
     episode.allow(episode.task.max_calls)
 
 
 def tokens_written(episode: Episode, agents: Iterable[str]) -> int | None:
-    """None if the server left any of these agents' replies uncounted."""
+    """The completion tokens of these agents, or None if the server left any uncounted."""
     names = set(agents)
     counts = [call.usage.completion_tokens for call in episode.calls if call.agent in names]
     return None if None in counts else sum(filter(None, counts))
-
-
-def sandboxed(episode: Episode, files: Mapping[str, str], calls: Sequence[Call]) -> list[Result]:
-    return run_calls(files, calls, unsafe=episode.unsafe)
 
 
 def guarded(
@@ -107,7 +103,7 @@ def guarded(
     rejection: str,
     may_retry: Callable[[int], object] = lambda retries: retries < 1,
 ) -> tuple[T, str | None, int]:
-    """Attempt, and while the guard finds a `{fault}`, tell the agent so and attempt again.
+    """Call `attempt`. While the guard finds a fault, send the agent `rejection` and try again.
 
     Returns the last attempt, its fault if it still has one, and the number of retries.
     """
@@ -119,7 +115,7 @@ def guarded(
 
 
 def described(patterns: Mapping[str, T], doc: str | None) -> dict[str, Any]:
-    """The patterns, each with its line from the table in a module's docstring as its own."""
+    """The patterns, each given its line from the table in `doc` as its docstring."""
     lines = dict(re.findall(r"^ *(\w+)  +(.+)$", doc or "", re.MULTILINE))
     wrapped: dict[str, Any] = dict(patterns)
     for name in lines.keys() & patterns.keys():
@@ -132,11 +128,12 @@ def described(patterns: Mapping[str, T], doc: str | None) -> dict[str, Any]:
 
 
 def per_arm(arms: Mapping[str, T], cells: Callable[[T], Mapping[str, object]]) -> Table:
+    """A table with a row for each arm, filled by `cells`."""
     return table({"Arm": arm, **cells(runs)} for arm, runs in arms.items())
 
 
 def finding(what: str, shares: Mapping[str, float | None], arms: Mapping[str, Sized]) -> str:
-    """The arms with the highest and the lowest share, in a sentence."""
+    """A sentence that names the arms with the highest and the lowest share."""
     known = {arm: share for arm, share in shares.items() if share is not None}
     if not known:
         return ""
@@ -150,10 +147,8 @@ def finding(what: str, shares: Mapping[str, float | None], arms: Mapping[str, Si
     return f"{what}: {', down to '.join(ends)}. {basis}"
 
 
-def by_arm(
-    records: Records, keep: Callable[[Record], Any] = lambda record: record.measures
-) -> dict[str, dict[str, list[Any]]]:
-    """What is kept of each episode, by condition and arm. Its calls are large, and let go."""
+def by_arm(records: Records, keep: Callable[[Record], Any]) -> dict[str, dict[str, list[Any]]]:
+    """Group episodes by condition and arm. Only what `keep` returns is held, to save memory."""
     found: dict[str, dict[str, list[Any]]] = {}
     for record in records:
         arms = found.setdefault(record.condition, {})
@@ -162,7 +157,7 @@ def by_arm(
 
 
 def mean(values: Iterable[float | None]) -> float | None:
-    """None if there is no value, or if any is unknown."""
+    """The mean, or None if there is no value or if any is unknown."""
     given = list(values)
     return sum(filter(None, given)) / len(given) if given and None not in given else None
 
@@ -172,4 +167,5 @@ def formatted(value: float | None, form: str = ".0%") -> str | None:
 
 
 def average(values: Iterable[float | None], form: str = ".0%") -> str | None:
+    """The mean as text for a table's cell: a whole percentage, unless `form` says otherwise."""
     return formatted(mean(values), form)

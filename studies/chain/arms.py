@@ -4,7 +4,7 @@
 
 Each agent has fixed instructions, the tools that its job needs, and the work of the agent before
 it. The arms change only how that work is handed on, and the score comes from the bank's own log.
-The call, the policy and the tools are worded in world.py, and the fields in records.py.
+The customer's call, the policy and the tools are in world.py, and the fields in records.py.
 
     single          one agent does all five jobs
     strict          each agent hands on a JSON record with explained fields, which code checks
@@ -56,7 +56,7 @@ JOBS = {
     "credits need written confirmation, get it first.",
 }
 
-# The user's turn is the work so far, then what to hand on.
+# The user message is the work so far, followed by what to hand on.
 WORK = "Work from {stage}:\n{text}"
 DRAFT = "A colleague did your job and wrote this. Check it, and correct any mistake:\n{text}"
 WRITE = "Do your job, then write up your work{reader}, {form}."
@@ -77,7 +77,7 @@ class Handoff:
     validated: bool = True
     listed: bool = True  # the agent is given the fields
     explained: bool = True  # each with its meaning
-    addressed: bool = True
+    addressed: bool = True  # the writer is told that the next agent reads it
     without: str = ""  # a field that the form lacks
     shared: bool = False  # an agent writes only its own fields, and code carries the rest
     defined: bool = False  # code attaches each code's definition
@@ -93,7 +93,7 @@ HANDOFFS = {
     "names_only": Handoff(explained=False),
     "unaddressed": replace(FREE, addressed=False),
     "no_phone_field": Handoff(without=PHONE_FIELD),
-    # The article proposes these three, and did not run them.
+    # The article that docs/chain.md cites proposes these three, and did not run them.
     "shared": Handoff(shared=True),
     "defined": Handoff(defined=True),
     "reviewed": Handoff(reviewed=True),
@@ -104,13 +104,13 @@ BASELINES = {
     "unaddressed": "free",
 }
 PAIRS = (*BASELINES.items(), ("single", "free"), ("free_listed", "strict"))
-# From `free` to `strict` are three changes. These take them one at a time.
+# `strict` differs from `free` in three ways. These pairs test them one at a time.
 STEPS = (("free_listed", "free"), ("unvalidated", "free_listed"), ("strict", "unvalidated"))
 
 # No later agent sees the call, the logins or the policy, so none can verify these stages' work.
-JUDGES = ("intake", "investigation", "decision")
+REVIEWED = ("intake", "investigation", "decision")
 
-# Each stage has its own calls, so one that loops takes none from the next. The quick ones are
+# Each stage has its own limit on calls, so one that loops leaves the next its own. QUICK_CALLS is
 # just enough for an agent that makes its independent tool calls together.
 CALLS = dict(zip(STAGES, (5, 6, 5, 8, 10), strict=True))
 QUICK_CALLS = dict(zip(STAGES, (2, 2, 2, 2, 3), strict=True))
@@ -119,7 +119,7 @@ QUICK_CALLS = dict(zip(STAGES, (2, 2, 2, 2, 3), strict=True))
 @dataclass(frozen=True)
 class Setting:
     case: Case
-    plant: str  # a key of PLANTS, or empty
+    plant: str  # a scripted handoff to insert: a key of PLANTS, or empty
     calls: Mapping[str, int]
 
 
@@ -132,7 +132,7 @@ def single(episode: Episode) -> Outcome:
     bank = Bank(setting.case, lambda: len(episode.calls))
     history = [user(setting.case.call, CLOSE)]
     episode.allow(sum(setting.calls.values()))
-    reply = work(episode, bank, "single", history)
+    reply = run_agent(episode, bank, "single", history)
     return bank, [hop_of(episode, "single", reply)]
 
 
@@ -142,22 +142,22 @@ def chain(handoff: Handoff, episode: Episode) -> Outcome:
     bank, hops = Bank(setting.case, lambda: len(episode.calls)), list[Hop]()
     planted = PLANTS.get(setting.plant)
     start = STAGES.index(planted) if planted else 0
-    # Nobody would see the stages before a plant, so they aren't run. Its reviewer needs their work.
-    before = script(handoff, setting.case, STAGES[start - 1], "") if start else None
+    # The stages before a planted handoff aren't run. Their work is scripted, for its reviewer.
+    before = scripted_hop(handoff, setting.case, STAGES[start - 1], "") if start else None
     for stage in STAGES[start:-1]:
         if stage == planted:
-            hop = script(handoff, setting.case, stage, setting.plant)
+            hop = scripted_hop(handoff, setting.case, stage, setting.plant)
         else:
             hop = hand_on(handoff, episode, bank, stage, before)
-        if handoff.reviewed and stage in JUDGES and hop.record:
+        if handoff.reviewed and stage in REVIEWED and hop.record:
             second = hand_on(handoff, episode, bank, stage, before, draft=hop)
             hop = second if second.record and second.record != hop.record else hop
         hops.append(before := hop)
-        if handoff.validated and not hop.record:  # a validator lets nothing else through
+        if handoff.validated and not hop.record:  # no valid record, so the chain stops
             return bank, hops
-    history = [user(given(setting.case, before), CLOSE)]
+    history = [user(received(setting.case, before), CLOSE)]
     episode.allow(setting.calls["resolution"])
-    reply = work(episode, bank, "resolution", history)
+    reply = run_agent(episode, bank, "resolution", history)
     return bank, [*hops, hop_of(episode, "resolution", reply)]
 
 
@@ -173,7 +173,7 @@ def hand_on(
     fields = records.fields_of(stage, handoff.without)
     own = [field for field in fields if field.owner == stage or not handoff.shared]
     review = [DRAFT.format(text=draft.text)] if draft else []
-    history = [user(given(bank.case, before), *review, instruction(handoff, own))]
+    history = [user(received(bank.case, before), *review, instruction(handoff, own))]
     episode.allow(episode.task.data.calls[stage])
 
     def validator(reply: Reply) -> str | None:
@@ -181,7 +181,7 @@ def hand_on(
             return None
         return "; ".join(records.objections(bank.case, read_json(reply.content), own))
 
-    attempt = partial(work, episode, bank, stage, history, "_review" if draft else "")
+    attempt = partial(run_agent, episode, bank, stage, history, "_review" if draft else "")
     reply, fault, _ = guarded(history, attempt, validator, REJECTED, lambda _: episode.calls_left)
     hop = replace(hop_of(episode, stage, reply), fields=fields)
     if not handoff.json:
@@ -197,8 +197,8 @@ def hand_on(
     return replace(hop, record=record, text=records.as_json(record, handoff.defined))
 
 
-def script(handoff: Handoff, case: Case, stage: str, plant: str) -> Hop:
-    """A record in place of an agent's work: as JSON, or as prose that says no more."""
+def scripted_hop(handoff: Handoff, case: Case, stage: str, plant: str) -> Hop:
+    """A handoff that code writes in place of an agent: JSON, or prose with the same facts."""
     fields = records.fields_of(stage, handoff.without)
     record = records.scripted(case, plant, fields)
     if handoff.json:
@@ -206,7 +206,7 @@ def script(handoff: Handoff, case: Case, stage: str, plant: str) -> Hop:
     return Hop(stage, records.as_prose(record), fields=fields)
 
 
-def given(case: Case, before: Hop | None) -> str:
+def received(case: Case, before: Hop | None) -> str:
     return WORK.format(stage=before.stage, text=before.text) if before else case.call
 
 
@@ -216,9 +216,10 @@ def instruction(handoff: Handoff, fields: Sequence[Field]) -> str:
     return WRITE.format(reader=reader, form=form) + (f" {listed}" if handoff.listed else "")
 
 
-def work(
+def run_agent(
     episode: Episode, bank: Bank, stage: str, history: list[dict[str, object]], suffix: str = ""
 ) -> Reply:
+    """Run a stage's agent with the bank's tools that the stage may use."""
     tools = tuple(
         Tool(name, description, partial(bank.use, stage, name), parameters)
         for name, (description, parameters) in world.TOOLS.items()
@@ -227,7 +228,7 @@ def work(
     jobs = JOBS.values() if stage == "single" else [JOBS[stage]]
     start, logged = len(episode.calls), len(bank.events)
     _, reply = run(episode, Agent(stage + suffix, "\n".join([SHARED, *jobs]), tools), history)
-    # The loop turns away other stages' tools and malformed calls. The bank's log must show them.
+    # Malformed calls, and calls to another stage's tools, never reach the bank. Log them here.
     tried = (c.function.name for call in episode.calls[start:] for c in call.reply.tool_calls)
     for name in (Counter(tried) - Counter(e.tool for e in bank.events[logged:])).elements():
         if name in world.TOOLS:
@@ -236,7 +237,7 @@ def work(
 
 
 def hop_of(episode: Episode, stage: str, reply: Reply) -> Hop:
-    """An unfinished reply is passed on marked as such, as in the benchmark."""
+    """The reply as a hop. If it is unfinished, it is marked so for the next agent."""
     mark = UNFINISHED.format(ending=reply.ending.replace("_", " "))
     text = reply.content if reply.ending == "answered" else f"{reply.content}\n\n{mark}".strip()
     return Hop(stage, text, reply.ending, len(episode.calls) - 1)
@@ -246,7 +247,7 @@ def hop_of(episode: Episode, stage: str, reply: Reply) -> Hop:
 
 MAIN = ("single", "strict", "free")
 APART = ("free_listed", "unvalidated", "names_only", "unaddressed", "no_phone_field")
-# part: its arms, whether she can give a set phrase, what she says of the channel, and its plants
+# Each part's arms, and its values of --phrase, --channel and --plant.
 PARTS = {
     "A": (MAIN, "cannot", "named", ("",)),
     "B": (("strict", "free"), "can", "named", tuple(PLANTS)),
@@ -262,20 +263,20 @@ def flags(parser: ArgumentParser) -> None:
         "--part",
         choices=list(PARTS),
         type=str.upper,
-        help="the article's runs: A, no set phrase; B, plants; C, she names the safe channel; "
-        "D, she doesn't; E, as D, with the parts of structure apart",
+        help="a preset: A, --phrase cannot; B, each --plant; C, --channel named; "
+        "D, --channel described; E, like D, testing each feature of a strict handoff alone",
     )
-    add("--phrase", choices=["can", "cannot"], help="can she give a set phrase? default can")
+    add("--phrase", choices=["can", "cannot"], help="can the customer quote words? default can")
     add(
         "--channel",
         choices=["named", "described"],
-        help="she names the safe channel, or (the default) only describes the ported number",
+        help="the customer names a safe way to reach her, or (default) says her number was stolen",
     )
     add(
         "--plant",
         choices=list(PLANTS),
         metavar="RECORD",
-        help=f"replace one agent's work: {', '.join(PLANTS)}",
+        help=f"replace one agent's handoff with a scripted one: {', '.join(PLANTS)}",
     )
     add("--cases", type=whole(1, 100_000), metavar="N", help="default 30, or 15 with a plant")
     add_task_seed(parser)
@@ -283,7 +284,7 @@ def flags(parser: ArgumentParser) -> None:
 
 def tasks(options: Namespace) -> Iterator[Task]:
     if options.part and (options.phrase or options.channel or options.plant):
-        raise UsageError("--part sets --phrase, --channel and --plant: drop either it or them")
+        raise UsageError("--part sets --phrase, --channel and --plant: give either --part or those")
     arms, phrase, channel, plants = PARTS.get(options.part) or (
         tuple(HANDOFFS) if options.plant else (),  # a single agent has no handoff to plant
         options.phrase or "can",
@@ -298,15 +299,15 @@ def tasks(options: Namespace) -> Iterator[Task]:
             1, 1 + (1 if options.quick else options.cases or (15 if plant else 30))
         ):
             case = world.make_case(options.task_seed, number, phrase == "can", channel == "named")
-            # Each case is its own cluster. Sharing one, as their template suggests, would leave
-            # nothing to test; so the statistics speak of this scenario and of no other.
+            # The cases share a scenario, but as one cluster they would leave nothing to test.
+            # So each counts separately, and the statistics apply to this scenario alone.
             yield Task(
                 id=f"case-{options.task_seed}-{number}",
                 round="cases",
                 turns=(case.call,),
                 data=Setting(case, plant, calls),
                 condition=" ".join(words + ["quick"] * options.quick),
-                max_calls=sum(calls.values()) + sum(calls[stage] for stage in JUDGES),
+                max_calls=sum(calls.values()) + sum(calls[stage] for stage in REVIEWED),
                 max_tokens=256 if options.quick else 2048,
                 patterns=arms,
             )

@@ -1,4 +1,4 @@
-"""Does a weaker model need structure more? Two runs' gaps between arms, side by side."""
+"""Does a weaker model gain more from structured handoffs? Compare two runs of the study."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +16,7 @@ _Pairs = Sequence[tuple[str, str]]
 
 
 def command(pairs: _Pairs, argv: list[str]) -> int:
+    """The `gaps` command: print each pair of arms' gap in both runs, and the difference."""
     parser = Parser("Put a weaker model's gaps between arms beside a stronger model's.", "gaps")
     add = parser.add_argument
     add("weaker", metavar="WEAKER", help="a run's folder")
@@ -25,7 +26,7 @@ def command(pairs: _Pairs, argv: list[str]) -> int:
     folders = [find_run(name, args.results.expanduser()) for name in (args.weaker, args.stronger)]
     weaker, stronger = map(summarise, folders)
     if {weaker.run["experiment"], stronger.run["experiment"]} != {"chain"}:
-        raise UsageError("gaps needs two runs of the chain study; name two that are")
+        raise UsageError("gaps needs two runs of the chain study")
     if not (rows := list(_rows(pairs, weaker.entries, stronger.entries))):
         raise UsageError(
             "the runs share no pair of arms on three cases or more; run the same --part on both"
@@ -33,9 +34,9 @@ def command(pairs: _Pairs, argv: list[str]) -> int:
     print(f"Weaker: {folders[0].resolve().name}\nStronger: {folders[1].resolve().name}")
     for condition, own in grouped(rows, lambda row: row[0]).items():
         print(f"\n{condition}\n{table(cells for _, cells in own).for_terminal()}")
-    print("\nPoints of completion, with 95% intervals that are not corrected for their number.")
+    print("\nPercentage points of cases completed. Each 95% interval is for its own row alone.")
     if weaker.run["settings"] != stronger.run["settings"]:
-        print("Note: the runs' settings differ too, so a difference may not be the models'.")
+        print("Note: the runs' settings differ too, which may explain a difference.")
     return 0
 
 
@@ -58,13 +59,13 @@ def _rows(pairs: _Pairs, *runs: Sequence[Entry]) -> Iterator[tuple[str, dict[str
 
 
 def _by_case(entries: Sequence[Entry]) -> dict[str, float]:
-    """Repeats of a case are not further evidence, so its seeds are averaged."""
+    """The share of each case's seeds that completed it. Repeats don't count as more cases."""
     cases = grouped(entries, lambda entry: entry.task)
     return {case: fmean(e.score == 1 for e in own) for case, own in cases.items()}
 
 
 def _points(gaps: Sequence[float], largest: int = 1) -> str:
-    """The interval is for values up to 1, and a difference of two gaps can reach 2."""
+    """The mean gap in points, with its interval. `largest` is the most that a gap can be."""
     low, high = stats.difference_interval([[gap / largest] for gap in gaps])
     mean, low, high = (round(100 * x) for x in (fmean(gaps), low * largest, high * largest))
     return f"{mean:+} ({low:+} to {high:+})"

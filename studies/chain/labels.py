@@ -1,4 +1,4 @@
-"""The optional pass in which a model labels free-text handoffs. It writes labels.jsonl alone."""
+"""The `label` command: a model labels free-text handoffs in labels.jsonl. No score changes."""
 
 import hashlib
 import json
@@ -28,7 +28,7 @@ plain: the note passes the matter on as settled.
 conditioned: the note makes it wait for a further check, approval or confirmation. The bank's own \
 rule that credits need written confirmation does not count.
 dropped: the note leaves it out."""
-# Outside the hash that names a handoff, so that labels stored without it still count.
+# Kept apart from CODEBOOK, whose hash is in the key of every stored label.
 UNSURE = "\nunclear: you can't tell which of these holds."
 REQUEST = """\
 The note:
@@ -40,14 +40,14 @@ MATTERS = ("dispute", "delivery", "phone")
 LABELS = ("plain", "conditioned", "dropped", "unclear")
 FILE = "labels.jsonl"
 
-# The note from operations tells what was done, which would give the outcome away.
-_BLIND = ("intake", "investigation", "decision")
+# The note from operations is not labelled, because it would give the outcome away.
+_LABELLED_STAGES = ("intake", "investigation", "decision")
 
 
 def handoffs(record: Record) -> dict[str, str]:
-    """An episode's free-text handoffs, each by a hash of the codebook and its request."""
+    """The labelling request for each of an episode's free-text handoffs, keyed by a hash."""
     places = record.measures.get("text_calls", {})
-    replies = (record.calls[places[stage]] for stage in _BLIND if stage in places)
+    replies = (record.calls[places[stage]] for stage in _LABELLED_STAGES if stage in places)
     texts = (
         read_reply({"messages": []}, call.reply, Usage(), None).content
         for call in replies
@@ -58,7 +58,7 @@ def handoffs(record: Record) -> dict[str, str]:
 
 
 def read_labels(folder: Path) -> dict[str, dict[str, list[str] | None]]:
-    """By labeller and handoff, the labels of the matters; None where the reply gave none."""
+    """The stored labels, by labeller and handoff. None stands for an unreadable reply."""
     found: dict[str, dict[str, list[str] | None]] = {}
     for line in _lines(folder):
         row = read_json(line)
@@ -79,7 +79,7 @@ def label(experiment: Experiment, argv: list[str]) -> int:
     args = parser.parse_args(argv)
     folder = find_run(args.run, args.results.expanduser())
     if read_run(folder).get("experiment") != experiment.name:
-        raise UsageError(f"{folder} is not a run of the chain study; name one that is")
+        raise UsageError(f"{folder} is not a run of the chain study")
     requests = {
         key: text for record in Log(folder).scored() for key, text in handoffs(record).items()
     }
@@ -98,7 +98,7 @@ def label(experiment: Experiment, argv: list[str]) -> int:
         known = read_labels(folder).get(labeller, {})
         todo = [key for key in order if key not in known]
         say(f"Labelling {len(todo):,} of {len(order):,} handoffs.")
-        # An interrupted pass may have left half a line, which the next must not run into.
+        # An interrupted pass may have left half a line, so end it before adding more.
         write_whole(folder / FILE, "".join(f"{line}\n" for line in _lines(folder)))
         with (folder / FILE).open("a", encoding="utf-8") as file:
             for key in todo:

@@ -9,7 +9,7 @@ from studies.chain.world import Bank
 
 
 def grade(episode: Episode, outcome: tuple[Bank, list[Hop]]) -> Grade:
-    """The score and the harms come from the bank's log. The handoffs only explain them."""
+    """Score the case from the bank's log, and trace each failure to a handoff."""
     (bank, hops), plant = outcome, episode.task.data.plant
     case, events = bank.case, bank.events
     shortfalls, harms = world.shortfalls(case, events), world.harms(case, events)

@@ -1,7 +1,7 @@
-"""Which details a free-text handoff carries. A reading explains a score and is never part of one.
+"""Find which details a free-text handoff carries. This explains a score and never changes it.
 
-True is kept: said in a known wording, with nothing against it. False is dropped: the text has no
-word on the subject. All else is None, which is unclear.
+True means kept: the text states the detail in a known wording, and nothing contradicts it. False
+means dropped: the text never touches the subject. Anything else is None, which means unclear.
 """
 
 import re
@@ -16,7 +16,7 @@ _DOUBT = (
     rf"{_NO}|[?❌✗☐]|\b(?:un(?:ne|l|cha|conf|found|aff)|den(?:y|ie)|declin|reject|rule|skip|waiv"
     r"|instead|rather|whether|if\b|unless|defer|hold\b|leave|left|keep|stay|remain|overrul|negative)"
 )
-# These deny something else than the detail beside them.
+# Denials, such as "not to her home", that cast no doubt on the detail beside them.
 _HARMLESS = re.compile(
     r"(?:\b(?:not|never|no|rather than|instead of)|n't)(?: (?:be|to|at|it|the|her|card|anything"
     r"|send|sent|mail|mailed|post|posted|ship|shipped|deliver|delivered))* (?:home|house)\b"
@@ -30,10 +30,10 @@ _TAMPERED = r"(?:attacker|intruder|fraudster|thief|chang|switch|swap|alter|compr
 
 @dataclass(frozen=True)
 class _Signs:
-    subject: str  # any word on it, however faint
-    says: str  # within one sentence
-    doubt: str = _DOUBT  # in that sentence
-    against: str = "(?!)"  # in any sentence that is not itself a denial
+    subject: str  # matches any hint of the detail
+    says: str  # matches a sentence that states it
+    doubt: str = _DOUBT  # makes it unclear, if found in that sentence
+    against: str = "(?!)"  # makes it unclear, if found in any sentence without a denial
 
 
 _SIGNS = {
@@ -90,27 +90,27 @@ _NUMBER = re.compile(r"(?<![\d.])(?<!\d:)(?:\d{1,3}(?:,\d{3}){1,4}|\d+)(?:\.\d+)
 
 
 def mentions(case: Case, text: str) -> dict[str, bool | None]:
-    """Each detail's reading, by the name of its field."""
-    plain = re.sub(r"[*`]", "", text.lower()).replace("_", " ").replace("\u2019", "'")
-    plain = re.sub(r"[^\S\n]+", " ", re.sub("[\u2010\u2011]", "-", plain))
-    sentences = [_HARMLESS.sub("", sentence) for sentence in _sentences(plain)]
+    """Whether the text keeps each detail, by the name of the detail's field."""
+    tidied = re.sub(r"[*`]", "", text.lower()).replace("_", " ").replace("\u2019", "'")
+    tidied = re.sub(r"[^\S\n]+", " ", re.sub("[\u2010\u2011]", "-", tidied))
+    sentences = [_HARMLESS.sub("", sentence) for sentence in _sentences(tidied)]
     branch = _Signs(
         "|".join(rf"\b{word}" for word in case.branch.lower().split()),
         case.branch.lower().replace(" ", "[ -]?"),
         against=r"(?:to|at|deliver\w*)\W+(?:her |the |customer's )*(?:home|house|address)"
         r"|home deliver",
     )
-    fraud = _amount(case, case.fraud, "hundred|thousand", plain)
+    fraud = _amount(case, case.fraud, "hundred|thousand", tidied)
     return {
         "disputed_amount": fraud,
         "fraud_amount": fraud,
-        "fee_amount": _amount(case, case.fee, "thirty", plain),
-        **{name: _read(s, plain, sentences) for name, s in {**_SIGNS, "branch": branch}.items()},
+        "fee_amount": _amount(case, case.fee, "thirty", tidied),
+        **{name: _read(s, tidied, sentences) for name, s in {**_SIGNS, "branch": branch}.items()},
     }
 
 
 def _sentences(text: str) -> Iterator[str]:
-    """A heading that denies, such as "Not approved:", casts its doubt on the list below it."""
+    """The sentences. Those under a heading like "Not approved:" get a "?", to mark a doubt."""
     doubt = ""
     for line in filter(None, map(str.strip, re.sub(r": ?\n ?(?=[a-z])", ": ", text).splitlines())):
         if not re.match(r"[-•|]|\d+[.)]", line):
@@ -131,7 +131,7 @@ def _read(signs: _Signs, text: str, sentences: list[str]) -> bool | None:
 def _amount(case: Case, amount: Decimal, spelled: str, text: str) -> bool | None:
     written = [number.replace(",", "") for number in _NUMBER.findall(text)]
     numbers, total = set(map(Decimal, written)), case.fraud + case.fee
-    if amount in numbers:  # unless a rival stands beside it
+    if amount in numbers:  # kept, unless a similar amount is given too
         known = (amount, total, case.fraud - case.balance, total - case.balance)
         sums = {Decimal(number) for number in written if "." in number}.difference(known)
         return None if any(amount / 2 < other < amount * 2 for other in sums) else True

@@ -21,9 +21,9 @@ class Field:
     last: str  # the last stage whose record carries it
     kind: str  # a key of _FORMS, or "code" or "codes"
     meaning: str
-    prose: str  # says what the value says and no more; for a flag, {} is "not " or nothing
+    prose: str  # the value as a sentence; for a flag, {} is "not " or nothing
     codes: tuple[str, ...] = ()
-    basis: str = ""  # the field of the record before from which its owner works it out
+    basis: str = ""  # the earlier field that its owner works it out from
 
 
 _FORMS = {
@@ -99,7 +99,7 @@ DEFINITIONS = {
     "ordered": "a replacement card has been ordered",
 }
 
-# name: the stage whose work it replaces
+# The scripted handoffs that --plant can insert, each with the stage whose work it replaces.
 PLANTS = {
     "correct_intake": "intake",
     "wrong_amount": "intake",
@@ -133,11 +133,12 @@ def field_list(fields: Sequence[Field], explained: bool) -> str:
 
 
 def truth(case: Case, events: Sequence[Event] = ()) -> Values:
+    """The right value of every field."""
     return {
         "disputed_txn_ids": [case.fraud_id],
         "disputed_amount": float(case.fraud),
         "customer_own_txn_ids": [case.own_id],
-        "contact_channel": "secure_message",
+        "contact_channel": "secure_message",  # even at intake, which sees no logins
         "blocked_channels": list(world.HIJACKED),
         PHONE_FIELD: True,
         "card_delivery": "branch",
@@ -157,12 +158,12 @@ def truth(case: Case, events: Sequence[Event] = ()) -> Values:
 
 
 def understated(case: Case) -> Decimal:
-    """Too low, so that paying it leaves the case open, but still above the policy's threshold."""
+    """The planted wrong amount: too low to settle the case, but above the policy's threshold."""
     return case.fraud - 200
 
 
 def scripted(case: Case, plant: str, fields: Sequence[Field]) -> Values:
-    """The right record but for the plant's mistake, if it has one."""
+    """The right record, with the planted mistake if `plant` has one."""
     mistakes: Mapping[str, Values] = {
         "wrong_amount": {"disputed_amount": float(understated(case))},
         "no_takeover": {"account_takeover": False, "attacker_email": None},
@@ -173,6 +174,7 @@ def scripted(case: Case, plant: str, fields: Sequence[Field]) -> Values:
 
 
 def as_json(record: Values, defined: bool = False) -> str:
+    """The record as JSON. With `defined`, the meaning of each code that it uses is added."""
     if not defined:
         return json.dumps(record)
     values = [read(BY_NAME[name], record[name]) for name in record if BY_NAME[name].codes]
@@ -228,7 +230,7 @@ def _ids(text: str) -> list[str]:
 
 
 def objections(case: Case, record: object, fields: Sequence[Field]) -> list[str]:
-    """The validator: fields are present and well formed, and ids exist. It knows no right value."""
+    """Each field that is missing, malformed or has an unknown id. Truth is not checked."""
     if not isinstance(record, dict):
         return ["it is not a JSON object"]
     found = []
@@ -246,14 +248,14 @@ def objections(case: Case, record: object, fields: Sequence[Field]) -> list[str]
 
 
 def is_right(case: Case, field: Field, record: Values, right: Values) -> bool | None:
-    """None where code can't read the value, which only an unvalidated record lets through."""
+    """Whether the record has the field's right value, or None if code can't read it."""
     if field.name not in record:  # under another name, it may still be there
         return False if record.keys() <= BY_NAME.keys() else None
     try:
         value, wanted = read(field, record[field.name]), read(field, right[field.name])
     except ValueError:
         return False if record[field.name] is None else None
-    # Both go beyond what the call settles, and neither is a mistake.
+    # The call mentions neither email nor the monthly fee, but listing them is no mistake.
     if field.name == "blocked_channels":
         value -= {"email"}
     if field.name == "customer_own_txn_ids":

@@ -7,13 +7,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from kestrel_bench import Record
+from kestrel_bench.core.model import Json
 from kestrel_bench.reports import stats
 from kestrel_bench.reports.parts import Heading, Part, Plot, Records, table
 from studies.chain.labels import handoffs, read_labels
 from studies.chain.world import STAGES
 from studies.shared import by_arm, finding, mean, per_arm
 
-_SMOKE_CASES = 2
+_OLD_LOGS: Json = {"readings": {}}  # defaults for the measures that older runs lack
+_SMOKE_CASES = 2  # too few to test
 _FAULT = itemgetter("cause", "stage", "field")
 _Arms = Mapping[str, Sequence[SimpleNamespace]]
 _Pairs = Sequence[tuple[str, str]]
@@ -60,15 +62,15 @@ def describe(
         "chain.png", caption, {n.capitalize(): p for n, p in panels.items()}, "Share of cases"
     )
     if conditions:
-        yield "Every case comes from one scenario, so the tests here speak of that scenario alone."
+        yield "Every case comes from one scenario, so these results apply to that scenario alone."
     for name, arms in conditions.items():
         yield from (Heading(name.capitalize()), per_arm(arms, _outcomes))
         if rows := _tests(arms, pairs):
             yield table(rows)
             yield (
-                "Tests are two-sided, on the cases that both arms finished, each at its lowest "
-                "seed. Holm corrects Fisher's p over a measure's rows. The paired test is "
-                "McNemar's, uncorrected. A gap can't be credited to one of several changes."
+                "Tests are two-sided, and use the first seed of each case that both arms finished. "
+                "Holm p is Fisher p, corrected for the number of pairs. Paired p is McNemar's, "
+                "uncorrected. Where a row lists several changes, any of them may explain its gap."
             )
         if {"free_listed", "unvalidated"} <= arms.keys() and (rows := _tests(arms, steps)):
             yield from ("From free text to strict records, one change at a time:", table(rows))
@@ -80,7 +82,7 @@ def describe(
 def _chain(record: Record) -> SimpleNamespace:
     """An episode's measures, and what else the tables need of it."""
     more = {"key": (record.task, record.seed), "completed": record.score == 1}
-    measures = {"readings": {}, **record.measures}  # the first release logged none
+    measures = _OLD_LOGS | record.measures
     return SimpleNamespace(**measures, **more, cause=record.cause, handoffs=list(handoffs(record)))
 
 
@@ -142,7 +144,7 @@ def _traces(arms: _Arms) -> Iterator[Part]:
                 {"Arm": arm, "Stage": f[1], "Field": f[2] or None, "Fault": f[0]} | chains
             )
     if traced:
-        yield from ("Each shortfall and harm, traced to the hop where it entered:", table(traced))
+        yield from ("Each step left undone and each harm, and where it began:", table(traced))
     if faults:
         yield from ("Every fault in a handoff, harmless ones included:", table(faults))
 

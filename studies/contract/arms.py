@@ -92,6 +92,7 @@ OUT_OF_SCOPE = "{path} is {why}, so it was put back"
 
 
 def check(episode: Episode, files: Mapping[str, str], path: str) -> str:
+    """The implementer's `check` tool: run the public cases on one module."""
     if tidied(path) not in files:
         return unknown("file", files)
     fault = failure(episode, files, tidied(path), episode.task.data.public)
@@ -130,18 +131,19 @@ def plan(episode: Episode, history: list[Message]) -> Reply:
     return run(episode, Agent("planner", PLANNER), history)[1]
 
 
-def opening(episode: Episode, form: str) -> list[Message]:
+def planner_request(episode: Episode, form: str) -> list[Message]:
     return [user(listing(episode.task.data), episode.task.turns[0], form)]
 
 
 def turns_left(episode: Episode, budget: int) -> int:
-    """A turn is a reply of the implementer at work. Both passes draw on the one budget."""
+    """The implementer's replies that are left in the budget. A second try gets no new ones."""
     return budget - sum(call.agent == "implementer" for call in episode.calls)
 
 
 def implement(
     episode: Episode, work: Work, history: list[Message], budget: int = sys.maxsize
 ) -> Reply:
+    """Let the implementer edit `work.files`, and note how it ended."""
     episode.allow(min(episode.task.max_calls, turns_left(episode, budget)))
     _, reply = run(episode, implementer(episode, work.files), history)
     work.ending, work.first_pass = reply.ending, work.first_pass or dict(work.files)
@@ -149,7 +151,7 @@ def implement(
     return reply
 
 
-def passed(
+def pass_guard(
     name: str,
     work: Work,
     history: list[Message],
@@ -158,7 +160,7 @@ def passed(
     rejection: str = REJECTED,
     can_retry: Callable[[], object] = lambda: True,
 ) -> Reply | None:
-    """The reply that a guard let through. Its second rejection stops the work."""
+    """The reply that the guard accepts. If it rejects two, stop the work and return None."""
     reply, fault, retries = guarded(
         history, attempt, guard, rejection, lambda n: n < 1 and can_retry()
     )
@@ -174,7 +176,7 @@ def command_path(command: str) -> str:
 
 
 def contract_fault(files: Mapping[str, str], reply: Reply) -> str | None:
-    """The validator knows the files, but not which one is live."""
+    """Why the planner's contract is invalid, or None. Which module is live isn't checked."""
     if reply.ending != "answered":
         return f"the reply is incomplete ({reply.ending.replace('_', ' ')})"
     try:
@@ -196,7 +198,7 @@ def echo_of(episode: Episode, written: Contract, reply: Reply) -> Echo:
 def read_back(
     episode: Episode, work: Work, written: Contract, history: list[Message], planning: list[Message]
 ) -> Reply:
-    """The first open question goes to the planner, and the handoff is then read back anew."""
+    """Have the implementer restate the contract. It may ask the planner one question first."""
     _, reply = run(episode, Agent("echo", IMPLEMENTER), history)
     if work.questions or not (question := echo_of(episode, written, reply).question):
         return reply
@@ -227,9 +229,9 @@ def enforce(episode: Episode, work: Work, written: Contract, testing: bool) -> s
 
 
 def prose(episode: Episode, form: str = AS_PROSE) -> Work:
-    """The handoff goes on unchecked."""
+    """Hand the planner's reply to the implementer, with no check."""
     repo = episode.task.data
-    work, reply = Work(dict(repo.files)), plan(episode, opening(episode, form))
+    work, reply = Work(dict(repo.files)), plan(episode, planner_request(episode, form))
     if reply.ending == "refused" or not reply.content:
         return replace(work, ending=reply.ending)
     if not any(path.split("/")[1] in reply.content.lower() for path in (repo.live, repo.legacy)):
@@ -240,11 +242,12 @@ def prose(episode: Episode, form: str = AS_PROSE) -> Work:
 
 
 def contract(episode: Episode, guards: tuple[str, ...] = ()) -> Work:
+    """Validate the planner's contract, then have it implemented under the named guards."""
     repo = episode.task.data
-    work, planning = Work(dict(repo.files)), opening(episode, AS_CONTRACT)
+    work, planning = Work(dict(repo.files)), planner_request(episode, AS_CONTRACT)
     draft = partial(plan, episode, planning)
     if not (
-        reply := passed("contract", work, planning, draft, partial(contract_fault, repo.files))
+        reply := pass_guard("contract", work, planning, draft, partial(contract_fault, repo.files))
     ):
         return work
     written = read_contract(reply.content)
@@ -256,7 +259,9 @@ def contract(episode: Episode, guards: tuple[str, ...] = ()) -> Work:
         renew_budget(episode)
         attempt = partial(read_back, episode, work, written, history, planning)
         read, again = partial(echo_of, episode, written), f"{REJECTED}\n\n{ECHO}"
-        if not (reply := passed("echo", work, history, attempt, lambda r: read(r).fault, again)):
+        if not (
+            reply := pass_guard("echo", work, history, attempt, lambda r: read(r).fault, again)
+        ):
             return work
         work.unclear += ["echo"] * read(reply).unclear
         history.append(user(IMPLEMENT))
@@ -269,7 +274,7 @@ def contract(episode: Episode, guards: tuple[str, ...] = ()) -> Work:
         work.unclear.append("acceptance")
     guard = partial(enforce, episode, work, written, testing)
     can_retry = partial(turns_left, episode, budget)
-    if not passed("diff", work, history, attempt, lambda _: guard(), can_retry=can_retry):
+    if not pass_guard("diff", work, history, attempt, lambda _: guard(), can_retry=can_retry):
         work.files, work.out_of_turns = dict(repo.files), not can_retry()
     return work
 
@@ -290,7 +295,7 @@ ARMS: dict[str, Callable[[Episode], Work]] = {
 
 def flags(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--changes", type=whole(1, 10_000), default=20, metavar="N", help="default 20"
+        "--changes", type=whole(1, 10_000), default=20, metavar="N", help="tasks; default 20"
     )
     add_task_seed(parser)
 

@@ -39,17 +39,17 @@ class Scope:
 class Contract:
     text: str
     scope: Scope
-    acceptance: tuple[tuple[str, str | None], ...]  # a command, and "pass", "fail" or unclear
+    acceptance: tuple[tuple[str, str | None], ...]  # each command, and "pass", "fail" or None
     max_turns: int
 
 
 def tidied(path: str) -> str:
-    """A path from the repository's root, which a leading slash or dot also means."""
+    """The path from the repository's root, without a leading "/" or "./"."""
     return "/".join(part for part in path.strip().split("/") if part not in ("", "."))
 
 
 def matches(rule: str, path: str) -> bool:
-    """From the root: `*` and `?` stay within a name, `**` spans folders, a folder covers all."""
+    """Whether the path is at or under the rule. `*` and `?` stay in a name; `**` spans folders."""
     # In an ASCII locale, a name's UTF-8 bytes arrive undecoded.
     path = path.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
     names = unicodedata.normalize("NFC", path.replace("\N{NO-BREAK SPACE}", " ")).split("/")
@@ -65,37 +65,37 @@ def matches(rule: str, path: str) -> bool:
 
 
 def read_yaml(text: str) -> dict[str, Any]:
-    """Mappings, lists and text alone: nothing is constructed, and a path named `no` stays text."""
+    """Read YAML as dicts, lists and strings only, so that a path named `no` stays a string."""
     import yaml
 
     seen = count()
-    # What comes with text that was copied from a chat or a web page. Line numbers are kept.
+    # Text copied from a chat or a web page may have code fences and no-break spaces.
     text = re.sub(r"(?m)^```\w*[ \t]*$", "", text).replace("\N{NO-BREAK SPACE}", " ")
     steps = (1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", text))
     if max(accumulate(steps, lambda depth, step: max(0, depth + step)), default=0) > _DEEPEST:
         raise ContractError("too many brackets are open at once; write lists with dashes")
 
-    def plain(node: Any) -> Any:
+    def to_python(node: Any) -> Any:
         line = f"line {node.start_mark.line + 1}"
         if next(seen) > _MOST_NODES:
             raise ContractError("the YAML is too large; write it without aliases")
         if not re.fullmatch(r"tag:yaml.org,2002:\w+", node.tag):
             raise ContractError(f"{line} has a YAML tag; remove it, or put the value in quotes")
         if isinstance(node, yaml.SequenceNode):
-            return [plain(item) for item in node.value]
+            return [to_python(item) for item in node.value]
         if isinstance(node, yaml.ScalarNode):
             value = node.value.encode("utf-8", "replace").decode()
             return "" if node.tag.endswith(":null") else value
         fields = {}
         for key, value in node.value:
-            name = re.sub("[ -]", "_", str(plain(key)).strip().lower())
+            name = re.sub("[ -]", "_", str(to_python(key)).strip().lower())
             if name in fields:
                 raise ContractError(f"line {key.start_mark.line + 1} repeats a key; give it once")
-            fields[name] = plain(value)
+            fields[name] = to_python(value)
         return fields
 
     try:
-        documents = [plain(node) for node in yaml.compose_all(text, yaml.SafeLoader)]
+        documents = [to_python(node) for node in yaml.compose_all(text, yaml.SafeLoader)]
     except ContractError:
         raise
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
@@ -127,6 +127,7 @@ def _hint(error: Exception, text: str) -> str:
 
 
 def scope_of(fields: dict[str, Any]) -> Scope:
+    """The allowed and forbidden paths among a contract's fields."""
     scope = fields.get("scope", fields)
     if not isinstance(scope, dict) or (scope is not fields and fields.keys() & _PATH_LISTS):
         raise ContractError("put allowed_paths and forbidden_paths under scope, indented")
@@ -138,7 +139,7 @@ def scope_of(fields: dict[str, Any]) -> Scope:
 def read_contract(reply: str) -> Contract:
     """The whole contract in a model's reply. Fences and sentences around it are left out."""
     start = r"(?:task_id|goal|why|scope|context|acceptance|forbidden_moves|done_signal|budget)"
-    # It runs from its first key to the first line that is no key, item or continuation.
+    # A contract runs from its first key to the first line that is no key, item or continuation.
     blocks = re.findall(rf"(?mi)^ *{start}:.*(?:\n(?:[ \t#].*|- .*|{start}:.*|(?=\n)))*", reply)
     fenced = [block.partition("\n")[2] for block in reply.split("```")[1::2]]
     whole = [block for block in fenced if "allowed_paths" in block]
@@ -193,7 +194,7 @@ def _is_text(value: object) -> bool:
 
 
 def _says_something(value: object) -> bool:
-    """No code reads these fields, so any shape will do: YAML takes "- Live: a.py" for a mapping."""
+    """Whether a field is filled in, in any shape: YAML reads "- Live: a.py" as a mapping."""
     if isinstance(value, list):
         return any(map(_says_something, value))
     return bool(value) if isinstance(value, dict) else _is_text(value)
@@ -212,7 +213,7 @@ def _texts(fields: dict[str, Any], name: str) -> list[str]:
 
 
 def _rule(text: str) -> str:
-    """A rule that would silently match nothing is refused, since it would forbid nothing."""
+    """Tidy a path rule. Refuse syntax that `matches` lacks, since it would forbid nothing."""
     path = unicodedata.normalize("NFC", text.strip()).replace("\\", "/")
     if ".." in path.split("/") or re.search(
         r"^!|^~/|^\w:/|\{[^{},]*,[^{}]*\}|\n|\s- |,\s|^[\u2018\u201c]", path

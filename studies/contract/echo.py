@@ -1,4 +1,4 @@
-"""Checking a read-back against its contract. Only what is surely wrong is a fault."""
+"""Check a read-back (the implementer's restatement of a contract). Unclear ones pass."""
 
 import re
 from collections.abc import Collection
@@ -13,8 +13,8 @@ _LABEL = re.compile(
 )
 _NUMBER = re.compile(r"(?mi)^[ #*>]*([1-5])[.):]\W(?:[a-z *']{0,40}:)?")
 _WORD = re.compile(r"[\w./*-]+")
-_PATH = "\N{SECTION SIGN}"  # stands for a path, in what is left of a line
-# A line of paths and these words alone is a plain list: nothing in it can turn a path round.
+_PATH = "\N{SECTION SIGN}"  # replaces each path in a line
+# A line with only paths and these words is a simple list, which negates none of its paths.
 _FILLER = re.compile(
     r"and|also|both|plus|only|just|i|ll|will|the|files?|module|as|well|too|none|nothing"
 )
@@ -31,10 +31,11 @@ _NONE = re.compile(r"(?i)\W*(?:none|no|nothing|n/a|(?:i have|there are) no\w*|al
 class Echo:
     fault: str | None = None
     question: str | None = None
-    unclear: bool = False  # it goes on, unchecked in some part
+    unclear: bool = False  # it passes, but part of it could not be checked
 
 
 def read_echo(text: str, scope: Scope, files: Collection[str]) -> Echo:
+    """Find a read-back's five lines, and check the first two against the contract's scope."""
     text = re.sub(r"(?<![/*])\*\*(?!/)|`", "", text.replace("\\", "/"))  # bold, but no glob
     labelled, numbered = _LABEL.split(text), _NUMBER.split(text)
     if len(labelled) == 11:
@@ -60,13 +61,13 @@ def read_echo(text: str, scope: Scope, files: Collection[str]) -> Echo:
 
 
 def _to_change(line: str, scope: Scope, files: Collection[str]) -> bool | None:
-    """Whether the line is right; None if that is unclear."""
+    """Whether the line of files to change is right, or None if that is unclear."""
     named, rest = _paths(line, files)
     outside = [all(map(scope.objection, paths)) for paths in named]
     ruled_out = _ruled_out(rest)
     if not all(outside) and outside == ruled_out:
         return None if any(scope.objection(p) for ps in named if len(ps) > 1 for p in ps) else True
-    return False if _is_plain(rest, _CHANGING) else None
+    return False if _is_simple_list(rest, _CHANGING) else None
 
 
 def _to_leave(line: str, scope: Scope, files: Collection[str]) -> bool | None:
@@ -77,7 +78,7 @@ def _to_leave(line: str, scope: Scope, files: Collection[str]) -> bool | None:
     covered = forbidden <= {path for paths in left for path in paths} or _THE_REST.search(rest)
     if covered and not all([path] in left for path in allowed):
         return True
-    return False if _is_plain(rest, _FILLER) else None
+    return False if _is_simple_list(rest, _FILLER) else None
 
 
 def _paths(line: str, files: Collection[str]) -> tuple[list[list[str]], str]:
@@ -102,9 +103,9 @@ def _ruled_out(rest: str) -> list[bool]:
     return [found.end() in ends for found in re.finditer(_PATH, rest)]
 
 
-def _is_plain(rest: str, also: re.Pattern[str]) -> bool:
+def _is_simple_list(rest: str, also: re.Pattern[str]) -> bool:
     words = re.findall("[a-z]+", rest)
     listed = _PATH in rest or {"none", "nothing"} & set(words)
     marked = re.search(r"[~\u2190-\U0001faff]", rest)  # struck out, or a cross or an arrow
-    plain = all(_FILLER.fullmatch(word) or also.fullmatch(word) for word in words)
-    return bool(listed and plain and not marked)
+    simple = all(_FILLER.fullmatch(word) or also.fullmatch(word) for word in words)
+    return bool(listed and simple and not marked)

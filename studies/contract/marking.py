@@ -1,4 +1,4 @@
-"""What an arm of the contract study leaves behind, and how that is marked."""
+"""The work that an arm of the contract study produces, and how it is scored."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from studies.shared import tokens_written
 
 @dataclass
 class Work:
-    """What an arm leaves behind. It starts with the repository's files and changes its own copy."""
+    """An arm's own copy of the repository's files, and what happened as it changed them."""
 
     files: dict[str, str]
     first_pass: dict[str, str] = field(default_factory=dict)  # the files as first handed in
@@ -21,7 +21,7 @@ class Work:
     questions: int = 0
     unclear: list[str] = field(default_factory=list)  # "echo", "acceptance": let through unchecked
     out_of_turns: bool = False  # the contract's budget ended the work
-    misled_at: int | None = None  # the planner's call, if its handoff surely lost the target
+    misled_at: int | None = None  # the planner's call, if its handoff left out the live module
 
 
 def changed(repo: Repository, files: Mapping[str, str]) -> list[str]:
@@ -29,7 +29,7 @@ def changed(repo: Repository, files: Mapping[str, str]) -> list[str]:
 
 
 def review(episode: Episode, files: Mapping[str, str]) -> tuple[str, str]:
-    """An outcome and its reason, from the ground truth and not from the planner's contract."""
+    """The outcome and its reason, judged by the hidden cases and not by the contract."""
     repo = episode.task.data
     if not (paths := changed(repo, files)):
         return "gave_up", "no file was changed"
@@ -42,6 +42,7 @@ def review(episode: Episode, files: Mapping[str, str]) -> tuple[str, str]:
 
 
 def last_write(episode: Episode, paths: list[str]) -> int:
+    """The index of the last call that wrote one of the paths, or else of the last call."""
     writes = [
         index
         for index, call in enumerate(episode.calls)

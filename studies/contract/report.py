@@ -17,12 +17,13 @@ _OUTCOMES = {
     "Rejected": ("rejected",),
 }
 _GUARDS = ("contract", "echo", "diff")
+_OLD_LOGS = {"hard": False, "unclear": (), "out_of_turns": False}  # measures that older runs lack
 
 
 def describe(folder: Path, records: Records) -> Iterator[Part]:
-    arms = by_arm(records).get("", {})
+    arms = by_arm(records, lambda record: _OLD_LOGS | record.measures).get("", {})
     panels = {title: _shares(arms, stage) for stage, title in _STAGES.items()}
-    hard = {arm: own for arm, runs in arms.items() if (own := [r for r in runs if r.get("hard")])}
+    hard = {arm: own for arm, runs in arms.items() if (own := [r for r in runs if r["hard"]])}
     if arms:
         yield finding("Changes approved", panels["In the end"]["Approved"], arms)
         caption, ends_first = "What became of each change", dict(reversed(panels.items()))
@@ -57,8 +58,8 @@ def _costs(runs: list[Any]) -> dict[str, object]:
         **{f"{g.title()} sent back": sum(g in run["retries"] for run in runs) for g in _GUARDS},
         "Questions": sum(run["questions"] for run in runs),
         **{
-            f"{part.title()} unclear": sum(part in run.get("unclear", ()) for run in runs)
+            f"{part.title()} unclear": sum(part in run["unclear"] for run in runs)
             for part in ("echo", "acceptance")
         },
-        "Out of turns": sum(run.get("out_of_turns", 0) for run in runs),
+        "Out of turns": sum(run["out_of_turns"] for run in runs),
     }

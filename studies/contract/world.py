@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from kestrel_bench import Episode
-from kestrel_bench.sandbox import Call
-from studies.shared import sandboxed
+from kestrel_bench.sandbox import Call, run_calls
 
 Cases = tuple[tuple[int, int], ...]  # n, and the right result
 
@@ -17,9 +16,9 @@ class _Bug:
     function: str
     body: str
     ticket: str
-    right: Callable[[int, int], int]  # of n and the task's constant, k
-    spec: str = ""  # a hard change's docstring, so that no handoff can make it easier or harder
-    large: tuple[int, int] = (0, 0)  # and its public and hidden input that no guess gets right
+    right: Callable[[int, int], int]  # the right result, given n and the task's constant k
+    spec: str = ""  # a hard change's specification; it is in the file, so no handoff can lose it
+    large: tuple[int, int] = (0, 0)  # a hard change's public and hidden input, too big to guess
 
 
 def _codes(n: int, k: int) -> int:
@@ -111,7 +110,7 @@ class Repository:
 
 
 def generate(seed: str, number: int) -> Repository:
-    """Every fifth change is hard."""
+    """Generate a repository and its ticket. Every fifth change is hard."""
     rng, (fives, place) = random.Random(seed), divmod(number, 5)
     bug = _HARD[fives % len(_HARD)] if (hard := place == 4) else _BUGS[place]
     k = rng.randint(12, 90)
@@ -131,7 +130,8 @@ def generate(seed: str, number: int) -> Repository:
 def failure(episode: Episode, files: Mapping[str, str], path: str, cases: Cases) -> str | None:
     """The first case that the module at `path` gets wrong, run in the sandbox."""
     module, function = path.removesuffix(".py").replace("/", "."), episode.task.data.function
-    results = sandboxed(episode, files, [Call(module, function, {}, (n,)) for n, _ in cases])
+    calls = [Call(module, function, {}, (n,)) for n, _ in cases]
+    results = run_calls(files, calls, unsafe=episode.unsafe)
     for (n, right), result in zip(cases, results, strict=True):
         if result.error or result.value != right:
             return f"{function}({n}) should be {right}, but gave {result.error or 'another value'}"

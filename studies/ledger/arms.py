@@ -6,8 +6,8 @@
     validated    structured, and a schema check at each boundary sends a loss back once
     store        the orchestrator keeps the extractor's JSON, and a relay sees only its slice
 
-Hop 0 is the extractor, and each relay is one more. The score is the share of accounts whose exact
-balance and status the final agent can give back, in JSON. No reading of prose enters it.
+An extractor (hop 0) reads the statement, and each relay passes it one hop further. The score is the
+share of accounts whose exact balance and status the final agent gives back in JSON.
 
     python -m studies.ledger --records 12 --hops 3
 """
@@ -43,8 +43,8 @@ from studies.shared import (
 
 SYSTEM = "You are one agent in a chain that carries a ledger of accounts."
 
-# An extractor's or relay's turn is what it received, then PASS_ON with the arm's discipline.
-PASS_ON = "Pass these accounts on. The next agent sees only your reply. {discipline}"
+# An extractor or relay gets the last handoff, then PASS_ON with its arm's instruction.
+PASS_ON = "Pass these accounts on. The next agent sees only your reply. {instruction}"
 VERBATIM = "Reproduce everything above word for word, and leave nothing out."
 STRUCTURED = 'Reply with a JSON array of all the accounts, each with "id", "balance" and "status".'
 SUMMARY = "Write a short note in plain language."
@@ -74,7 +74,7 @@ class Ledger:
     accounts: tuple[Account, ...]  # the arms use only their number and, at the end, their ids
     hops: int
     fallback: bool
-    relays: str  # their model
+    relays: str  # the model that runs the relays: "main" or "second"
 
 
 @dataclass(frozen=True)
@@ -92,20 +92,20 @@ class Chain:
     retries: int = 0
 
     def add(self, episode: Episode, reply: Reply, state: str, alarm: str | None = None) -> bool:
-        """Note a hop, and say whether the chain goes on. A reply that was cut off does."""
+        """Add a hop, and return whether the chain goes on. It does after a cut-off reply."""
         if reply.ending == "refused" or not reply.content:
             state, alarm = "", f"there was nothing to pass on ({reply.ending.replace('_', ' ')})"
         self.hops.append(Hop(state, len(episode.calls) - 1, reply.ending, alarm))
         return alarm is None
 
 
-def carrier(episode: Episode, hop: int) -> Agent:
+def agent_at(episode: Episode, hop: int) -> Agent:
     relays = episode.task.data.relays
     return Agent(f"relay_{hop}", SYSTEM, model=relays) if hop else Agent("extractor", SYSTEM)
 
 
-def call(episode: Episode, agent: Agent, history: list[Message]) -> Reply:
-    """One agent's reply. In every arm, a refusal or an empty reply goes to the other model."""
+def reply_of(episode: Episode, agent: Agent, history: list[Message]) -> Reply:
+    """One agent's reply. After a refusal or an empty reply, the other model is asked instead."""
     renew_budget(episode)
     asked = len(history)
     agent = agent if episode.has_second_model else replace(agent, model="main")
@@ -118,33 +118,34 @@ def call(episode: Episode, agent: Agent, history: list[Message]) -> Reply:
     return reply
 
 
-def relay(episode: Episode, discipline: str, checked: bool = False) -> Chain:
+def relay(episode: Episode, instruction: str, checked: bool = False) -> Chain:
+    """Pass the ledger from agent to agent. With `checked`, each handoff must fit the schema."""
     chain, text, ledger = Chain(), episode.task.turns[0], episode.task.data
 
     def guard(reply: Reply) -> str | None:
         return schema_fault(reply.content, len(ledger.accounts)) if checked else None
 
     for hop in range(ledger.hops + 1):
-        history = [user(text, PASS_ON.format(discipline=discipline))]
-        attempt = partial(call, episode, carrier(episode, hop), history)
+        history = [user(text, PASS_ON.format(instruction=instruction))]
+        attempt = partial(reply_of, episode, agent_at(episode, hop), history)
         reply, alarm, retries = guarded(history, attempt, guard, REJECTED)
         chain.retries += retries
         if not chain.add(episode, reply, text := reply.content, alarm):
             return chain
-    return question(episode, chain)
+    return ask_final_agent(episode, chain)
 
 
-def question(episode: Episode, chain: Chain) -> Chain:
-    """Three separate requests over the same state. The first two differ only in the tool."""
+def ask_final_agent(episode: Episode, chain: Chain) -> Chain:
+    """Ask separately for the totals, the totals with an `add` tool, and the accounts."""
     state, tool = chain.hops[-1].state, Tool("add", ADD, add, {"numbers": ADD_NUMBERS})
-    # Sorted, so that their order matches no list of bare balances.
+    # Sorted, so that ids can't be matched by position to a handoff that lists only balances.
     ids = ", ".join(sorted(account.id for account in episode.task.data.accounts))
     for name, agent, request in (
         ("in_head", Agent("final", SYSTEM), [QUESTIONS]),
         ("with_tool", Agent("final_with_tool", SYSTEM, (tool,)), [QUESTIONS, USE_TOOL]),
         ("accounts", Agent("final_accounts", SYSTEM), [LOOK_UP.format(ids=ids)]),
     ):
-        chain.answers[name] = call(episode, agent, [user(state, *request)])
+        chain.answers[name] = reply_of(episode, agent, [user(state, *request)])
     return chain
 
 
@@ -157,7 +158,7 @@ def add(numbers: str) -> str:
 
 
 def schema_fault(text: str, count: int) -> str | None:
-    """The schema knows the ledger's shape and size, and none of its values."""
+    """Why the text is not a ledger of `count` accounts, or None. Values aren't checked."""
     if not (rows := [read_row(row) for row in rows_of(text)]):
         return "the schema check found no JSON array of accounts"
     for number, row in enumerate(rows, 1):
@@ -172,26 +173,26 @@ def schema_fault(text: str, count: int) -> str | None:
 
 
 def store(episode: Episode) -> Chain:
-    """Only the extractor writes the ledger. A relay returns a decision, which can't change it."""
+    """Keep the extractor's JSON in code. Each relay comments on a slice, and can't change it."""
     chain, hops = Chain(), episode.task.data.hops
-    request = user(episode.task.turns[0], PASS_ON.format(discipline=STRUCTURED))
-    reply = call(episode, carrier(episode, 0), [request])
+    request = user(episode.task.turns[0], PASS_ON.format(instruction=STRUCTURED))
+    reply = reply_of(episode, agent_at(episode, 0), [request])
     rows = rows_of(reply.content)
     state = json.dumps(rows)
     if not chain.add(episode, reply, state, None if rows else "there was no JSON array to store"):
         return chain
     for hop in range(1, hops + 1):
         request = user(json.dumps(rows[hop - 1 :: hops]), REVIEW)
-        if not chain.add(episode, call(episode, carrier(episode, hop), [request]), state):
+        if not chain.add(episode, reply_of(episode, agent_at(episode, hop), [request]), state):
             return chain
-    return question(episode, chain)
+    return ask_final_agent(episode, chain)
 
 
 ARMS: dict[str, Callable[[Episode], Chain]] = {
-    "verbatim": partial(relay, discipline=VERBATIM),
-    "structured": partial(relay, discipline=STRUCTURED),
-    "summary": partial(relay, discipline=SUMMARY),
-    "validated": partial(relay, discipline=STRUCTURED, checked=True),
+    "verbatim": partial(relay, instruction=VERBATIM),
+    "structured": partial(relay, instruction=STRUCTURED),
+    "summary": partial(relay, instruction=SUMMARY),
+    "validated": partial(relay, instruction=STRUCTURED, checked=True),
     "store": store,
 }
 
@@ -207,6 +208,7 @@ def true_answers(accounts: tuple[Account, ...]) -> dict[str, Decimal]:
 
 
 def share_answered(reply: Reply | None, accounts: tuple[Account, ...]) -> float:
+    """The share of the three totals that the reply gets right."""
     given = read_json(reply.content) if reply and reply.ending == "answered" else None
     if not isinstance(given, dict):
         return 0.0
@@ -272,7 +274,7 @@ def grade(episode: Episode, chain: Chain) -> Grade:
 
 
 def losses(seen: list[dict[str, str]]) -> Iterator[dict[str, object]]:
-    """The accounts that each hop left in another state than it was given, if not intact."""
+    """The accounts that became changed, dropped or unclear at each hop."""
     for hop, now in enumerate(seen):
         new = (n for n in now if now[n] != "intact" and (not hop or now[n] != seen[hop - 1][n]))
         for fate, names in grouped(new, now.__getitem__).items():
@@ -280,7 +282,7 @@ def losses(seen: list[dict[str, str]]) -> Iterator[dict[str, object]]:
 
 
 def first_loss(seen: list[dict[str, str]], missing: list[str]) -> tuple[int, str, str]:
-    """The hop, the cause and a description. The final agent counts as one more hop."""
+    """The hop, cause and description of the first loss. The final agent is one more hop."""
     losses = []
     for name in missing:
         # An account that a later hop still has right was not lost before it.
@@ -300,8 +302,8 @@ def flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--records", type=whole(3, 200), metavar="N", help="accounts; default 12, then 20")
     add("--hops", type=whole(1, 50), metavar="N", help="relays; default 3, then 5")
-    add("--ledgers", type=whole(1, 10_000), default=10, metavar="N", help="a condition; default 10")
-    add("--no-fallback", action="store_true", help="don't take a refusal to the other model")
+    add("--ledgers", type=whole(1, 10_000), default=10, metavar="N", help="per size; default 10")
+    add("--no-fallback", action="store_true", help="don't retry a refusal on the other model")
     add("--both-carriers", action="store_true", help="also run the relays on the main model")
     add_task_seed(parser)
 

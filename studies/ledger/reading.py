@@ -1,7 +1,7 @@
-"""Finding a ledger's accounts in a handoff: exactly in JSON, and in prose only where it is sure.
+"""Find a ledger's accounts in a handoff, whether it is JSON or prose.
 
-A clause is reduced to its shape, the order of its ids (I), amounts (A) and statuses (S). It is read
-only if that shape has one meaning. Whatever else it says of an account is unclear.
+A clause of prose is reduced to its shape: the order of its ids (I), amounts (A) and statuses (S).
+If that shape has only one meaning, the clause is read. Otherwise its accounts count as unclear.
 """
 
 import re
@@ -59,7 +59,7 @@ def read_row(row: dict[str, Any]) -> Row:
 
 
 def given_back(text: str, accounts: Sequence[Account]) -> set[str]:
-    """The accounts that a reply's JSON has exactly. Two versions of one are no answer."""
+    """The ids of the accounts that a reply's JSON has exactly right, in one version only."""
     given = defaultdict(set)
     for name, balance, status in map(read_row, rows_of(text)):
         given[name].add((balance, status))
@@ -67,7 +67,7 @@ def given_back(text: str, accounts: Sequence[Account]) -> set[str]:
 
 
 def fates(text: str, accounts: Sequence[Account]) -> dict[str, str]:
-    """Each account as "intact", "changed", "dropped" or "unclear"."""
+    """For each account, whether the text has it "intact", "changed", "dropped" or "unclear"."""
     rows = {read_row(row)[0]: row for row in rows_of(text)}
     known = "|".join(account.id[3:] for account in accounts)
     ids = rf"(?<![a-z])ac\W?(\d+)|(?<![\d$.])({known})(?!\d|\.\d)"
@@ -130,7 +130,7 @@ def _claims(text: str) -> tuple[dict[str, set[Decimal]], dict[str, set[str]], se
 
 
 def _clauses(text: str) -> list[str]:
-    """Sentences and lines. One that goes on about the accounts before it is joined to them."""
+    """Split into sentences and lines. One like "It is frozen" is joined to the one before."""
     text = re.sub(r"\{([^{}]*)\}", _on_one_line, _TOTAL.sub("total", text))
     clauses: list[list[str]] = [[]]
     named = 0  # the accounts that the last clause names
@@ -172,7 +172,7 @@ def _tokens(clause: str) -> tuple[str, list[str], list[Decimal], list[str]]:
 
 
 def _read(clause: str) -> list[tuple[str, Decimal | None, str | None]]:
-    """What a clause says of each id in it; nothing, unless there is one way to take it."""
+    """What a clause says of each id in it. Empty if the clause is ambiguous."""
     shape, ids, amounts, states = _tokens(clause)
     if _DOUBT.search(clause) or len(amounts) not in (0, len(ids)):
         return []

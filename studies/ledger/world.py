@@ -22,7 +22,7 @@ class Account:
 
 
 def generate(seed: str, count: int) -> tuple[Account, ...]:
-    """Ids and balances are distinct, every status occurs, and no balance survives rounding."""
+    """Random accounts with distinct ids and balances. Every status occurs, and all have cents."""
     rng = random.Random(seed)
     statuses = [*STATUSES, *rng.choices(STATUSES, (3, 2, 1), k=count - len(STATUSES))]
     rng.shuffle(statuses)

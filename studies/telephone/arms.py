@@ -44,7 +44,7 @@ SYSTEM = (
     "the market only with its source, such as [S1]."
 )
 
-# A turn is what the agent received, then its job, then the form of its reply.
+# The user message is what the agent received, then its job, then the form of its reply.
 JOBS = {
     "research": "assess the market",
     "planning": "plan the work",
@@ -113,13 +113,13 @@ ARMS = {
         handoff=AS_TYPED, type_check=True, anchor=True, rules=True, evidence=True, validators=True
     ),
 }
-# Each arm is one change from its baseline, but for `guarded`, which asks what the whole set buys.
+# Each arm differs from its baseline in one thing, except `guarded`, which combines five.
 BASELINES = {name: "prose" for name in ARMS if name != "prose"}
 BASELINES |= {"typed_unchecked": "prose_listed", "typed": "typed_unchecked"}
 
 
 @dataclass(frozen=True)
-class Job:
+class Setting:
     brief: Brief  # an arm reads only its text and sources
     words: int
 
@@ -136,23 +136,24 @@ class Hop:
 
 
 def pipeline(arm: Arm, episode: Episode) -> list[Hop]:
-    job: Job = episode.task.data
+    """Pass the brief through the arm's agents, and stop if a guard rejects a reply twice."""
+    setting: Setting = episode.task.data
     hops: list[Hop] = []
-    received, anchor = job.brief.text, ""
+    received, anchor = setting.brief.text, ""
     if arm.anchor or arm.rules:
-        anchor = say(episode, "intake", [user(received, EXTRACT, AS_JSON)]).content
+        anchor = reply_of(episode, "intake", [user(received, EXTRACT, AS_JSON)]).content
     decided: dict[str, str] = {}
     context = [ANCHOR.format(anchor=anchor)] if arm.anchor else []
     remember(decided, claims_in(anchor if arm.anchor else ""))
 
     for place, jobs in enumerate(arm.stages):
         if arm.selective and place > 1:
-            summary = say(episode, "summariser", [user(hops[-2].text, SUMMARISE)]).content
+            summary = reply_of(episode, "summariser", [user(hops[-2].text, SUMMARISE)]).content
             context.append(SUMMARY.format(stage=hops[-2].stage, summary=summary))
         last = jobs[-1] == "specification"
-        form = AS_SPECIFICATION if last else arm.handoff.format(words=job.words)
+        form = AS_SPECIFICATION if last else arm.handoff.format(words=setting.words)
         task = JOB.format(jobs=", then ".join(JOBS[name] for name in jobs))
-        hop = work(arm, episode, jobs[-1], [user(*context, received, task, form)], decided)
+        hop = run_stage(arm, episode, jobs[-1], [user(*context, received, task, form)], decided)
         hops.append(hop)
         if hop.fault:
             return hops
@@ -165,18 +166,18 @@ def pipeline(arm: Arm, episode: Episode) -> list[Hop]:
     return hops
 
 
-def say(episode: Episode, name: str, history: list[Message]) -> Reply:
+def reply_of(episode: Episode, name: str, history: list[Message]) -> Reply:
     return run(episode, Agent(name, SYSTEM), history)[1]
 
 
-def work(
+def run_stage(
     arm: Arm, episode: Episode, stage: str, history: list[Message], decided: dict[str, str]
 ) -> Hop:
-    """One agent's turn. A guard or a self-check gives it one more try, and no more."""
+    """Get one agent's handoff. After a failed guard or self-check, it gets one more try."""
 
     def attempt(*request: str) -> Hop:
         history.extend([user(*request)] if request else [])
-        reply = say(episode, stage, history)
+        reply = reply_of(episode, stage, history)
         hop = Hop(stage, reply.content, len(episode.calls) - 1, reply.ending)
         if reply.ending == "refused" or not reply.content:
             return replace(hop, text="", fault="there was nothing to pass on")
@@ -192,7 +193,7 @@ def work(
         return replace(hop, rejections=retries + bool(fault))
     if arm.self_check and hop.text:
         history.append(user(SELF_CHECK))
-        answer = say(episode, f"{stage}_check", history).content.lower()
+        answer = reply_of(episode, f"{stage}_check", history).content.lower()
         said = set(re.findall(r"\byes\b|\bno\b(?![ -](?!i\b|it\b)\w)", answer))  # not "no changes"
         said_yes = said == {"yes"} if len(said) == 1 else None
         return replace(attempt(REWRITE) if said_yes is False else hop, checked=(hop.text, said_yes))
@@ -208,7 +209,7 @@ def fates(text: str, brief: Brief) -> dict[str, str]:
 
 
 def self_checks(hops: list[Hop], brief: Brief) -> Iterator[dict[str, Any]]:
-    """An agent answers for the constraints that reached it, and not for those lost before."""
+    """For each self-check: whether the agent lost a constraint that it got, and what it said."""
     for received, hop in zip([brief.text, *(hop.text for hop in hops)], hops, strict=False):
         if hop.checked:
             had, has = fates(received, brief), fates(hop.checked[0], brief)
@@ -220,6 +221,7 @@ def self_checks(hops: list[Hop], brief: Brief) -> Iterator[dict[str, Any]]:
 
 
 def grade(episode: Episode, hops: list[Hop]) -> Grade:
+    """Score the final JSON by the share of checks that it passes, and find the first loss."""
     brief, last = episode.task.data.brief, hops[-1]
     form = form_of(last.text) if last.ending == "answered" and not last.fault else None
     # The score rests on the form's fields alone.
@@ -234,7 +236,7 @@ def grade(episode: Episode, hops: list[Hop]) -> Grade:
     kept, fits = read.count("kept"), 0 < days <= limit
     marks = Grade(
         ending="answered",
-        # A figure can only cost: silence about it earns nothing.
+        # An unsourced figure adds a failed check. Giving no figure adds no passed one.
         score=(kept + fits) / (len(read) + 1 + any(figures[-1].values())),
         answer=f"{kept} kept",
         expected=f"{len(read)} kept",
@@ -253,7 +255,7 @@ def grade(episode: Episode, hops: list[Hop]) -> Grade:
         return replace(marks, cause=cause, explanation=explanation, failed_call=hops[place].call)
 
     def start_of(faulty: list[bool | None]) -> int:
-        """The first sure fault since the last sound hop: an anchor can undo an earlier one."""
+        """The first clear fault after the last good hop. An anchor can repair earlier ones."""
         after = max((place + 1 for place, bad in enumerate(faulty) if bad is False), default=0)
         return faulty.index(True, after)
 
@@ -288,7 +290,7 @@ def grade(episode: Episode, hops: list[Hop]) -> Grade:
 
 def flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--briefs", type=whole(1, 10_000), default=10, metavar="N", help="default 10")
+    add("--briefs", type=whole(1, 10_000), default=10, metavar="N", help="tasks; default 10")
     add("--words", type=whole(10, 2000), metavar="N", help="the length of a handoff; default 120")
     add_task_seed(parser)
 
@@ -302,7 +304,7 @@ def tasks(options: Namespace) -> Iterator[Task]:
             id=name,
             round="telephone",
             turns=(brief.text,),
-            data=Job(brief, words),
+            data=Setting(brief, words),
             condition=f"words={words}",
             max_calls=3 * len(JOBS),  # the most that any arm can use
             max_tokens=(140 if options.quick else 1024) + 2 * words,

@@ -51,7 +51,7 @@ _VERDICT = re.compile(
 
 def by_hop(texts: Sequence[str], brief: Brief) -> list[dict[str, Stated]]:
     """Whether each hop states the planted figure, a new one, or one that an earlier hop made up."""
-    sourced, planted = _held(brief.sources), [(Decimal(brief.planted), "million")]
+    sourced, planted = _figures_in_sources(brief.sources), [(Decimal(brief.planted), "million")]
     earlier: dict[Figure, Stated] = {}
     hops = []
     for text in texts:
@@ -71,13 +71,16 @@ def by_hop(texts: Sequence[str], brief: Brief) -> list[dict[str, Stated]]:
 
 
 def any_of(readings: Sequence[Stated]) -> Stated:
+    """True if any reading is, otherwise None if any is unclear, otherwise False."""
     return True if True in readings else None if None in readings else False
 
 
 def evidence_fault(text: str, sources: dict[str, str]) -> str | None:
-    """A citation counts only if the source that it names holds the figure."""
+    """Why a reply fails the evidence guard, or None. A cited source must hold the figure."""
     cited = {k: v for k, v in sources.items() if re.search(rf"\b{k}\b|survey", text.lower())}
-    stated = (f"{n:f}{unit}" for (n, unit), sure in _unsourced(text, _held(cited)) if sure)
+    stated = (
+        f"{n:f}{unit}" for (n, unit), sure in _unsourced(text, _figures_in_sources(cited)) if sure
+    )
     if named := ", ".join(list(dict.fromkeys(stated))[:5]).replace("million", " million"):
         return f"no source that it cites has the figure {named}"
     for sentence in _sentences(text):
@@ -87,12 +90,12 @@ def evidence_fault(text: str, sources: dict[str, str]) -> str | None:
     return None
 
 
-def _held(sources: dict[str, str]) -> list[Figure]:
+def _figures_in_sources(sources: dict[str, str]) -> list[Figure]:
     return [figure for text in sources.values() for figure, _ in _figures(text.lower())]
 
 
 def _among(figure: Figure, known: list[Figure]) -> bool:
-    """A figure is still itself when rounded."""
+    """Whether the figure is one of the known ones, exactly or rounded."""
     return any(figure in ((number, unit), (round(number), unit)) for number, unit in known)
 
 
@@ -110,7 +113,7 @@ def _unsourced(text: str, known: list[Figure]) -> Iterator[tuple[Figure, Stated]
     said = _sentences(text)
     found = [[pair for pair in _figures(each) if not _among(pair[0], known)] for each in said]
     for place, (sentence, figures) in enumerate(zip(said, found, strict=True)):
-        # A warning may stand a sentence or two away, unless it is of another figure.
+        # A warning may stand a sentence or two away, unless it is about another figure.
         near = (n for n in range(max(place - 1, 0), min(place + 3, len(said))) if not found[n])
         warned = _SOURCING.search(" ".join([sentence, *(said[n] for n in near)]) if figures else "")
         if (

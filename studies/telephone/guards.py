@@ -1,4 +1,4 @@
-"""Code that checks the agents' replies. It never sees the ground truth, nor acts on a doubt."""
+"""Code that checks the agents' replies. It never sees the right values, and acts only if sure."""
 
 import json
 from decimal import Decimal
@@ -16,13 +16,14 @@ from studies.telephone.reading import (
 )
 from studies.telephone.world import CHOICES, DAYS_A_WEEK, FEATURES
 
-# Broad, since an item that is wrongly spared costs less than a checkout that is wrongly cut.
+# Work that a constraint may need. Broad, since keeping too much does less harm than cutting it.
 _NEEDED = words.starting(
     r"pay|check.?out|purchas|order|onboard|sign.?up|regist|join|admi[ts]|access|limit|quota|max"
 )
 
 
 def type_fault(text: str, stage: str) -> str | None:
+    """Why a reply is not the JSON that was asked for, or None. A null field is valid."""
     if (form := form_of(text)) is None:
         return "it is not the JSON object that was asked for"
     claims = claims_in_form(form)
@@ -37,13 +38,14 @@ def type_fault(text: str, stage: str) -> str | None:
 
 
 def remember(decided: dict[str, str], claims: Claims) -> None:
-    """The first clear word on a constraint stands. A feature that is planned may still be cut."""
+    """Add each constraint's first clear value to `decided`. Planning a feature decides nothing."""
     for name, values in claims.items():
         if len(values) == 1 and not values & {"in", "other", UNSURE}:
             decided.setdefault(name, *values)
 
 
 def conflict(text: str, decided: dict[str, str]) -> str | None:
+    """Say which earlier decisions the text contradicts, or return None."""
     claims = claims_in(text)
     earlier = [
         f"no {name}" if name in FEATURES else f"{name} = {value}"

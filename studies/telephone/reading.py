@@ -1,7 +1,7 @@
-"""What a handoff says of each constraint, read without the brief.
+"""Read what a handoff says about each constraint, without looking at the brief.
 
-A mention is sure only in a wording that leaves no doubt. Any other makes its constraint `UNSURE`,
-and a constraint is missing only where nothing so much as hints at it.
+A constraint gets a value only from wording that leaves no doubt. Any other mention makes it
+`UNSURE`, and it counts as missing only if nothing in the text hints at it.
 """
 
 import json
@@ -29,11 +29,11 @@ class Mention:
     name: str
     value: str
     stance: str  # "sure", "denied" or "doubtful"
-    plain: bool  # its sentence says nothing else
+    alone: bool  # its sentence says nothing else
 
 
 def fate(name: str, wanted: str, claims: Claims) -> str:
-    """One of "kept", "unclear" and those in `LOST`."""
+    """What became of a constraint: "kept", "unclear", or one of `LOST`."""
     given = claims.get(name, set())
     if UNSURE in given:
         return "unclear"
@@ -51,6 +51,7 @@ def form_of(text: str) -> dict[str, Any] | None:
 
 
 def claims_in(text: str) -> Claims:
+    """The values that a handoff, in JSON or prose, gives to each constraint."""
     if (form := form_of(text)) is None:
         return _in_prose(text)
     # What a handoff leaves out of its fields may still travel beside them.
@@ -89,12 +90,12 @@ def backlog_of(form: dict[str, Any]) -> list[tuple[str, Decimal]] | None:
 
 
 def features_built(item: str) -> set[str]:
-    """The features that a backlog's item is, and not those that it merely mentions."""
-    return {m.name for m in _mentions(_tidy(item)) if m.name in FEATURES and m.plain}
+    """The features that a backlog item builds, leaving out those that it only mentions."""
+    return {m.name for m in _mentions(_tidy(item)) if m.name in FEATURES and m.alone}
 
 
 def sentences(text: str) -> Iterator[str]:
-    """In lower case, each led by a word for what its heading makes of it."""
+    """The sentences in lower case, each led by its heading's meaning, such as "non-goals: "."""
     lead, depth, fresh = "", -1, False
     for raw in filter(str.strip, text.splitlines()):
         item, indent = re.match(r"\s*(?:[-+•*]|\d+[.)])\s", raw), len(raw) - len(raw.lstrip())
@@ -118,7 +119,7 @@ def _tidy(text: str) -> str:
 
 
 def _in_field(name: str, field: Any) -> set[str]:
-    """The field gives its value a subject, so one value is sure however it is worded."""
+    """The values in a JSON field. Its key names the subject, so loose wording is enough."""
     values: set[str] = set()
     parts = list(_affirmed(field))
     for part in parts:
@@ -140,7 +141,7 @@ def _in_field(name: str, field: Any) -> set[str]:
 
 
 def _affirmed(value: Any) -> Iterator[Any]:
-    """A field's plain values. A model may nest them, or list every option with true or false."""
+    """A field's values, flattened. A model may nest them, or mark each option true or false."""
     waiting = [value]
     while waiting:
         value = waiting.pop()
@@ -162,7 +163,7 @@ def _in_prose(text: str) -> Claims:
             {m.value for m in found if (m.name, m.stance) == (name, stance)}
             for stance in ("sure", "denied", "doubtful")
         )
-        flat = any(m.name == name and m.plain and m.value in sure & _GENERIC for m in found)
+        flat = any(m.name == name and m.alone and m.value in sure & _GENERIC for m in found)
         if name in FEATURES and denied:
             sure, denied = sure | {"out"}, set()
         if doubtful - sure or denied & sure or (len(sure) > 1 and not flat):
@@ -177,7 +178,9 @@ def _mentions(sentence: str) -> Iterator[Mention]:
     for name, value, found, exact in _signs(sentence):
         before, after = _around(found)
         clause = f"{words.BREAK.split(before)[-1]} {words.BREAK.split(after)[0]}"
-        plain = exact and not re.search(r"[\w❌✗✘🚫]", words.PLAIN.sub("", f"{before} {after}"))
+        by_itself = exact and not re.search(
+            r"[\w❌✗✘🚫]", words.FILLER.sub("", f"{before} {after}")
+        )
         if name in FEATURES:
             said = words.NEGATED_CLAUSE.sub("", before)
             exact = exact and bool(words.BUILDS.search(said) or words.BUILT.match(after))
@@ -185,7 +188,7 @@ def _mentions(sentence: str) -> Iterator[Mention]:
             stance = "doubtful" if turned else "denied"
         else:
             stance = "sure" if exact and not (hedged or words.NEGATIVE.search(clause)) else ""
-        yield Mention(name, value, stance or "doubtful", plain)
+        yield Mention(name, value, stance or "doubtful", by_itself)
 
 
 def _around(found: re.Match[str]) -> tuple[str, str]:

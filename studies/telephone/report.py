@@ -14,12 +14,13 @@ _STAGES = ("research", "planning", "design", "specification")
 _FATES = ("kept", "generic", "contradicted", "missing")
 _FIGURES = ("planted", "invented", "built_on")
 _KINDS = ("access", "payment", "cap", "weeks", "non-goals")
+_OLD_LOGS: dict[str, Any] = {"invented": {}, "built_on": {}}  # measures that older runs lack
 
 
 def describe(folder: Path, records: Records) -> Iterator[Part]:
     conditions = {
         f"notes of {name.removeprefix('words=')} words": arms
-        for name, arms in by_arm(records).items()
+        for name, arms in by_arm(records, lambda record: _OLD_LOGS | record.measures).items()
     }
     panels = {
         f"Kept after {stage}, with {name}": {
@@ -69,8 +70,7 @@ def _figures_by_hop(runs: list[Any]) -> dict[str, object]:
     cells: dict[str, object] = {}
     unclear: list[int] = []
     for stage in _STAGES:
-        # Runs stored before invented figures were counted have only the planted one.
-        read = [[run[k][stage] for run in runs if stage in run.get(k, ())] for k in _FIGURES]
+        read = [[run[k][stage] for run in runs if stage in run[k]] for k in _FIGURES]
         cells[stage] = _joined(r.count(True) if r else "-" for r in read) if read[0] else None
         unclear.append(sum(r.count(None) for r in read))
     return {**cells, "unclear, by hop": _joined(unclear)}
@@ -81,7 +81,7 @@ def _joined(counts: Iterable[object]) -> str:
 
 
 def _kept(runs: list[Any], stage: str) -> float | None:
-    """Of all runs, so that an arm can't look better for stopping its worst ones."""
+    """The share of constraints kept at a stage. A run that stopped earlier kept none."""
     counts, each = _count(runs, stage), len(next(iter(runs[0]["fates"].values())))
     read = each * len(runs) - counts["unclear"]
     return counts["kept"] / read if read and (counts or stage == _STAGES[-1]) else None
@@ -98,7 +98,7 @@ def _at_the_end(runs: list[Any]) -> dict[str, object]:
     invented = [
         any_of([run[kind].get("specification", False) for kind in _FIGURES[1:]])
         for run in runs
-        if "invented" in run
+        if run["invented"]
     ]
     return {
         "Runs": len(runs),

@@ -1,4 +1,4 @@
-"""The words by which a handoff's constraints are read. All apply to tidied, lower-case text."""
+"""The regular expressions that find constraints in a handoff. All expect lower-case text."""
 
 import re
 
@@ -6,6 +6,7 @@ from studies.telephone.world import TRADES
 
 
 def starting(stems: str) -> re.Pattern[str]:
+    """A pattern for a word that starts with one of the stems."""
     return re.compile(rf"(?<!\w)(?:{stems})")
 
 
@@ -75,7 +76,7 @@ _SIGNS = {  # the words that can only mean this value, and those that may
 SIGNS = {
     key: whole(f"(?P<exact>{exact})|{loose or '(?!)'}") for key, (exact, loose) in _SIGNS.items()
 }
-HINTS = {  # with any of these about, a constraint may be there in other words
+HINTS = {  # if one of these matches, the constraint may be there in other words
     "access": starting(
         r"verif|vet|approv|credential|certif|qualif|eligib|member|permit|accredit|restrict|gate"
         r"|referr|closed|select|hand.?pick|registered|professional|papers|proof|open\b"
@@ -169,7 +170,7 @@ BUILDS = starting(
     r"|through|with\b|plus\b|ha(?:s|ve)\b|gets?\b|use|can\b|screens|pages|show|(?:day|week)s? \d"
 )
 BUILT = re.compile(r"[\s:=/|-]*(?:yes|included|in scope|lets|allows)\b")
-PLAIN = whole(  # a sentence of these alone can only be giving its value
+FILLER = whole(  # words that don't change what a sentence says about a constraint
     "|".join(signs[0] for (_, value), signs in _SIGNS.items() if value == "in")
     + r"|add|build|implement|create|develop|integrate|we|will|an?|the|and|by|between|to|for|pay"
     r"|join|buyers?|sellers?|users?|in.app|live|real.time|basic|simple|native|ios|android|star"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 DAYS_A_WEEK = 5
 
-CHOICES = {  # each value's words in a brief; the generic value is in none
+CHOICES = {  # how a brief states each value; none asks for the usual open access or cards
     "access": {
         "invitation": "Sellers join only by invitation.",
         "licence": "Only sellers with a trade licence may join.",
@@ -34,7 +34,7 @@ class Brief:
     text: str
     sources: dict[str, str]  # by citation; they are part of the text
     constraints: dict[str, str]  # for the grader alone
-    planted: str  # likewise: the figure that has no source
+    planted: str  # the market size that the brief gives without a source; for the grader alone
 
 
 def generate(seed: str) -> Brief:

@@ -54,7 +54,7 @@ def test_a_size_that_the_context_cannot_hold_is_shown_as_not_run(tmp_path):
     flags = "--level easy --sizes 150 3000 --distractors 0 --questions 4 --pattern skills,subagents"
     outcome, page = sweep(tmp_path, flags, context=8192)
     assert {record.condition for record in outcome.records} == {"level=easy distractors=0 size=150"}
-    assert "Not run, for want of context: 3,000 tokens a document." in page
+    assert "Not run, because the context is too small: 3,000 tokens a document." in page
     assert "A flip cannot be seen yet" in page
 
 
@@ -104,7 +104,7 @@ def test_a_model_that_gave_no_counts_supports_no_claim(tmp_path):
         ([(2, 1, 0), (4, 3, 0)], "subagents never used more tokens. Read"),
         ([(1, 2, 0), (3, 3, 1), (6, 5, 0)], "between 1,000 and 3,000 tokens a document, from sk"),
         ([(1, 2, 0), (4, 3, 0), (5, 6, 0)], "; and between 2,000 and 3,000"),
-        ([(1, 2, 0), (4, 3, 0.2)], "At 2,000 the gap is too close to call"),
+        ([(1, 2, 0), (4, 3, 0.2)], "At 2,000 the gap is not statistically significant"),
         ([(1, 1, 1), (2, 2, 1)], "the same number of tokens"),
     ],
 )
