@@ -24,7 +24,7 @@ pytestmark = [
         mechanism() is None and not os.environ.get("CI"), reason="this system has no sandbox"
     ),
 ]
-WORKING = [name for name in _sandbox._CANDIDATES.get(sys.platform, ()) if _sandbox._holds(name)]
+WORKING = [name for name in _sandbox._CANDIDATES.get(sys.platform, ()) if _sandbox._confines(name)]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="a promise of Linux alone")
 
 
@@ -220,7 +220,7 @@ def test_working_or_waiting_for_a_cpu_is_not_sleeping(each_mechanism, little_pat
 def test_a_slow_start_does_not_fail_the_probe(little_patience, monkeypatch, tmp_path):
     slow = "    while time.process_time() < 0.12: pass\n    random.seed(0)"
     edited_worker(monkeypatch, tmp_path, "worker.py", "    random.seed(0)", slow)
-    assert _sandbox._holds(WORKING[0])
+    assert _sandbox._confines(WORKING[0])
 
 
 def test_a_case_inherits_none_of_the_workers_handles(each_mechanism):
@@ -296,7 +296,7 @@ def test_a_failure_to_confine_raises_and_is_no_result(monkeypatch, tmp_path):
 
 
 def test_the_probe_rejects_a_mechanism_that_confines_nothing():
-    assert not _sandbox._holds("none")
+    assert not _sandbox._confines("none")
 
 
 def test_without_a_mechanism_only_the_flag_runs_code(monkeypatch):

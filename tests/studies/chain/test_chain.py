@@ -279,7 +279,7 @@ def test_an_unvalidated_value_that_code_cannot_read_is_unclear():
 def test_unclear_readings_and_causes_have_columns_of_their_own(tmp_path):
     respond = staff({"decision": {"lock_online_banking": False}})
     page = re.sub(" +", " ", EXPERIMENT.report(tmp_path, [episode("free", respond)]))
-    assert "| Cause unclear |" in page and "| free | 0 of 1 | 0 | - | 0 | 1 |" in page
+    assert "| Cause unclear |" in page and "| free | 0 of 1 | 0 | 0 | 1 |" in page
     assert "| Kept | Dropped | Unclear |" in page and "| free | decision | 7 | 0 | 1 |" in page
 
 
