@@ -1,5 +1,6 @@
 """`explain`: find where each failed question's point went, and note that in the run's log."""
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -19,6 +20,7 @@ from kestrel_bench.core.suite import Question
 from kestrel_bench.core.task import Task
 from kestrel_bench.core.text import count, listed
 from kestrel_bench.core.threads import DaemonThreads
+from kestrel_bench.grading.marks import Answer, Marks
 from kestrel_bench.models.catalogue import MODELS
 from kestrel_bench.runs.budget import Meter
 from kestrel_bench.runs.cache import ReplyCache, sources_of
@@ -26,11 +28,17 @@ from kestrel_bench.runs.calls import Caller, calls_at_once, open_models
 from kestrel_bench.runs.folders import same_model
 from kestrel_bench.runs.header import new_header, update_header
 from kestrel_bench.runs.judging import Judging, open_judge, with_judge_price
-from kestrel_bench.runs.marking import apply_marks, marks_of
+from kestrel_bench.runs.marking import apply_marks, marks_of, say_what_waits
 from kestrel_bench.runs.plan import Plan, spread
 from kestrel_bench.runs.play import RunConfig
 from kestrel_bench.runs.provenance import ModelNames
-from kestrel_bench.runs.repair import QuestionRepairs, Setup, StaysOpen, lost_without_a_call
+from kestrel_bench.runs.repair import (
+    MARKS_FILE,
+    QuestionRepairs,
+    Setup,
+    StaysOpen,
+    lost_without_a_call,
+)
 from kestrel_bench.runs.runner import publish
 from kestrel_bench.runs.settings import Settings
 from kestrel_bench.suites.load import as_shop, fingerprint, load_suite
@@ -55,10 +63,8 @@ def explain(experiment: Experiment, folder: Path, settings: Settings) -> int:
         raise UsageError(f"this {experiment.name} experiment has no `repairs` for explain to try")
     run = read_run(folder)
     settings = _with_settings_of(run, settings)
-    prices = {role: price.as_json() for role, price in settings.prices.items()} or run["prices"]
-    meter = Meter(
-        settings.budget, with_judge_price(prices_of({"prices": prices}), settings.judge_price)
-    )
+    prices = with_judge_price(settings.prices or prices_of(run), settings.judge_price)
+    meter = Meter(settings.budget, prices)
     if settings.estimate:
         todo = _read_questions(experiment, folder, settings, lambda record: None)
         failures = sum(len(question.failures) for question in todo)
@@ -71,6 +77,7 @@ def explain(experiment: Experiment, folder: Path, settings: Settings) -> int:
                 _repair_all(setup, Log(folder), todo, writer.append)
             _note(folder, [note for question in todo for note in question.notes])
     publish(experiment, folder)
+    say_what_waits(folder)
     _say_what_was_found(folder, todo)
     if settings.budget:
         say(meter.summary() + " Repeat the command to go on." * meter.exhausted)
@@ -129,8 +136,8 @@ def _read_questions(
                 append(record.with_fields(lost_to=lost_to))
             else:
                 question.failures.append(record.key)
-    tasks = spread(question.task for question in questions.values() if question.failures)
-    return [questions[_place(task)] for task in tasks]
+    in_order = (questions[_place(task)] for task in spread(q.task for q in questions.values()))
+    return [question for question in in_order if question.failures]
 
 
 def _place(task: Task) -> tuple[str, str, str]:
@@ -145,7 +152,7 @@ def _open(
     run, log, choice = read_run(folder), Log(folder), settings.models["main"]
     if choice.model == "auto" and not choice.base_url:
         choice = replace(choice, model=_short_name(run["model"]))
-    with open_models({"main": choice}) as models, open_judge(settings.judge) as judge:
+    with open_models({"main": choice}) as models:
         header = new_header(experiment, settings, None, models)
         then, now = run["model"], header["model"]
         if not same_model(then, now):
@@ -155,17 +162,34 @@ def _open(
         held = ModelNames(models, {"main": choice}).hold_to(log, models)
         # Replies are cached under the model as it is now, so no run takes another build's.
         sources, jobs = sources_of(header), calls_at_once(choice, models["main"])
-        with closing(ReplyCache([(log, sources)])) as cache:
+        config = replace(RunConfig.of(experiment, settings, models), mark=marks_of(folder).apply)
+        cache = ReplyCache([(log, sources)])
+        with closing(cache), _settling(folder, settings, meter) as settle:
             caller = Caller(held, jobs, meter, cache, sources)
-            marks = marks_of(folder)
-            judging = judge and Judging(judge, marks, meter, folder)
             try:
-                config = RunConfig.of(experiment, settings, models)
-                yield Setup(config, repairs, caller, judging.mark if judging else marks.apply)
+                yield Setup(config, repairs, caller, settle)
             finally:
                 caller.live.stopped.set()
-                if judging:
-                    judging.close()
+
+
+@contextmanager
+def _settling(
+    folder: Path, settings: Settings, meter: Meter
+) -> Iterator[Callable[[Record], Record]]:
+    """The judge marks an unsure repair. With no judge it gets a row for the user to fill in."""
+    marks, saving = Marks(folder / MARKS_FILE), threading.Lock()
+
+    def ask_the_user(record: Record) -> Record:
+        with saving:
+            marks.save(dict.fromkeys(filter(None, [Answer.of(record)])))
+            return marks.apply(record)
+
+    with open_judge(settings.judge) as judge:
+        if not judge:
+            yield ask_the_user
+            return
+        with closing(Judging(judge, marks, meter, folder)) as judging:
+            yield judging.mark
 
 
 def _short_name(model: Json) -> str:

@@ -24,7 +24,12 @@ _BYTES_PER_TOKEN = 3  # few, so that documents that seem to fit do fit
 _PROMPT_TOKENS = 1_000  # left for the instructions and the question
 _UNKNOWN_CONTEXT = 16_384
 
-_UNSURE = "code can't mark the repaired reply"
+MARKS_FILE = "repair_marks.csv"  # in the run's folder, so that it can change no episode's mark
+
+_UNSURE = (
+    f"code can't mark the repaired reply. Write right or wrong in the run's {MARKS_FILE} and "
+    "repeat the command, or add --judge MODEL"
+)
 _TOO_LONG = "the repaired call doesn't fit the context"
 _NO_SUCH_CALL = "the answer is in no reply of the main model, so there is no call to repeat"
 _NO_PASSAGE = "the documents don't fit the context, and no passage matches the question"
@@ -51,7 +56,7 @@ class Setup:
     config: RunConfig
     repairs: Repairs
     caller: Caller
-    mark: Callable[[Record], Record]  # settles an unsure mark where it can
+    settle: Callable[[Record], Record]  # gives a repair whose mark is unsure one, where it can
 
 
 class QuestionRepairs:
@@ -140,7 +145,8 @@ class QuestionRepairs:
             # Asked again, another build or sample might get right what was not changed at all.
             return logged.get(request_text(request)) or live(request)
 
-        result = self._setup.mark(self._graded(record, pattern, send))
+        result = self._graded(record, pattern, send)
+        result = self._setup.settle(result) if result.unsure else result
         if result.ending == "context_overflow":
             raise StaysOpen(_TOO_LONG)
         last = result.calls[-1]

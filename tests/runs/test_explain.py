@@ -171,6 +171,22 @@ def test_an_open_mark_is_no_failure_and_an_unsure_repair_shows_nothing(tmp_path,
     assert places(records) == {"single": None, "router": None} and len(requests) == 1
     assert [repair["right"] for repair in records["router"].repairs] == [None]
     assert "0 of 1 failed question explained" in capsys.readouterr().err
+    sheet = folder / "repair_marks.csv"
+    sheet.write_text(sheet.read_text("utf-8").replace("oder 56,", "oder 56,right"), "utf-8")
+    _, requests, records = explain(folder, unsure)
+    assert (requests, places(records)) == ([], {"single": None, "router": "documents"})
+    assert records["single"].unsure  # though it gave the same answer
+
+
+def test_a_judge_marks_a_repair_and_the_users_marks_make_a_failure(tmp_path, german):
+    def respond(body):
+        is_judge = "You mark answers" in View(body).system
+        return View(body).say("right" if is_judge else "ANSWER: 68 oder so")
+
+    folder = run(tmp_path, answering("ANSWER: 68 oder 56"), *german, "--pattern", "single").folder
+    (german[1] / "marks.csv").write_text("question,answer,mark\nq05,68 oder 56,wrong\n")
+    _, requests, records = explain(folder, respond, "--judge", "scripted")
+    assert (len(requests), places(records)) == (2, {"single": "handoff"})
 
 
 @pytest.mark.parametrize("by", ["user", "judge"])
