@@ -185,9 +185,8 @@ def regraded(logged: Record, fresh: Record) -> Record:
         for old, new in zip(logged.line["calls"], fresh.line["calls"], strict=False)
     ]
     # What `explain` found holds for as long as the episode fails against the same answer.
-    explained = (
-        logged if (fresh.score, fresh.expected) == (logged.score, logged.expected) else fresh
-    )
+    was, now = ((each.score, each.unsure, each.expected) for each in (logged, fresh))
+    explained = logged if was == now else fresh
     kept = {"calls": calls, "lost_to": explained.lost_to, "repairs": explained.repairs}
     return logged.with_fields(**{**fresh.line, **kept})
 

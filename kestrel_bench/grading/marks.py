@@ -84,7 +84,7 @@ class Marks:
             elif by_code["cause"] in (None, "wrong_format"):  # code saw a right answer in it
                 fields["cause"] = "unexplained"
                 fields["explanation"] = "The answer was marked wrong, and no check found why."
-        if fields["score"] != record.score:
+        if fields["score"] != record.score or fields["unsure"]:
             fields |= {"lost_to": None, "repairs": []}
         return record.with_fields(**fields)
 

@@ -21,7 +21,7 @@ _LIMITS = ("cut_off", "step_limit", "context_overflow")
 # A repeated call has no tools, so that it must answer and can't ask for more.
 _DROPPED = ("tools", "tool_choice", "parallel_tool_calls", "fresh")
 _BYTES_PER_TOKEN = 3  # few, so that documents that seem to fit do fit
-_PROMPT_TOKENS = 1_000  # left for the instructions and the question
+_DOCUMENTS_SHARE = 3 / 4  # of the context; the rest is for the conversation and the reply
 _UNKNOWN_CONTEXT = 16_384
 
 MARKS_FILE = "repair_marks.csv"  # in the run's folder, so that it can change no episode's mark
@@ -56,7 +56,7 @@ class Setup:
     config: RunConfig
     repairs: Repairs
     caller: Caller
-    settle: Callable[[Record], Record]  # gives a repair whose mark is unsure one, where it can
+    settle: Callable[[Record], Record]  # marks an unsure repair, if a judge or the user has
 
 
 class QuestionRepairs:
@@ -112,9 +112,8 @@ class QuestionRepairs:
     def _with_documents(self, record: Record, index: int) -> Json:
         """Repeat a call, with the documents that it didn't hold added to its system prompt."""
         call = record.calls[index]
-        handout = self._setup.repairs.handout(
-            [d for d in self._documents if d.name not in call.docs]
-        )
+        lacking = [doc for doc in self._documents if doc.name not in call.docs]
+        handout = self._setup.repairs.handout(lacking)
         first, *rest = call.request["messages"]
         if first["role"] == "system" and isinstance(first["content"], str):
             messages = [{**first, "content": f"{first['content']}\n\n{handout}"}, *rest]
@@ -176,10 +175,10 @@ class QuestionRepairs:
 
 def _needed(setup: Setup, task: Task) -> tuple[tuple[Document, ...], list[str]]:
     """The documents that a question needs, and a note if they had to be guessed."""
-    names, config = task.data.docs, setup.config
+    names, context = task.data.docs, setup.config.contexts["main"] or _UNKNOWN_CONTEXT
     documents = tuple(doc for doc in task.suite.documents if doc.name in names or not names)
-    room = (config.contexts["main"] or _UNKNOWN_CONTEXT) - (config.max_tokens or task.max_tokens)
-    if sum(len(doc.text.encode()) for doc in documents) / _BYTES_PER_TOKEN + _PROMPT_TOKENS <= room:
+    tokens = sum(len(doc.text.encode()) for doc in documents) / _BYTES_PER_TOKEN
+    if tokens <= _DOCUMENTS_SHARE * context:
         return documents, [] if names else [_ALL_DOCUMENTS]
     return tuple(setup.repairs.search(documents, "\n".join(task.turns))), [_PASSAGES]
 

@@ -34,7 +34,7 @@ def test_at_most_one_cause_in_twenty_differs_from_the_label_that_a_model_gave():
     assert [record.score for record in records] == [0] * 135
     pairs = [(record.cause, case["cause"]) for record, case in zip(records, cases, strict=True)]
     given = [cause == label for cause, label in pairs if cause != "unexplained"]
-    assert len(given) >= 60 and given.count(False) <= len(given) / 20
+    assert len(given) >= 70 and given.count(False) <= len(given) / 20
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from fake_server import Raw, serve
 from scripted import View, faithful, finish, play
 
 import bench
+import decide
 from kestrel_bench import main
 from kestrel_bench.core.log import Log, read_run
 from kestrel_bench.reports import plot
@@ -83,7 +84,7 @@ def explain(folder, respond, *flags, experiment=bench.EXPERIMENT, pages=(), **se
     with serve(respond, **server) as served, patch.object(plot, "write_plot", return_value=None):
         served.pages.update(pages)
         argv = ["explain", folder, "--base-url", served.url, *flags]
-        code = main(experiment, list(map(str, argv)))
+        code = main(experiment, list(map(str, argv)), others=[decide.EXPERIMENT])
     return code, served.requests, {record.pattern: record for record in Log(folder)}
 
 
@@ -187,6 +188,9 @@ def test_a_judge_marks_a_repair_and_the_users_marks_make_a_failure(tmp_path, ger
     (german[1] / "marks.csv").write_text("question,answer,mark\nq05,68 oder 56,wrong\n")
     _, requests, records = explain(folder, respond, "--judge", "scripted")
     assert (len(requests), places(records)) == (2, {"single": "handoff"})
+    (german[1] / "marks.csv").write_text("question,answer,mark\n")
+    record = explain(folder, respond)[2]["single"]
+    assert (record.unsure, record.lost_to, record.repairs) == (True, None, [])
 
 
 @pytest.mark.parametrize("by", ["user", "judge"])
@@ -243,6 +247,17 @@ def test_another_scripts_agent_is_explained_without_its_code(tmp_path):
     experiment = replace(bench.EXPERIMENT, patterns={"outsider": outsider})
     record = explain(run(tmp_path, respond, experiment=experiment).folder, respond)[2]["outsider"]
     assert (record.lost_to, record.repairs[0]["call"]) == ("documents", 0)
+
+
+def test_a_race_is_explained_and_keeps_its_decision(tmp_path):
+    flags = ["--only", "q01,q05,q14", "--pattern", "single,rag,retrieval,vote"]
+    folder = play(
+        tmp_path, *flags, respond=WEAKNESSES["model"], experiment=decide.EXPERIMENT
+    ).folder
+    before = json.loads((folder / "decision.json").read_bytes())["decision"]
+    code, _, _ = explain(folder, WEAKNESSES["model"])
+    assert (code, {record.lost_to for record in Log(folder)}) == (0, {"model"})
+    assert json.loads((folder / "decision.json").read_bytes())["decision"] == before
 
 
 OTHER_MODEL = {"/v1/models": {"data": [{"id": "another", "owned_by": "llamacpp"}]}}
