@@ -518,14 +518,6 @@ def handout(documents: Iterable[Document]) -> str:
     return HANDOUT.format(policies="\n\n".join(map(policy, documents)))
 
 
-def best_passages(documents: tuple[Document, ...], query: str) -> list[Document]:
-    """What `explain` uses in place of documents that don't fit the model's context."""
-    from decide.search import searcher
-
-    found = (passage.partition("\n") for passage in searcher(documents)(query))
-    return [Document(title, "", text) for title, _, text in found]
-
-
 EXPERIMENT: Experiment = Experiment(
     name="bench",
     description="Which way of arranging agents does this work best, and at what cost?",
@@ -533,7 +525,7 @@ EXPERIMENT: Experiment = Experiment(
     tasks=tasks,
     grade=grade,
     suite=SUITE,
-    repairs=Repairs(fresh_agent, handout, best_passages),
+    repairs=Repairs(fresh_agent, handout),
     commands={"shop": shops.command},
 )
 

@@ -15,6 +15,7 @@ import bench
 from bench import Agent, Tool
 from kestrel_bench import Document, Episode, Experiment, Record, Reply, Task, same_text
 from kestrel_bench.core.experiment import Scheduler
+from kestrel_bench.suites.passages import searcher
 
 RAG = "The passages of the policies that best match the task come with it."
 PASSAGES = "Passages from the policies:\n\n{passages}\n\nThe task:"
@@ -63,8 +64,6 @@ def retrieval(episode: Episode) -> Reply:
 
 
 def _passages(episode: Episode, query: str) -> str:
-    from decide.search import searcher
-
     return "\n\n".join(searcher(episode.suite.documents)(query))
 
 

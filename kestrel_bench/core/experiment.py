@@ -29,7 +29,6 @@ class Repairs:
 
     alone: Callable[[Episode], Any]  # a pattern of one call, with all of its suite's documents
     handout: Callable[[Sequence[Document]], str]  # the words that give documents to any agent
-    search: Callable[[tuple[Document, ...], str], Sequence[Document]]  # a query's best passages
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,7 +39,7 @@ def read_request(body: Json, sampling: Json, flags: Json, task: Task) -> Json:
         raise ServerError("episode.base_url gives one reply a call; in place of n, call again")
     if body.get("functions"):
         raise ServerError("episode.base_url takes no `functions`; send them as `tools`")
-    limit = body.get("max_completion_tokens") or body.get("max_tokens") or 0
+    limit: int = body.get("max_completion_tokens") or body.get("max_tokens") or 0
     body = {**body, "max_tokens": None, **flags}
     if limit > 0:  # llama.cpp takes -1 for no limit
         body["max_tokens"] = min(limit, flags.get("max_tokens", limit))

@@ -16,6 +16,7 @@ from kestrel_bench.core.suite import Document
 from kestrel_bench.core.task import Task
 from kestrel_bench.runs.calls import Caller, EpisodeCalls
 from kestrel_bench.runs.play import Planned, RunConfig
+from kestrel_bench.suites.passages import searcher
 
 _LIMITS = ("cut_off", "step_limit", "context_overflow")
 # A repeated call has no tools, so that it must answer and can't ask for more.
@@ -180,7 +181,8 @@ def _needed(setup: Setup, task: Task) -> tuple[tuple[Document, ...], list[str]]:
     tokens = sum(len(doc.text.encode()) for doc in documents) / _BYTES_PER_TOKEN
     if tokens <= _DOCUMENTS_SHARE * context:
         return documents, [] if names else [_ALL_DOCUMENTS]
-    return tuple(setup.repairs.search(documents, "\n".join(task.turns))), [_PASSAGES]
+    found = (text.partition("\n") for text in searcher(documents)("\n".join(task.turns)))
+    return tuple(Document(title, "", text) for title, _, text in found), [_PASSAGES]
 
 
 def _came_right(repair: Json) -> bool:

@@ -18,7 +18,8 @@ from kestrel_bench.core.errors import UsageError
 from kestrel_bench.sandbox import macos
 
 _WORKER = Path(__file__).resolve().with_name("worker.py")
-_CANDIDATES = {"linux": ("landlock+seccomp", "namespaces+seccomp"), "darwin": ("sandbox-exec",)}
+# Namespaces first: Landlock keeps a file from being read, but not from being seen.
+_CANDIDATES = {"linux": ("namespaces+seccomp", "landlock+seccomp"), "darwin": ("sandbox-exec",)}
 _PROBE = """
 import decimal, os
 def attempt(path, flags):

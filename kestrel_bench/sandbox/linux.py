@@ -67,7 +67,7 @@ def restrict(ruleset: int) -> None:
 
 
 def namespaces(library: Sequence[Path], folder: Path) -> None:
-    """For a kernel without Landlock: move to a root that holds only `library` and `folder`."""
+    """Move to a root that holds only `library` and `folder`."""
     new_user, new_mounts = 0x10000000, 0x20000
     read_only, remount, bind, recursive, private = 1, 32, 4096, 16384, 1 << 18
     user, group = os.geteuid(), os.getegid()

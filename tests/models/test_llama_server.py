@@ -223,7 +223,7 @@ def test_a_run_says_which_server_it_took_and_that_server_needs_its_key(choice, s
         llama_server, "open_remote", lambda *args: urls.append(args[0].base_url) or real(*args)
     )
     with open_model(choice(), said.append) as model:
-        assert model.slots == (1 if source == "PATH" else 4)
+        assert model.slots == 1
         assert urls[0].rpartition(":")[0] == "http://127.0.0.1"
         with pytest.raises(ServerError, match="401"), closing(Connection(urls[0], "")) as stranger:
             stranger.send(f"{urls[0]}/v1/chat/completions", {"messages": []})

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted import View, in_order, play
 
-from decide.search import passages, searcher
 from kestrel_bench import Document
+from kestrel_bench.suites.passages import passages, searcher
 from studies import decide
 
 ALONE = replace(decide.EXPERIMENT, steer=None, report=None)

@@ -47,6 +47,12 @@ def refused(results):
     return [any(cause in (result.error or "") for cause in causes) for result in results]
 
 
+@linux_only
+def test_where_the_system_allows_it_code_cannot_even_see_a_file_outside():
+    [seen] = run("return os.path.exists(path)", path=__file__)
+    assert seen.value == ("namespaces+seccomp" not in WORKING)
+
+
 def test_this_system_has_a_sandbox():
     assert mechanism() == WORKING[0]
 

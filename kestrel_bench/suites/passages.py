@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from kestrel_bench import Document
+from kestrel_bench.core.suite import Document
 
 _PASSAGE = 1000  # characters, without its headings
 _HITS = 5
