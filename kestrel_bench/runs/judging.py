@@ -95,7 +95,8 @@ class _Calls:
         self.made = self.tokens = self._failures = 0
         self.cached_only = False
         self._model, self._log = model, log
-        self._cache = dict(reply for path in earlier for reply in _replies_in(path))
+        self._cache: dict[str, Exchange] = {}
+        self._cache.update(reply for path in earlier for reply in _replies_in(path))
         self._in_flight: dict[str, threading.Lock] = {}
         self._writing = threading.Lock()
 

@@ -143,7 +143,7 @@ def test_a_review_changes_the_race_and_the_next_race_is_steered_by_it(tmp_path):
 
 
 def test_marks_on_a_shipped_suite_go_under_results(tmp_path):
-    only = "--only", "assembly-point"
+    only = "--only", "warehouse-assembly"
     folder = run(tmp_path, *only, suite="handbook", single="some gate or other").folder
     command("review", folder, keys="w")
     assert len(rows_in(tmp_path / "results/handbook/marks.csv")) == 1

@@ -1,4 +1,8 @@
-"""The shipped handbook, and how model-written, model-labelled answers to it are marked."""
+"""The shipped handbook, and how model-written, model-labelled answers to it are marked.
+
+The questions and both sets of answers were written without sight of the grader. One set answers the
+product's own prompt. The other's writer saw the expected answers, and was asked to reword them.
+"""
 
 import json
 from collections import Counter
@@ -17,8 +21,8 @@ FOLDER = find_suite("handbook")
 SUITE = load_suite(FOLDER)
 
 
-def marks(kind):
-    lines = Path(__file__).with_name("model_labelled_handbook.jsonl").read_text("utf-8")
+def marks(name, kind):
+    lines = Path(__file__).with_name(f"model_labelled_{name}.jsonl").read_text("utf-8")
     answers = {row["id"]: row[kind] for row in map(json.loads, lines.splitlines())}
     return Counter(bench.mark(f"ANSWER: {answers[q.id]}", q)[1] for q in SUITE.questions)
 
@@ -38,11 +42,11 @@ def test_each_expected_answer_is_marked_right():
     assert all(bench.mark(f"ANSWER: {q.expected}", q)[1] for q in SUITE.questions)
 
 
-def test_no_near_miss_is_right_and_few_right_answers_are_wrong_or_open():
-    short, chatty = marks("short"), marks("chatty")
-    assert marks("near_miss")[True] == 0
-    assert short[False] + chatty[False] <= 0.02 * 120
-    assert short[None] <= 60 / 5
+@pytest.mark.parametrize(("name", "most_open"), [("handbook", 9), ("handbook_reworded", 27)])
+def test_no_near_miss_is_right_and_no_right_answer_is_wrong(name, most_open):
+    short, chatty = marks(name, "short"), marks(name, "chatty")
+    assert marks(name, "near_miss")[True] == short[False] == chatty[False] == 0
+    assert short[None] <= most_open
 
 
 @pytest.mark.parametrize(
