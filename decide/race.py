@@ -6,8 +6,10 @@ multiplies its capital by K with a chance of at most 1/K, however often one look
 betting confidence sequence of Waudby-Smith and Ramdas, "Estimating means of bounded random
 variables by betting" (arXiv:2010.09686).
 
-`at_worst` can be too small only if such a claim about the truly best candidate is false. Each
-other candidate makes one, so the risk is divided by their number.
+`at_worst` can be too small only if such a claim about the truly best candidate is false. There
+is one such claim for each other candidate, so the risk is divided by their number.
+
+Here a round is one question, with its seeds and repeats.
 
 An array's first axis is the race, so that a simulation can run many at once. Its last is the
 candidate, and an array about pairs ends with the axes [a, b].
@@ -22,7 +24,7 @@ import numpy as np
 Array = np.typing.NDArray[Any]
 
 RISK = 0.05
-# The capital is divided equally between bets that stake these shares of theirs on each question.
+# The capital is split equally among six bets. Each stakes one of these fractions of its own part.
 # The stakes are fixed, so they can't exploit the order in which the kinds of question come round.
 _STAKES = (0.95, 0.6, 0.35, 0.2, 0.1, 0.05)
 _POINTS = np.arange(100) / 100
@@ -45,7 +47,7 @@ def _capital(gap: float | Array, rounds: Array, lost: Array, won: Array) -> Arra
 
 
 def highest_share(total: float, rounds: int) -> float:
-    """The upper end of a 95% range for a share, seen as `total` in `rounds`, at any look."""
+    """A 95% upper bound on a rate of `total` successes in `rounds`, however often one looks."""
     ruled_out = _capital(_POINTS, np.array(rounds), np.array(total), np.array(0)) >= 2 / RISK
     return float(np.where(ruled_out, _POINTS, 1).min())
 
@@ -126,14 +128,14 @@ class Standing:
         return np.asarray(self.entered & ~self._leads_by_less(0).any(-2))
 
     def _may_lead(self, candidate: Array, gap: float) -> Array:
-        """The others that may be ahead of a candidate by more than the gap, or are so far."""
+        """The others that may truly lead a candidate by more than the gap, or do so far."""
         own = np.arange(len(candidate)), candidate
         in_doubt = self.may_be_best & ~self._leads_by_less(gap, own)
         ahead = self.scored & (self.behind[own][:, None] - self.behind > gap + _ROUNDING)
         return np.asarray((in_doubt | ahead) & ~self._is(candidate))
 
     def _leads_by_less(self, gap: float, rows: Any = ...) -> Array:
-        """[a, b]: b is shown to lead a by less than the gap. Below zero, that is to trail it."""
+        """[a, b]: b is shown to lead a by less than the gap. A negative gap means that b trails."""
         capital = _capital(gap, self.shared[rows], self.lost[rows], self.won[rows])
         return np.asarray(capital >= (self.entered.shape[-1] - 1) / RISK)
 

@@ -17,7 +17,7 @@ from kestrel_bench.core.replies import Reply, Usage, read_reply, read_usage
 from kestrel_bench.core.responses import Choice, Response, message_as_json, request_fields
 
 _RETRY_WAITS = (0.5, 2.0, 6.0)
-# A token at least, each. Chinese and Japanese have no spaces.
+# Each match is at least one token. Chinese and Japanese have no spaces, so four characters match.
 _WORD = re.compile(r"[\u2e80-\ud7ff]{1,4}|[^\s\u2e80-\ud7ff]+")
 
 
@@ -33,7 +33,7 @@ class Exchange:
     may_cut: bool = False  # as `Model.may_cut`
     place: int = 0  # of a replayed call, among the episode's logged ones
     request: Json | None = None  # as logged, if it held `fresh` values
-    retried_usage: Sequence[Json] = ()  # of the failed attempts: paid for, but no pattern's cost
+    retried_usage: Sequence[Json] = ()  # of failed attempts; the budget pays, not the pattern
 
     @property
     def usage(self) -> Usage:
@@ -133,21 +133,21 @@ class Client:
             # A template may shorten a text that it has shown already.
             least = _least_tokens(m for m in added if context or not _repeats(m, old))
         if any(message["role"] == "user" for message in added):
-            # At a new turn it may also drop, as reasoning, what was said beside earlier calls.
+            # After a new user message, a template may drop the text beside earlier tool calls.
             least -= _most_tokens(
                 m["content"] for m in old if m.get("tool_calls") and m.get("content")
             )
         if now < before + least:
             size = f"{context:,} tokens" if context else f"about {max(before, now):,} tokens"
             raise ServerError(
-                f"the server cut the prompt silently: it counted {before:,} tokens, then {now:,}, "
-                f"which is less than was added. Its context is {size}; raise it to "
-                f"{max(16384, 2 * (context or 0)):,}"
+                f"the server cut the prompt silently: it counted {before:,} tokens, then {now:,} "
+                f"for a longer request, which is too few. Its context is {size}; raise it to "
+                f"{max(16384, 2 * (context or max(before, now))):,}"
             )
 
 
 def _least_tokens(messages: Iterable[Json]) -> int:
-    """A floor for any vocabulary and template. Some leave out a call, or the text beside it."""
+    """The fewest tokens that any model counts. Some templates omit a message with tool calls."""
     texts = [str(m.get("content") or "") for m in messages if not m.get("tool_calls")]
     return sum(min(len(_WORD.findall(text)), len(text) // 4) for text in texts)
 

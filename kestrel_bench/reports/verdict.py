@@ -9,7 +9,9 @@ from kestrel_bench.reports.cost import mean
 from kestrel_bench.reports.entries import CODING, Entry, grouped
 from kestrel_bench.reports.rows import Comparison, mean_score
 
-_Field = Mapping[str, Sequence[Entry]]  # by pattern; the same tasks and seeds, in the same order
+_ByPattern = Mapping[
+    str, Sequence[Entry]
+]  # by pattern; the same tasks and seeds, in the same order
 
 _SMOKE_TASKS = 2
 _NEAR = 0.125  # two of sixteen
@@ -54,9 +56,9 @@ def limits_of(entries: Sequence[Entry], planned: int, played: int, run: str) -> 
         rounds = grouped(entries, lambda entry: (entry.condition, entry.round)).values()
         could = any(_open_marks_matter(grouped(own, lambda e: e.pattern)) for own in rounds)
         yield (
-            f"Code could not mark {count(unsure, 'episode')}. Open marks count as wrong for now, "
-            f"and settling them {'could' if could else 'cannot'} change which pattern did best: "
-            f"`python bench.py review {run}`."
+            f"{count(unsure, 'answer')} could not be marked by code. Unsure answers count as wrong "
+            f"for now, and settling them {'could' if could else 'cannot'} change which pattern did "
+            f"best: `python bench.py review {run}`."
         )
     if drafted := {entry.task for entry in entries if entry.drafted}:
         yield (
@@ -69,7 +71,7 @@ def limits_of(entries: Sequence[Entry], planned: int, played: int, run: str) -> 
         yield f"To see why no answer was right: `python bench.py explain {run}`."
 
 
-def _result(patterns: _Field, pairs: Sequence[Comparison]) -> Iterator[str]:
+def _result(patterns: _ByPattern, pairs: Sequence[Comparison]) -> Iterator[str]:
     scored = {name: [e for e in own if e.score is not None] for name, own in patterns.items()}
     field, unscored = _shared(scored), _unscored(patterns)
     tasks = _tasks(next(iter(field.values())))
@@ -95,14 +97,21 @@ def _result(patterns: _Field, pairs: Sequence[Comparison]) -> Iterator[str]:
     if len(top) == 1:
         yield f"{top[0]} did best{among}: it {_score(field[top[0]])}."
     else:
-        yield f"{listed(top)} tied for best{among}: each {_score(field[top[0]])}."
+        yield f"{listed(top)} tied for best{among}: {_tied(field, top)}."
     yield _how_sure(field, top, pairs)
     yield _costs(field, top, compare=not any(e.unfinished for p in patterns.values() for e in p))
     if unscored:
         yield f"The {unscored} can't change who leads."
 
 
-def _how_sure(field: _Field, top: Sequence[str], pairs: Sequence[Comparison]) -> str:
+def _tied(field: _ByPattern, top: Sequence[str]) -> str:
+    """Equal mean scores can hide different numbers of right answers."""
+    results = {_score(field[name]) for name in top}
+    mean_alone = f"had a mean score of {mean_score(field[top[0]]):.1%}"
+    return f"each {results.pop() if len(results) == 1 else mean_alone}"
+
+
+def _how_sure(field: _ByPattern, top: Sequence[str], pairs: Sequence[Comparison]) -> str:
     wins = {(c.a, c.b) if c.difference > 0 else (c.b, c.a) for c in pairs if c.established}
     others = [name for name in field if name not in top]
     beaten = [name for name in others if all((leader, name) in wins for leader in top)]
@@ -119,7 +128,7 @@ def _how_sure(field: _Field, top: Sequence[str], pairs: Sequence[Comparison]) ->
     return f"The lead over {listed(beaten, most=4)} is statistically significant{but}."
 
 
-def _costs(field: _Field, top: Sequence[str], compare: bool) -> str:
+def _costs(field: _ByPattern, top: Sequence[str], compare: bool) -> str:
     """With `compare`, also who was cheapest. An unfinished episode's cost could undo that."""
     tokens = _tokens(field, top)
     if not tokens:
@@ -131,12 +140,12 @@ def _costs(field: _Field, top: Sequence[str], compare: bool) -> str:
     fewest = min(everyone, key=everyone.__getitem__)
     if everyone[fewest] == everyone[pick]:
         return f"{sentence}, and no pattern used fewer."
-    least = ", the fewest of those" if len(set(tokens.values())) > 1 else ""
+    least = ", the fewest among the tied patterns" if len(set(tokens.values())) > 1 else ""
     own = field[fewest]
-    return f"{sentence}{least}; the cheapest, {fewest}, {_score(own)} for {_cost(own)}."
+    return f"{sentence}{least}; the one with the fewest, {fewest}, {_score(own)} for {_cost(own)}."
 
 
-def _coding(patterns: _Field) -> str:
+def _coding(patterns: _ByPattern) -> str:
     """Every pattern's result, since one that leads on the questions may fail here."""
     scored = {name: [e for e in own if e.score is not None] for name, own in patterns.items()}
     ranked = sorted(filter(scored.get, scored), key=lambda name: -mean_score(scored[name]))
@@ -151,31 +160,31 @@ def _tasks(entries: Sequence[Entry]) -> int:
     return len({entry.task for entry in entries})
 
 
-def _unscored(patterns: _Field) -> str:
+def _unscored(patterns: _ByPattern) -> str:
     """Such as "2 errors and 1 unfinished episode"; empty if all were scored."""
     left = (entry for own in patterns.values() for entry in own if entry.score is None)
     kinds = grouped(left, lambda entry: "unfinished episode" if entry.unfinished else "error")
     return " and ".join(count(len(own), noun) for noun, own in sorted(kinds.items()))
 
 
-def _shared(patterns: _Field) -> _Field:
+def _shared(patterns: _ByPattern) -> _ByPattern:
     common = set.intersection(*({(e.task, e.seed) for e in own} for own in patterns.values()))
     return {name: [e for e in own if (e.task, e.seed) in common] for name, own in patterns.items()}
 
 
-def _top_scorers(field: _Field) -> list[str]:
+def _top_scorers(field: _ByPattern) -> list[str]:
     scores = {name: mean_score(own) for name, own in field.items()}
     return [name for name in field if scores[name] == max(scores.values())]
 
 
-def _tokens(field: _Field, names: Sequence[str]) -> dict[str, int]:
+def _tokens(field: _ByPattern, names: Sequence[str]) -> dict[str, int]:
     """Totals over the episodes for which all of these patterns have a count; empty if none."""
     episodes = zip(*([entry.tokens for entry in field[name]] for name in names), strict=True)
     known = [counts for counts in episodes if None not in counts]
     return dict(zip(names, map(sum, zip(*known, strict=True)), strict=False))
 
 
-def _could_change(top: Sequence[str], tried: _Field, marks_too: bool) -> bool:
+def _could_change(top: Sequence[str], tried: _ByPattern, marks_too: bool) -> bool:
     """Whether some outcome of the unscored episodes, or open marks, would alter who is on top."""
 
     def best_case(own: Sequence[Entry]) -> float:
@@ -188,7 +197,7 @@ def _could_change(top: Sequence[str], tried: _Field, marks_too: bool) -> bool:
     )
 
 
-def _open_marks_matter(patterns: _Field) -> bool:
+def _open_marks_matter(patterns: _ByPattern) -> bool:
     tried = _shared(patterns)
     if not any(entry.unsure for own in tried.values() for entry in own):
         return False
@@ -220,14 +229,14 @@ def statistics_of(comparisons: Sequence[Comparison]) -> Iterator[str]:
     """A paragraph for each condition and round that has a test."""
     for (condition, _), pairs in grouped(comparisons, lambda c: (c.condition, c.round)).items():
         label = f"With {condition}: " if condition else ""
-        yield label + " ".join([*_evidence(pairs), *_reach(pairs)])
+        yield label + " ".join([*_evidence(pairs), *_for_new_kinds(pairs)])
 
 
 def _evidence(comparisons: Sequence[Comparison]) -> Iterator[str]:
     settled = sorted((pair for pair in comparisons if pair.established), key=lambda c: c.p)
     rest = [pair for pair in comparisons if not pair.established]
     if settled:
-        yield f"Significant: {_first([f'{_gap(pair)} ({_p(pair.p_holm)})' for pair in settled])}."
+        yield f"Significant: {_first_few([f'{_gap(pair)} ({_p(pair.p_holm)})' for pair in settled])}."
     if rest:
         yield f"No {'other ' if settled else ''}difference is statistically significant."
     if gaps := [pair for pair in rest if pair.tasks_needed]:
@@ -243,7 +252,7 @@ def _evidence(comparisons: Sequence[Comparison]) -> Iterator[str]:
             )
 
 
-def _reach(comparisons: Sequence[Comparison]) -> Iterator[str]:
+def _for_new_kinds(comparisons: Sequence[Comparison]) -> Iterator[str]:
     """On a generated shop, which of the significant gaps also hold for new kinds of question."""
     if any(pair.problems and pair.established for pair in comparisons):
         corrected = zip(comparisons, stats.holm([c.p_templates for c in comparisons]), strict=True)
@@ -253,12 +262,12 @@ def _reach(comparisons: Sequence[Comparison]) -> Iterator[str]:
             if pair.established and p <= stats.ALPHA
         ]
         yield (
-            "That is about questions like this suite's. For new kinds of question, a difference is "
-            f"shown for {_first(wider) or 'no pair'}."
+            "These results apply to questions like this suite's. For new kinds of question, "
+            f"a difference is shown for {_first_few(wider) or 'no pair'}."
         )
 
 
-def _first(named: Sequence[str]) -> str:
+def _first_few(named: Sequence[str]) -> str:
     more = len(named) - _MOST_NAMED
     return "; ".join(named[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
 

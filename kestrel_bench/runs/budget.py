@@ -1,4 +1,8 @@
-"""--budget: no call starts that could pass it, counting the calls in flight at their worst."""
+"""--budget, checked before every call.
+
+In tokens or money, a call starts only if its worst cost fits beside that of the calls in flight.
+In time, no call starts after the deadline.
+"""
 
 import json
 import math
@@ -34,7 +38,7 @@ class Meter:
         # What the server adds to a prompt. A host may add a lot, so the first call goes alone.
         self._added_tokens, self._has_answered = _TEMPLATE_TOKENS, False
         self._warned = False
-        self._refused = 0.0  # the worst case of the call that the budget couldn't cover
+        self._refused_cost: float | None = None  # the worst case of the call that didn't fit
 
     @property
     def spent(self) -> float:
@@ -42,7 +46,7 @@ class Meter:
 
     @property
     def exhausted(self) -> bool:
-        return bool(self._refused) or self.spent >= self.limit
+        return self._refused_cost is not None or self.spent >= self.limit
 
     def seconds_left(self) -> float:
         """Until the budget is gone, at the pace so far."""
@@ -63,8 +67,8 @@ class Meter:
             if self.exhausted:
                 raise Paused
             return attempt()
-        size, usage, billed = len(json.dumps(request, ensure_ascii=False).encode()), None, True
-        worst = self._reserve(request, size)
+        size = len(json.dumps(request, ensure_ascii=False).encode(errors="replace"))
+        worst, usage, billed = self._reserve(request, size), None, True
         try:
             response = attempt()
             usage = read_usage(response)
@@ -94,8 +98,8 @@ class Meter:
     def summary(self) -> str:
         """A sentence on what this command spent, and on the call that it couldn't afford."""
         spent = f"spent {amount(self.spent, self.unit)} of {self}"
-        if self._refused:
-            spent += f", and the next call could have cost {amount(self._refused, self.unit)}"
+        if self._refused_cost:
+            spent += f", and the next call could have cost {amount(self._refused_cost, self.unit)}"
         return f"{'Stopped at the budget: this' if self.exhausted else 'This'} command {spent}."
 
     def __str__(self) -> str:
@@ -103,12 +107,12 @@ class Meter:
 
     def _reserve(self, request: Json, size: int) -> float:
         """Calls in flight mostly cost less than their worst, so wait for them before giving up."""
-        role, written = request["model"], request["max_tokens"] * request.get("n", 1)
+        role, limit = request["model"], request["max_tokens"] * request.get("n", 1)
         with self._changed:
-            while not self._refused:
+            while self._refused_cost is None:
                 sent = size + self._added_tokens  # no token is shorter than a byte
-                plain, stored = Usage(sent, written), Usage(sent, written, cache_write_tokens=sent)
-                worst = max(self._cost(role, plain) or 0, self._cost(role, stored) or 0)
+                cases = Usage(sent, limit), Usage(sent, limit, cache_write_tokens=sent)
+                worst = max(self._cost(role, usage) or 0 for usage in cases)
                 fits = self._counted + sum(self._in_flight) + worst <= self.limit
                 if fits and (self._has_answered or not self._in_flight):
                     self._in_flight.append(worst)
@@ -116,7 +120,7 @@ class Meter:
                 if self._in_flight:
                     self._changed.wait()
                 else:
-                    self._refused = worst
+                    self._refused_cost = worst
                     self._changed.notify_all()
         raise Paused
 

@@ -33,10 +33,10 @@ class Loop:
         self._caller, self._config, self._append = caller, config, append
         self._scores, self._scheduler, self._total = scores, scheduler, len(todo)
         self._waiting = OrderedDict((planned.key, planned) for planned in todo)
-        self._aside: dict[Key, Planned] = {}  # played again when nothing else waits
+        self._postponed: dict[Key, Planned] = {}  # played again when nothing else waits
         self._running: dict[Future[Played], tuple[Planned, EpisodeCalls]] = {}
-        self._set_aside: Counter[str] = Counter()  # by pattern, as is the next
-        self._finished: Counter[str] = Counter()
+        self._postponed_by_pattern: Counter[str] = Counter()
+        self._finished_by_pattern: Counter[str] = Counter()
         self._begun: set[Key] = set()  # the tasks on which this command has played something
         self._no_call: list[Record] = []  # episodes that the budget stopped before their first call
         self._errors: set[Key] = set()
@@ -48,7 +48,7 @@ class Loop:
         with progress(self._total) as show:
             try:
                 while self._start_more():
-                    show(self._finished.total(), self._activity(), meter.seconds_left())
+                    show(self._finished_by_pattern.total(), self._activity(), meter.seconds_left())
                     wait(self._running, timeout=0.5, return_when=FIRST_COMPLETED)
                     self._collect()
             except KeyboardInterrupt:
@@ -57,15 +57,19 @@ class Loop:
                 say("Interrupted. Every finished call is kept.")
             finally:
                 self._caller.live.stopped.set()
-        # So that every pattern shows the same tasks, and none looks better for lacking one.
+        # Log these if another pattern played their task, so that all patterns list the same tasks.
         for record in self._no_call:
             if _task(record.key) in self._begun:
                 self._append(record)
         if self._outage >= _OUTAGE:
-            say("error: the server is unfit or has stopped answering; fix it and run again.")
+            say("error: the server keeps failing; fix it and repeat the command.")
         unscored = set(self._errors)
         if self._interrupted or self._outage >= _OUTAGE:
-            unscored |= {*self._waiting, *self._aside, *(p.key for p, _ in self._running.values())}
+            unscored |= {
+                *self._waiting,
+                *self._postponed,
+                *(p.key for p, _ in self._running.values()),
+            }
         return len(unscored & set(self._scheduler.wanted()) if self._scheduler else unscored)
 
     def _start_more(self) -> bool:
@@ -75,7 +79,7 @@ class Loop:
         free = self._caller.jobs - len(self._running) if self._outage < _OUTAGE else 0
         for planned in list(islice(self._upcoming(), free)):
             first_time = bool(self._waiting.pop(planned.key, None))
-            self._aside.pop(planned.key, None)
+            self._postponed.pop(planned.key, None)
             must_wait = partial(self._is_long, planned.pattern, first_time)
             calls = EpisodeCalls(self._caller, planned.key, must_wait, self._config.tools)
             future = DaemonThreads().submit(self._config.play, planned, calls, calls.note_agent)
@@ -83,16 +87,24 @@ class Loop:
         return bool(self._running)
 
     def _upcoming(self) -> Iterator[Planned]:
-        """With the budget spent, only the rest of the begun tasks, to log as unfinished."""
+        """The episodes to start next.
+
+        Once the budget is spent, only those whose task has begun, so that they are logged as
+        unfinished.
+        """
         spent = self._caller.meter.exhausted
-        for queue in [self._waiting] if spent else [self._waiting, self._aside]:
+        for queue in [self._waiting] if spent else [self._waiting, self._postponed]:
             for key in self._scheduler.wanted() if self._scheduler else queue:
                 if key in queue and (not spent or _task(key) in self._begun):
                     yield queue[key]
 
     def _is_long(self, pattern: str, first_time: bool, spent: float) -> bool:
-        """The limit doubles while a pattern's episodes keep passing it: they may all be long."""
-        excess = max(0, self._set_aside[pattern] - self._finished[pattern])
+        """Whether to set an episode aside.
+
+        All of a pattern's episodes may be long, so its threshold doubles for each one that was set
+        aside beyond the number that finished.
+        """
+        excess = max(0, self._postponed_by_pattern[pattern] - self._finished_by_pattern[pattern])
         limit = self._caller.meter.limit * _LONG * 2**excess
         return first_time and bool(self._waiting) and spent > limit
 
@@ -106,10 +118,10 @@ class Loop:
             self._append(record)
             self._begun.add(_task(record.key))
             if record.unfinished:
-                self._aside[planned.key] = planned
-                self._set_aside[planned.pattern] += 1
+                self._postponed[planned.key] = planned
+                self._postponed_by_pattern[planned.pattern] += 1
             else:
-                self._finished[planned.pattern] += 1
+                self._finished_by_pattern[planned.pattern] += 1
                 self._caller.cache.forget_if_unsound(record, self._caller.sources)
                 self._errors |= {record.key} if record.score is None else set()
             if self._scheduler:

@@ -65,7 +65,7 @@ def test_failing_every_three_document_question_is_established(tmp_path):
     assert (pair.difference, pair.p, pair.p_templates) == pytest.approx((0.25, 2**-11, 2**-5))
     assert pair.interval[0] > 0
     text = " ".join(summary.statistics)
-    assert "That is about questions like this suite's. For new kinds of question" in text
+    assert "apply to questions like this suite's. For new kinds of question" in text
     assert "shown for no pair" in text
     assert comparison_table(summary.comparisons).columns["p_templates"][-1] == "0.031"
 

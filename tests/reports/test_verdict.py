@@ -37,7 +37,7 @@ def test_a_significant_difference_names_the_better_pattern_first(verdict):
 
 def test_the_score_comes_before_the_tokens_and_the_cheapest_is_named(verdict):
     text = verdict(right("single", 8, tokens=20), right("skills", 9))
-    assert "skills did best" in text and "the cheapest, single, got 8 of 16 right for 20" in text
+    assert "skills did best" in text and "the fewest, single, got 8 of 16 right for 20" in text
 
 
 @pytest.mark.parametrize("tokens", [110, 500, None])
@@ -45,6 +45,11 @@ def test_a_tie_is_called_a_tie_whatever_it_cost(verdict, tokens):
     text = verdict(right("single", 9, tokens=tokens), right("skills", 9))
     assert "single and skills tied for best" in text and "did best" not in text
     assert ("skills used 110" in text, "cost is unknown" in text) == (tokens == 500, not tokens)
+
+
+def test_a_tie_in_mean_score_claims_no_equal_count(verdict):
+    text = verdict(scores("single", [1, 0, 0]), scores("skills", [0.5, 0.5, 0]))
+    assert "each had a mean score of 33.3%." in text
 
 
 def test_the_verdict_says_that_its_leader_failed_the_coding_round(tmp_path):

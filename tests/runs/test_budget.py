@@ -15,7 +15,10 @@ from scripted import play
 
 from kestrel_bench import Experiment, Grade, Task, main
 from kestrel_bench.core import client
+from kestrel_bench.core.errors import Paused
+from kestrel_bench.core.prices import Price
 from kestrel_bench.runs import budget
+from kestrel_bench.runs.settings import Budget
 
 
 @pytest.fixture(autouse=True)
@@ -142,6 +145,15 @@ def test_a_budget_in_money_needs_prices_which_the_run_then_keeps(tmp_path, capsy
     assert spend(tmp_path, "--budget", "$1.30", "--price", 1000, 1000).requests
     assert spend(tmp_path, "--budget", "$0.01").requests == []
     assert "the next call could have cost $0.7" in capsys.readouterr().err
+
+
+def test_a_free_call_after_a_host_overshot_the_budget_is_refused_too():
+    meter = budget.Meter(Budget(1, "dollars"), {"main": Price(1, 1, 1), "second": Price(0, 0, 0)})
+    request = {"messages": [{"role": "user", "content": "\ud83d"}], "max_tokens": 1}
+    huge = {"usage": {"prompt_tokens": 10**7, "completion_tokens": 1}}
+    meter.spend({**request, "model": "main"}, lambda: huge)
+    with pytest.raises(Paused):
+        meter.spend({**request, "model": "second"}, lambda: huge)
 
 
 def test_the_preflight_is_within_the_budget(tmp_path):

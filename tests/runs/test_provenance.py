@@ -122,7 +122,7 @@ def result(word, aside=""):
 
 @pytest.mark.parametrize(("context", "second"), [(256, "one"), (256, "two"), (None, "two")])
 def test_a_prompt_that_grows_by_less_than_was_added_is_an_error(context, second):
-    with pytest.raises(ServerError, match="less than was added"):
+    with pytest.raises(ServerError, match="which is too few"):
         converse([44, 166, 224], [result("one"), result(second)], context)
 
 
