@@ -43,7 +43,6 @@ LIMITS = {
 
 # These can reverse an answer, so it is not enough that the question has them too.
 DENIALS = _words("no not non never none nothing neither nor without")
-NEGATION = re.compile(rf"\b(?:{'|'.join(sorted(DENIALS))}|cannot|\w+n't)\b")
 TURNING = DENIALS | _words(
     """or and but if unless except instead than before after over under above below more less
     plus minus half double twice"""

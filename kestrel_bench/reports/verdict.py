@@ -236,7 +236,8 @@ def _evidence(comparisons: Sequence[Comparison]) -> Iterator[str]:
     settled = sorted((pair for pair in comparisons if pair.established), key=lambda c: c.p)
     rest = [pair for pair in comparisons if not pair.established]
     if settled:
-        yield f"Significant: {_first_few([f'{_gap(pair)} ({_p(pair.p_holm)})' for pair in settled])}."
+        named = [f"{_gap(pair)} ({_p(pair.p_holm)})" for pair in settled]
+        yield f"Significant: {_first_few(named)}."
     if rest:
         yield f"No {'other ' if settled else ''}difference is statistically significant."
     if gaps := [pair for pair in rest if pair.tasks_needed]:

@@ -8,7 +8,7 @@ import json
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -82,18 +82,12 @@ class Meter:
                 self._in_flight.remove(worst)
                 self._changed.notify_all()
 
-    def cost(self, calls: Iterable[tuple[Json, Exchange]]) -> float:
-        """What these requests cost with their retries, as far as the server counted."""
+    def cost(self, request: Json, exchange: Exchange) -> float:
+        """What a call cost with its retries, as far as the server counted."""
         if self.unit == "seconds":
-            return sum(exchange.seconds for _, exchange in calls)
-        return sum(
-            self._cost(request.get("model", "main"), usage) or 0
-            for request, exchange in calls
-            for usage in (
-                exchange.usage,
-                *(read_usage({"usage": u}) for u in exchange.retried_usage),
-            )
-        )
+            return exchange.seconds
+        usages = [exchange.usage, *(read_usage({"usage": u}) for u in exchange.retried_usage)]
+        return sum(self._cost(request.get("model", "main"), usage) or 0 for usage in usages)
 
     def summary(self) -> str:
         """A sentence on what this command spent, and on the call that it couldn't afford."""

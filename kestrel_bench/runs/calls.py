@@ -93,7 +93,7 @@ class EpisodeCalls:
                 raise Paused
             else:
                 exchange = caller.live(request)
-                self._spent += caller.meter.cost([(request, exchange)])
+                self._spent += caller.meter.cost(request, exchange)
             if not exchange.error:
                 caller.cache.put(key, request, exchange)
             return exchange

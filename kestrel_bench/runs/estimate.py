@@ -91,11 +91,17 @@ def estimate(
 def time_for(
     episodes: Sequence[Planned], config: RunConfig, plan: Plan, done: Iterable[Record], jobs: int
 ) -> str:
-    """How long these episodes would take at the pace of those `done`; empty if there are none."""
-    if not (logged := _logged(plan, done, {})):
-        return ""
-    seconds = forecast(config, episodes, logged, {}, Speed())["seconds"]
-    return f"about {_as_text([value / jobs for value in seconds], 'seconds')}"
+    """How long another suite's episodes might take; empty if none is `done`.
+
+    Longer documents bring longer replies too, so time is taken to grow with all of the tokens.
+    """
+    timed: Logged = [
+        (planned, {**costs, "tokens": costs["seconds"]})
+        for planned, costs in _logged(plan, done, {})
+    ]
+    seconds = forecast(config, episodes, timed, {}, None)["tokens"].expected / jobs
+    guess = [seconds, seconds / _UNSEEN, seconds * _UNSEEN]
+    return f"very roughly {_as_text(guess, 'seconds')}" if timed else ""
 
 
 def forecast(

@@ -35,7 +35,8 @@ def next_commands(
     """Going on, the full benchmark with its time at this run's pace, and the user's documents."""
     experiment = config.experiment
     whole = replace(settings, suite=experiment.suite, patterns=("all",), round="all", only=())
-    time = time_for(Plan(experiment, whole).episodes, config, plan, Log(folder).scored(), jobs)
+    done = (record for record in Log(folder) if record.calls)  # the long, unfinished ones too
+    time = time_for(Plan(experiment, whole).episodes, config, plan, done, jobs)
     program = typed_program()
     model = "".join(
         f" --{name.replace('_', '-')} {shlex.quote(value.partition('?')[0])}"

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from kestrel_bench.core.client import request_text
 from kestrel_bench.core.errors import Paused, UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.log import Log, read_run, write_whole, writing
@@ -200,7 +201,11 @@ class _Command:
     def spending(self) -> str:
         """What this command spent of its budget, and what the whole run has cost."""
         calls = (call for record in Log(self.folder) for call in record.calls)
-        total = self.meter.cost((call.request, call.exchange) for call in calls)
+        paid: dict[tuple[int, float], float] = {}  # a reply from the cache was paid for once
+        for call in calls:
+            name = hash(request_text(call.request)), call.seconds
+            paid[name] = self.meter.cost(call.request, call.exchange)
+        total = sum(paid.values())
         in_all = amount(total, self.meter.unit)
         said = f"{self.meter.summary()} The run's calls come to {in_all} in all."
         if not self.meter.exhausted:

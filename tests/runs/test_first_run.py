@@ -58,7 +58,9 @@ def test_it_shows_each_episode_and_ends_with_the_table_and_the_next_commands(tmp
     assert [line[:2] for line in lines] == [(p, q) for q in ("q01", "q02") for p in bench.PATTERNS]
     assert lines[5][2].startswith("single 2/2, skills 1/1")
     ending = shown.out.partition("Avg tokens")[2]
-    assert re.search(r"--suite auto.*full benchmark, about \d.*decide --suite", ending, re.DOTALL)
+    assert re.search(
+        r"--suite auto.*full benchmark, very roughly \d.*decide --suite", ending, re.DOTALL
+    )
 
 
 def test_a_folder_wins_over_a_shipped_name_and_the_run_finds_it_again(tmp_path, monkeypatch):
