@@ -70,8 +70,9 @@ def _gains(patterns: dict[str, list[Entry]]) -> Iterator[str]:
     lost = Counter((name, e.lost_to) for name, own in patterns.items() for e in own)
     for (name, place), number in lost.most_common():
         if place in _GAINS:
-            of = len(patterns[name])
-            yield f"{_GAINS[place]}, {name} would have got {number:,} more of {of:,}."
+            own = patterns[name]
+            more = "at least " * any(not (e.correct or e.unsure or e.lost_to) for e in own)
+            yield f"{_GAINS[place]}, {name} would have got {more}{number:,} more of {len(own):,}."
 
 
 def _by_cause(failed: dict[str, list[Entry]]) -> Iterator[str]:

@@ -37,7 +37,7 @@ def write_index(results: Path, create: bool) -> None:
         name, lines = _suite_name(own[0][0]), [line for _, line in own]
         if name == "built-in":
             lines.append((published.LABEL, _cells(list(_published_rows()))))
-        parts += [f"## Suite: {markdown(name)}\n", _table(lines)]
+        parts += [f"## Suite: {markdown(name)}\n", _table(lines, own[0][0]["patterns"])]
         parts += [f"{markdown(published.CREDIT)}\n"] * (name == "built-in")
     parts += ["## Studies\n", "".join(f"- {link}\n" for link in studies)] * bool(studies)
     write_whole(path, "\n".join(parts))
@@ -78,8 +78,9 @@ def _suite_name(run: Json) -> str:
     return str(next(same, run["suite"][:8]))
 
 
-def _table(lines: Sequence[_Line]) -> str:
-    patterns = list(dict.fromkeys(name for _, cells in lines for name in cells))
+def _table(lines: Sequence[_Line], order: Sequence[str]) -> str:
+    played = [name for _, cells in lines for name in cells]
+    patterns = [name for name in dict.fromkeys([*order, *played]) if name in played]
     rows = [["Model", *map(markdown, patterns)], ["---"] * (len(patterns) + 1)]
     rows += [[name, *(cells.get(pattern, "-") for pattern in patterns)] for name, cells in lines]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)

@@ -7,8 +7,8 @@ CREDIT = (
     'The lines marked "SOTAAZ Lab, published" are from its article "We Built Five Multi-Agent '
     'Architectures and Gave Them the Same Job": Qwen3.5-27B Q4_K_M, three seeds, on their own '
     "documents, questions and prompts. Ours are a reconstruction, so no test is made between the "
-    "two. The article seems to count an episode with a cut-off anywhere as wrong, so its scores "
-    "stand under Strict."
+    "two. The article seems to count an episode with a cut-off anywhere as wrong, as our "
+    "Strict column does."
 )
 EPISODES = 48
 HIDDEN_TESTS = 60

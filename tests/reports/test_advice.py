@@ -28,8 +28,10 @@ def test_after_explain_the_advice_is_the_measured_gain(tmp_path):
     for line, place in zip(records, ["documents", "documents", "handoff", "model"], strict=False):
         line["lost_to"] = place
     [advice] = summary_of(tmp_path, records).advice
-    assert "With the right documents, router would have got 2 more of 5." in advice
-    assert "router would have got 1 more of 5" in advice and "commonest" not in advice
+    assert "With the right documents, router would have got at least 2 more of 5." in advice
+    assert "commonest" not in advice
+    records[-1]["lost_to"] = "model"
+    assert "router would have got 1 more of 5" in summary_of(tmp_path, records).advice[0]
 
 
 def test_a_smoke_run_and_a_studys_own_causes_get_no_advice(tmp_path):
