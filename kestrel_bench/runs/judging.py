@@ -128,7 +128,7 @@ class _Calls:
             return exchange
 
     def _write(self, key: str, request: Json, exchange: Exchange) -> None:
-        line = {"key": key, "judge": self._model.name, "request": request}
+        line: Json = {"key": key, "judge": self._model.name, "request": request}
         line |= {"reply": exchange.response, "fault": exchange.fault, "seconds": exchange.seconds}
         with self._writing, self._log.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")

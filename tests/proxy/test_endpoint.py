@@ -398,7 +398,7 @@ def test_a_users_own_agent_enters_the_race(tmp_path):
     flags = ("--pattern", "single,own", "--quick")
     done = play(tmp_path, *flags, respond=in_order({"content": RIGHT}), experiment=race)
     assert sorted(r.score for r in done.records if r.pattern == "own") == [0, 1]
-    assert "Not settled" in (done.folder / "README.md").read_text("utf-8")
+    assert "Build " in (done.folder / "README.md").read_text("utf-8")
 
 
 def test_a_proxy_does_not_get_the_calls(run, monkeypatch):

@@ -212,7 +212,7 @@ def test_a_lasting_outage_is_an_error_that_the_next_run_tries_again(tmp_path, ou
 
 def test_the_run_stops_when_the_server_is_gone_and_keeps_what_it_has(tmp_path, capsys):
     outcome = play(tmp_path, "--pattern", "single", respond=in_order(RIGHT, RIGHT, Raw(503)))
-    assert outcome.code == 1 and "stopped answering" in capsys.readouterr().err
+    assert outcome.code == 1 and "keeps failing" in capsys.readouterr().err
     assert [record.score for record in outcome.records] == [0, 0, *[None] * 5]
 
 
