@@ -255,15 +255,14 @@ def test_a_study_has_its_own_page_and_an_episode_shows_each_hop(page, use, study
     assert texts(page, ".evidence tbody td")[:2] == ["research", "missing"]
 
 
-def test_a_race_opens_with_its_decision_and_its_picture_and_shows_no_test(page, tmp_path):
+def test_a_race_opens_with_its_decision_and_its_candidates_and_shows_no_test(page, tmp_path):
     flags = ("--pattern", "single,skills", "--only", "q01,q02,q03,q04")
     folder = play(tmp_path, *flags, experiment=decide.EXPERIMENT).folder
     assert main(decide.EXPERIMENT, ["report", str(folder), "--no-transcripts"]) == 0
     for name in ("report.html", "report-shared.html"):
         visit(page, folder, name)
-        assert page.inner_text("main p >> nth=0").startswith("Not settled. So far")
-        assert page.locator("#study img").evaluate("node => node.naturalWidth") > 100
-        assert not page.locator(".tiles, .interval").count()
+        assert page.inner_text("main p >> nth=0").startswith("Build skills: one agent")
+        assert texts(page, "#study tbody td:first-child") == ["skills", "single"]
         assert not re.search("95% (CI|interval)|Holm", page.locator("main").text_content())
 
 
