@@ -7,10 +7,15 @@ from pathlib import Path
 
 import pytest
 
+import bench
 from kestrel_bench import sandbox
 
 TOOLS = Path(__file__).parents[1] / ".tools"
 SANDBOXED, _SANDBOX = {}, threading.Lock()
+
+# A fork may add patterns to bench.py. These tests, and their scripted models, know only the five.
+for _name in bench.PATTERNS.keys() - {"single", "skills", "subagents", "handoffs", "router"}:
+    del bench.PATTERNS[_name]
 
 # Tests run side by side, and threads that spin would slow each other down.
 os.environ.setdefault("KESTREL_THREADS", "1")

@@ -53,7 +53,9 @@ def test_the_command_runs_both_rounds_and_a_users_script(installed, tmp_path):
 def test_the_command_starts_each_study(installed, tmp_path, study):
     done = kestrel_bench(installed, study, "--pattern", "nothing", cwd=tmp_path)
     assert done.returncode == 2 and "has no pattern" in done.stderr, done.stderr
-    assert ", ".join(import_module(f"studies.{study}").EXPERIMENT.patterns) in done.stderr
+    assert all(
+        name in done.stderr for name in import_module(f"studies.{study}").EXPERIMENT.patterns
+    )
 
 
 def test_the_command_runs_the_first_comparison_and_decide_on_shipped_suites(installed, tmp_path):
