@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
@@ -42,7 +42,8 @@ def _numbered(folders: Sequence[Path], published: bool) -> _Runs:
             "--name keeps a run in a folder of its own"
         )
     runs = {f"#{number}": load(folder.resolve()) for number, folder in enumerate(folders, 1)}
-    if published and all(run.summary.run["experiment"] != "bench" for run in runs.values()):
+    cells = {(r.condition, r.round, r.pattern) for run in runs.values() for r in run.summary.rows}
+    if published and cells.isdisjoint(product([""], ["questions", CODING], article.FIGURES)):
         raise UsageError("the published figures are for the five patterns; leave out --published")
     return runs
 

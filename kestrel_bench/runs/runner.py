@@ -46,7 +46,7 @@ from kestrel_bench.runs.settings import Settings
 from kestrel_bench.suites.built_in import AUTO, location_of
 from kestrel_bench.suites.load import as_shop, fingerprint
 
-_LONG_RUN = 40  # episodes, from which building a faster server is worth the wait
+_LONG_RUN = 15  # episodes, from which building a faster server is worth the wait
 
 
 def run(experiment: Experiment, settings: Settings) -> int:
