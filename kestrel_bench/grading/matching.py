@@ -68,7 +68,8 @@ def _may_omit(
         return is_last_noun or (index == 0 and term in words.PREPOSITIONS)
     if term in words.KINDS_OF_DAY and term not in asked:
         return not any(isinstance(each, Amount) and each.unit for each in got)
-    return is_number or any(term in kind for kind in (asked, words.UNITS, words.LIMITS, _FILLERS))
+    kinds = (asked, words.UNITS, words.OTHER_UNITS, words.LIMITS, _FILLERS)
+    return is_number or any(term in kind for kind in kinds)
 
 
 def _beside(values: Sequence[Term], asked: list[Term], is_number: bool) -> set[Term]:

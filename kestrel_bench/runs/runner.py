@@ -207,7 +207,7 @@ class _Command:
             paid[name] = self.meter.cost(call.request, call.exchange)
         total = sum(paid.values())
         in_all = amount(total, self.meter.unit)
-        said = f"{self.meter.summary()} The run's calls come to {in_all} in all."
+        said = f"{self.meter.summary()} Added up, the run's calls come to {in_all} in all."
         if not self.meter.exhausted:
             return said
         but = ", without --fresh," if self.settings.fresh else ""

@@ -13,6 +13,7 @@ class Scoreboard:
         """`earlier` are the episodes that needed no call. `thinking` is the user's flag."""
         self._right: Counter[str] = Counter()
         self._scored: Counter[str] = Counter()
+        self._unsure: Counter[str] = Counter()
         self._thinking = thinking
         self._warned: set[str] = set()
         for record in earlier:
@@ -22,16 +23,21 @@ class Scoreboard:
         self._count(record)
         name = " ".join(filter(None, [record.pattern, record.condition, record.task]))
         took = f"{count(len(record.calls), 'call')}, {record.seconds:.0f} s"
-        scores = ", ".join(f"{p} {self._right[p]}/{n}" for p, n in self._scored.items())
+        scores = ", ".join(map(self._score, self._scored))
         say(f"{name}: {_result(record)} ({took})." + (f" So far: {scores}" if scores else ""))
         for warning in sorted(_warnings(record, self._thinking) - self._warned):
             self._warned.add(warning)
             say(warning)
 
+    def _score(self, pattern: str) -> str:
+        unsure = f" ({self._unsure[pattern]} unsure)" if self._unsure[pattern] else ""
+        return f"{pattern} {self._right[pattern]}/{self._scored[pattern]}{unsure}"
+
     def _count(self, record: Record) -> None:
         if record.score is not None:
             self._scored[record.pattern] += 1
             self._right[record.pattern] += record.score == 1
+            self._unsure[record.pattern] += record.unsure
 
 
 def _result(record: Record) -> str:

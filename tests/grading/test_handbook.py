@@ -52,6 +52,9 @@ def test_no_near_miss_is_right_and_no_right_answer_is_wrong(name, most_open):
 @pytest.mark.parametrize(
     ("asked", "expected", "given", "mark"),
     [
+        ("What is the hotel limit?", "$190/night", "$190", True),
+        ("What is the hotel limit?", "$190/night", "$190 a week", None),
+        ("What is the hotel limit?", "$190/night", "$190 per item", None),
         ("Which sites have parking?", "Leeds, York and Hull", "Hull, Leeds, York", True),
         ("What do I need?", "A visa and a passport", "passport and visa", True),
         ("What do I need?", "A visa and a passport", "passport or visa", None),
@@ -63,5 +66,5 @@ def test_no_near_miss_is_right_and_no_right_answer_is_wrong(name, most_open):
         ("Who approves it?", "The Legal team", "Legal director", None),
     ],
 )
-def test_a_list_or_a_teams_name_may_be_written_another_way(asked, expected, given, mark):
+def test_a_rate_a_list_or_a_teams_name_may_be_written_another_way(asked, expected, given, mark):
     assert bench.mark(f"ANSWER: {given}", Question("q", (asked,), (expected,)))[1] is mark

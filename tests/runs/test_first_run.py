@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from builtin_suite import ROOT
 from fake_server import serve
-from scripted import faithful, play
+from scripted import faithful, in_order, play
 
 import bench
 import shops
@@ -61,6 +61,12 @@ def test_it_shows_each_episode_and_ends_with_the_table_and_the_next_commands(tmp
     assert re.search(
         r"--suite auto.*full benchmark, very roughly \d.*decide --suite", ending, re.DOTALL
     )
+
+
+def test_the_running_score_tells_unsure_answers_from_wrong_ones(tmp_path, capsys):
+    flags = ("--suite", "handbook", "--pattern", "single", "--quick")
+    play(tmp_path, *flags, respond=in_order({"content": "It depends."}))
+    assert "So far: single 0/2 (2 unsure)" in capsys.readouterr().err
 
 
 def test_a_folder_wins_over_a_shipped_name_and_the_run_finds_it_again(tmp_path, monkeypatch):
