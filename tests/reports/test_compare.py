@@ -52,8 +52,9 @@ def test_published_figures_are_credited_and_stand_beside_the_strict_score(tmp_pa
 
 
 def test_a_study_has_no_published_figures(tmp_path):
+    run = write_run(tmp_path, [record("store", round="ledgers")], experiment="ledger")
     with pytest.raises(UsageError, match="leave out --published"):
-        compare([write_run(tmp_path, [record()], experiment="ledger")], published=True)
+        compare([run], published=True)
 
 
 def test_one_run_is_not_compared_with_itself(tmp_path):
