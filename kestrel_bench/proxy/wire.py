@@ -26,7 +26,6 @@ _FRESH = re.compile(
 )
 _DAY = 86400  # seconds, and more than any time zone's offset
 _STARTED = time.time()
-_FINISH = {"cut_off": "length", "context_overflow": "length", "refused": "content_filter"}
 
 
 def read_request(body: Json, sampling: Json, flags: Json, task: Task) -> Json:
@@ -101,7 +100,6 @@ def completion(call: Call, request: Json, name: str) -> Json:
         arguments = used.written if used.arguments is None else used.function.arguments
         raw["function"]["arguments"] = renewed(arguments)
         message.setdefault("tool_calls", []).append(raw)
-    finish = "tool_calls" if reply.tool_calls else _FINISH.get(reply.ending, "stop")
     read, written = usage.prompt_tokens or 0, usage.completion_tokens or 0
     counts = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     return {
@@ -109,7 +107,7 @@ def completion(call: Call, request: Json, name: str) -> Json:
         "object": "chat.completion",
         "created": int(time.time()),
         "model": call.request["model"],
-        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+        "choices": [{"index": 0, "message": message, "finish_reason": reply.finish_reason}],
         "usage": counts,
     }
 

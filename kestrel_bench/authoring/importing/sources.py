@@ -4,7 +4,6 @@ import itertools
 import json
 import shlex
 import shutil
-import sys
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +14,7 @@ from filelock import FileLock
 from kestrel_bench.authoring.importing.common import TICKS, Notes
 from kestrel_bench.authoring.importing.split import specialists
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.progress import say
+from kestrel_bench.core.progress import say, typed_program
 from kestrel_bench.core.suite import Document
 from kestrel_bench.core.text import count, plain
 from kestrel_bench.suites import documents
@@ -70,10 +69,7 @@ def import_sources(sources: Sequence[Path], suite: Path, tokens: int | None) -> 
 
 
 def _next_steps(suite: str) -> str:
-    python, *typed = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1] or ["python"]
-    program = shlex.join([python, *typed])
-    if typed and (script := Path(typed[0])).stem == "kestrel-bench":
-        program = script.stem if shutil.which(script.stem) == typed[0] else shlex.quote(typed[0])
+    program = typed_program()
     return f"""Next:
   1. Compare them with the originals, first at the places in the notes, and correct any text
      or description.
