@@ -25,6 +25,7 @@ _ORDER = (
     "Every candidate gets the questions in the same order, and stops once it can't change the "
     "choice."
 )
+_UNFINISHED = " An unfinished answer counts as wrong until the race is resumed."
 _SURPLUS = " The run's other tables also count {} played ahead or by an earlier command."
 
 
@@ -40,7 +41,8 @@ def report(folder: Path, descriptions: Mapping[str, str]) -> str:
     race.count_the_rest()
     counted = [each for own in race.counted for each in own if each is not ABSENT]
     surplus = scored - sum(not (each.error or each.unfinished) for each in counted)
-    caption = _ORDER + (_SURPLUS.format(count(surplus, "answer")) if surplus else "")
+    caption = _ORDER + _UNFINISHED * any(each.unfinished for each in counted)
+    caption += _SURPLUS.format(count(surplus, "answer")) if surplus else ""
     words = _Words(race, {**descriptions, **run["about"]})
     rows, (step, command) = list(words.rows()), next_step(race, run, folder)
     name = race.names[words.choice] if words.has_choice else None
@@ -152,7 +154,10 @@ class _Words:
             behind = _points(self.standing.behind[0, self.choice])
             return f"It is {behind} behind the best here, and at worst {self.at_worst:g}."
         worst = f"{self.at_worst:g} point{'s' * (self.at_worst != 1)}"
-        return f"No other candidate did better here, and at worst it is {worst} behind the best."
+        return (
+            "No other candidate did better here. Over many more questions one might, but at worst "
+            f"by {worst}."
+        )
 
     def _basis(self) -> str:
         race, standing = self.race, self.standing
