@@ -14,7 +14,6 @@ from kestrel_bench.suites.files import fault
 
 USER = "user"
 
-_COLUMNS = ("question", "expected", "answer", "mark", "by")
 _RIGHT = ("right", "r", "correct", "yes", "y", "true", "1")
 _WRONG = ("wrong", "w", "incorrect", "no", "n", "false", "0")
 # The fields of a record that a mark replaces. Its `code_mark` keeps what the grader gave.
@@ -90,18 +89,18 @@ class Marks:
 
     def save(self, marks: Mapping[Answer, Mark | None]) -> None:
         """Write these marks. None leaves a row to fill in. Only the user can replace a mark."""
-        if self._sheet.is_outdated:
+        if self._sheet.is_outdated():
             self._read()
         for answer, mark in marks.items():
             if answer in self._marks and not (mark and mark.by == USER):
                 continue
-            if answer not in self._places:
+            if answer not in self._lines:
                 cells = {"question": answer.question, "expected": answer.expected}
-                self._places[answer] = [self._sheet.put(None, **cells, answer=answer.given)]
+                self._lines[answer] = [self._sheet.put(None, **cells, answer=answer.given)]
             if mark:
                 self._marks[answer] = mark
-                for place in self._places[answer]:
-                    self._sheet.put(place, mark="right" if mark.right else "wrong", by=mark.by)
+                for line in self._lines[answer]:
+                    self._sheet.put(line, mark="right" if mark.right else "wrong", by=mark.by)
         self._sheet.save()
 
     def is_current(self, answer: Answer) -> bool:
@@ -121,21 +120,20 @@ class Marks:
         return {comparable(name): q for q in self._questions for name in (q.id, " ".join(q.turns))}
 
     def _read(self) -> None:
-        sheet = Sheet(self.path, _COLUMNS, ("question", "answer", "mark"))
-        places: dict[Answer, list[int]] = {}
+        sheet = Sheet(self.path)
+        lines: dict[Answer, list[int]] = {}
         marks: dict[Answer, Mark] = {}
         first: dict[tuple[Answer, bool], tuple[int, bool]] = {}
         completed = False
-        for place, row in sheet.rows():
-            line = sheet.lines[place]
+        for line, row in sheet.rows():
             answer = Answer(row["question"], row["expected"], row["answer"])
             question = self._by_name.get(answer.key[0]) if answer.given else None
             if question and (not answer.expected or answer.key[0] == comparable(question.id)):
-                # Or the mark would outlive the words and the expected answer that it is meant for.
+                # Complete a row that the user typed, so that it lapses when the question changes.
                 words, expected = "\n\n".join(question.turns), answer.expected or question.expected
-                sheet.put(place, question=words, expected=expected)
+                sheet.put(line, question=words, expected=expected)
                 answer, completed = Answer(words, expected, answer.given), True
-            places.setdefault(answer, []).append(place)
+            lines.setdefault(answer, []).append(line)
             if not (mark := self._mark_in(row, line)):
                 continue
             earlier, right = first.setdefault((answer, mark.by == USER), (line, mark.right))
@@ -144,7 +142,7 @@ class Marks:
                 raise fault(self.path, line, cause)
             if mark.by == USER or answer not in marks:
                 marks[answer] = mark
-        self._sheet, self._places, self._marks = sheet, places, marks
+        self._sheet, self._lines, self._marks = sheet, lines, marks
         if completed:
             with suppress(UsageError):  # a file that is read-only or open still counts
                 sheet.save()

@@ -6,7 +6,7 @@ import re
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,21 +24,23 @@ _PLAIN_TEXT = re.compile(
 )
 MOST_FAULTS = 200  # listed in one message
 
+Line = int | str | None  # in a workbook, a text that names the sheet too
+Faults = list[tuple[Line, str]]  # what is wrong with a file: each fault's line and cause
+
 
 def shown(text: object, limit: int = 300) -> str:
     """A user's text as one bounded line that can't steer a terminal."""
     return plain(str(text) if len(str(text)) <= limit else str(text)[: limit - 3] + "...")
 
 
-def fault(path: Path, line: int | str | None, cause: str) -> UsageError:
+def fault(path: Path, line: Line, cause: str) -> UsageError:
     """Return the error for a fault in a file, as one line that says where it is."""
     return UsageError(f"{shown(path)}{f', line {line}' if line else ''}: {shown(cause, 600)}")
 
 
-def refuse(faults: Sequence[UsageError]) -> None:
-    """Raise all of these faults as one error, with a line for each, if there are any."""
-    if faults:
-        lines = list(dict.fromkeys(map(str, faults)))
+def refuse(path: Path, faults: Iterable[tuple[Line, str]]) -> None:
+    """Raise one error that lists all of a file's faults, if there are any."""
+    if lines := list(dict.fromkeys(str(fault(path, line, cause)) for line, cause in faults)):
         more = ["There are more. Correct these first."] * (len(lines) > MOST_FAULTS)
         raise UsageError("\n".join(lines[:MOST_FAULTS] + more))
 
@@ -158,20 +160,22 @@ def settings(path: Path, text: str, notes: list[str], *wanted: str) -> dict[str,
     if root is not None and not isinstance(root, yaml.MappingNode):
         raise fault(path, root.start_mark.line + 1, f"this names no setting. {example}")
     found: dict[str, str] = {}
-    faults = []
+    faults: Faults = []
     for key, node in root.value if root else ():
         name, line = str(key.value).lower(), key.start_mark.line + 1
         is_text = isinstance(node.value, str)
         value = node.value.strip() if is_text and not node.tag.endswith(":null") else ""
-        if found.setdefault(name, value) != value or not is_text:
-            cause = f'{name} must be given once, as text: {name}: "some text".'
-            faults += [fault(path, line, cause)] * (name in wanted)
-        elif name in wanted and re.search("[\ud800-\udfff]", value):
-            faults.append(fault(path, line, "a \\u escape is broken. Type the character itself."))
-        elif name in wanted and not node.style and re.match(" +#", text[node.end_mark.index :]):
+        is_repeated = found.setdefault(name, value) != value
+        if name not in wanted:
+            continue
+        if is_repeated or not is_text:
+            faults.append((line, f'{name} must be given once, as text: {name}: "some text".'))
+        elif re.search("[\ud800-\udfff]", value):
+            faults.append((line, "a \\u escape is broken. Type the character itself."))
+        elif not node.style and re.match(" +#", text[node.end_mark.index :]):
             notes.append(
                 f"{path.name}, line {line}: what follows the # was read as a comment. "
                 f"If it belongs to the {name}, put the whole text in quotes."
             )
-    refuse(faults)
+    refuse(path, faults)
     return found

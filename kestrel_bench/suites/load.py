@@ -140,7 +140,7 @@ def _coding(folder: Path, notes: list[str]) -> CodingTask | None:
     if not [path for path in (starter, public, hidden) if inside(folder, path).exists()]:
         return None
     task = CodingTask(read_text(starter, 1, notes), _cases(public, notes), _cases(hidden, notes))
-    refuse([fault(starter, line, cause) for line, cause in _misfits(task)])
+    refuse(starter, _misfits(task))
     return task
 
 
@@ -188,5 +188,5 @@ def _cases(path: Path, notes: list[str]) -> tuple[Case, ...]:
             causes.append(f'case {number} repeats the name "{name}". Rename it.')
         else:
             cases[name] = Case(name, function, arguments, expected, tuple(rules))
-    refuse([fault(path, None, cause) for cause in causes])
+    refuse(path, [(None, cause) for cause in causes])
     return tuple(cases.values())

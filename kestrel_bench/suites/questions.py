@@ -21,8 +21,8 @@ from kestrel_bench.suites.answers import (
     same_text,
 )
 from kestrel_bench.suites.documents import SUFFIXES, slug
-from kestrel_bench.suites.files import JSON, MOST_FAULTS, fault, read_text, refuse
-from kestrel_bench.suites.rows import Row, csv_rows, json_rows
+from kestrel_bench.suites.files import JSON, Faults, Line, fault, read_text, refuse
+from kestrel_bench.suites.rows import csv_rows, json_rows
 
 FILE_MEGABYTES = 100
 MOST_QUESTIONS = 200_000
@@ -44,14 +44,17 @@ def read_questions(
 ) -> tuple[Question, ...]:
     """Read a file of questions, or list all of its faults. `names` are the suite's documents."""
     is_csv = path.suffix.lower() != ".jsonl"  # a workbook's cells are read as a CSV's are
+    faults: Faults = []
     if path.suffix.lower() == ".xlsx":
         from kestrel_bench.suites.workbook import workbook_rows
 
-        found = workbook_rows(path, notes)
+        found = workbook_rows(path, notes, faults)
     else:
         text = read_text(path, FILE_MEGABYTES, notes)
-        found = csv_rows(path, text) if is_csv else json_rows(text)
-    rows, faults = _readable(path, found)
+        found = csv_rows(path, text, faults) if is_csv else json_rows(text, faults)
+    rows = list(itertools.islice(found, MOST_QUESTIONS + 1))
+    if len(rows) > MOST_QUESTIONS:
+        raise fault(path, None, f"the limit is {MOST_QUESTIONS:,} questions. Split the suite.")
     if not (rows or faults or may_be_empty):
         raise fault(path, None, "there is no question in this file. Add one.")
     if unused := {field for _, row in rows for field in row if not _KNOWN.fullmatch(field)}:
@@ -70,7 +73,7 @@ def read_questions(
     if marks == {","}:
         notes.append(f"{path.name} writes numbers with a decimal comma.")
 
-    questions, lines = [], dict[str, int | str]()
+    questions, lines = [], dict[str, Line]()
     for line, row in rows:
         try:
             question = _question(_from_chat(row) if _is_chat(row) else row, names, marks, is_csv)
@@ -84,28 +87,10 @@ def read_questions(
             )
         lines.setdefault(question.id, line)
         questions.append(question)
-    faults.sort(key=lambda each: int(str(each[0]).split()[0]))
-    refuse([fault(path, line, cause) for line, cause in faults])
+    refuse(path, sorted(faults, key=lambda each: int(str(each[0]).split()[0])))
     if any(not q.type and same_text(q.expected, [NOT_STATED]) for q in questions):
         notes.append(f"{path.name}: the model is offered {NOT_STATED} only if that row has a type.")
     return tuple(questions)
-
-
-def _readable(
-    path: Path, found: Iterable[Row]
-) -> tuple[list[tuple[int | str, dict[str, Any]]], list[tuple[int | str, str]]]:
-    """The rows that have fields, and what is wrong with each of the others."""
-    rows, faults = [], []
-    for line, row in found:
-        if isinstance(row, dict):
-            rows.append((line, row))
-        else:
-            faults.append((line, row))
-        if len(rows) > MOST_QUESTIONS:
-            raise fault(path, None, f"the limit is {MOST_QUESTIONS:,} questions. Split the suite.")
-        if len(faults) > MOST_FAULTS:
-            break
-    return rows, faults
 
 
 def _is_chat(row: dict[str, Any]) -> bool:

@@ -1,19 +1,17 @@
-"""The rows of a JSONL or CSV file of questions, each with its line number."""
+"""The rows of a JSONL or CSV file. A row that can't be read is added to a list of faults."""
 
 import csv
 import io
-import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from statistics import mode
 from typing import Any
 
-from kestrel_bench.suites.files import JSON, fault, json_cause
+from kestrel_bench.suites.files import JSON, MOST_FAULTS, Faults, Line, fault, json_cause
 
-# A line (in a workbook, with its sheet), and its fields or else what is wrong with it.
-Row = tuple[int | str, dict[str, Any] | str]
+Row = tuple[Line, dict[str, Any]]  # where it is, and its fields
 READ_FIELDS = re.compile(r"id|question|turn(s|\d+)|answer|docs|template")
 
 _ALIASES = {
@@ -28,7 +26,7 @@ _ALIASES = {
     "documents": "docs",
     "followup": "turn2",
 }
-ASIDE = ("#", "```")  # a comment, or the fence around text copied from a chat
+COMMENT = ("#", "```")  # the second is the fence around text that was copied from a chat
 _GAP = re.compile(r"(?:[\s,\[\]\u200b]+|(?:#|//|```).*)*")  # also lets the rows be one JSON list
 _NEXT_OBJECT = re.compile(r"^\{|\Z", re.MULTILINE)
 # What is left in two cells by an unquoted 28,40 or $1,250.
@@ -42,10 +40,10 @@ _MAY_HOLD_NUMBERS = re.compile(
 )
 
 
-def json_rows(text: str) -> Iterator[Row]:
+def json_rows(text: str, faults: Faults) -> Iterator[Row]:
     """Yield each object of a JSONL file."""
     line, start, end = 1, 0, 0
-    while (gap := _GAP.match(text, end)) and gap.end() < len(text):
+    while (gap := _GAP.match(text, end)) and gap.end() < len(text) and len(faults) <= MOST_FAULTS:
         line += text.count("\n", start, gap.end())
         start = gap.end()
         try:
@@ -53,32 +51,50 @@ def json_rows(text: str) -> Iterator[Row]:
             if not isinstance(row, dict):
                 raise TypeError('write each line as {"question": "...", "answer": ...}.')
         except (ValueError, RecursionError, TypeError) as error:
-            yield line, str(error) if isinstance(error, TypeError) else json_cause(error)
+            faults.append((line, str(error) if isinstance(error, TypeError) else json_cause(error)))
             end = next(_NEXT_OBJECT.finditer(text, start + 1)).start()
+            continue
+        if cause := _repeated(fields := list(map(_field, row))):
+            faults.append((line, cause))
         else:
-            fields = list(map(_field, row))
-            yield line, _repeated(fields) or dict(zip(fields, row.values(), strict=True))
+            yield line, dict(zip(fields, row.values(), strict=True))
 
 
-def csv_rows(path: Path, text: str) -> Iterator[Row]:
-    """Yield each row of a CSV file below its header."""
-    lines = io.StringIO(text)
-    first, delimiter, header = _header(path, lines)
+def find_header(
+    path: Path, lines: list[str], fits: Callable[[list[str]], bool], example: str
+) -> tuple[int, str, list[str]]:
+    """Return the first line whose cells fit, the delimiter that gives them, and those cells."""
+    for number, line in enumerate(lines[:100], 1):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
+            if fits(cells):
+                return number, delimiter, [cell.strip() for cell in cells]
+    raise fault(path, 1, f"no header names the columns. Start with the line: {example}")
+
+
+def csv_cells(lines: list[str], first: int, delimiter: str, faults: Faults) -> dict[int, list[str]]:
+    """Return the cells of each row from the line `first` on, by the line on which it starts."""
+    reader = csv.reader(lines[first - 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows = {}
+    while (line := first + reader.line_num) <= len(lines):
+        try:
+            rows[line] = next(reader)
+        except csv.Error as error:
+            cause = f'the quotes are broken ({error}). Quote whole cells, and write "" for a quote.'
+            faults.append((line, cause))
+    return rows
+
+
+def csv_rows(path: Path, text: str, faults: Faults) -> Iterator[Row]:
+    """Yield each row of a CSV file of questions below its header."""
+    lines = io.StringIO(text).readlines()
+    first, delimiter, header = find_header(path, lines, is_header, "question,answer")
     fields = field_names(path, first, header)
     named = [index for index, field in enumerate(fields) if field]
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows: dict[int, list[str]] = {}
-    while True:
-        line = first + reader.line_num + 1
-        try:
-            cells = [cell.strip() for cell in next(reader)]
-        except StopIteration:
-            break
-        except csv.Error as error:
-            yield line, f'the quotes are broken ({error}). Quote whole cells, and write "" for ".'
-            continue
-        filled = [cell for cell in cells if cell]
-        if filled and cells != header and not (len(filled) == 1 and cells[0].startswith(ASIDE)):
+    rows = {}
+    for line, written in csv_cells(lines, first + 1, delimiter, faults).items():
+        cells = [cell.strip() for cell in written]
+        if any(cells) and cells != header and (any(cells[1:]) or not cells[0].startswith(COMMENT)):
             rows[line] = cells
     split = _split_numbers(rows, fields, text) if delimiter == "," else {}
     width = mode([*map(len, rows.values()), len(header)])
@@ -87,10 +103,10 @@ def csv_rows(path: Path, text: str) -> Iterator[Row]:
         longer = len(cells) != width and max(len(cells), width) > len(header)
         if any(cells[named[-1] + 1 :]) or (longer and fields[named[-1]] != "answer"):
             cause = "the cells don't line up with the header. Put quotes around a cell that holds"
-            yield line, f"{cause} {delimiter!r}, and name every column."
+            faults.append((line, f"{cause} {delimiter!r}, and name every column."))
         elif line in split:
             cause = f"{split[line]} is ambiguous: it could be one number or two cells."
-            yield line, f"{cause} Put quotes around the answer."
+            faults.append((line, f"{cause} Put quotes around the answer."))
         else:
             yield line, {fields[index]: cells[index] for index in named if index < len(cells)}
 
@@ -111,16 +127,6 @@ def _split_numbers(rows: dict[int, list[str]], fields: list[str], text: str) -> 
     lines = text.split("\n")
     spans = {line: lines[line - 1 : line + "".join(rows[line]).count("\n")] for line in fitting}
     return {line: pair for line, pair in fitting.items() if pair in "\n".join(spans[line])}
-
-
-def _header(path: Path, lines: Iterable[str]) -> tuple[int, str, list[str]]:
-    """Skip any title rows. The delimiter is the one that makes a line name the needed columns."""
-    for number, line in enumerate(itertools.islice(lines, 100), 1):
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
-            if is_header(cells):
-                return number, delimiter, [cell.strip() for cell in cells]
-    raise fault(path, 1, "no header names the columns. Start with the line: question,answer")
 
 
 def is_header(cells: Iterable[str]) -> bool:

@@ -12,11 +12,11 @@ from typing import Any
 from openpyxl import load_workbook
 
 from kestrel_bench.core.text import count
-from kestrel_bench.suites.files import BROKEN, fault, office_parts
-from kestrel_bench.suites.rows import ASIDE, READ_FIELDS, Row, field_names, is_header
+from kestrel_bench.suites.files import BROKEN, Faults, fault, office_parts
+from kestrel_bench.suites.rows import COMMENT, READ_FIELDS, Row, field_names, is_header
 
 
-def workbook_rows(path: Path, notes: list[str]) -> Iterator[Row]:
+def workbook_rows(path: Path, notes: list[str], faults: Faults) -> Iterator[Row]:
     """Yield the visible rows of every visible sheet that has the header."""
     # A program that can't calculate leaves 0 as each result, and asks the spreadsheet to do it.
     stale = b'fullCalcOnLoad="1"' in office_parts(path).get("xl/workbook.xml", b"")
@@ -61,9 +61,11 @@ def workbook_rows(path: Path, notes: list[str]) -> Iterator[Row]:
                 if field and value != "":
                     row[field] = value
             filled = [str(value) for value in row.values()]
-            aside = len(filled) == 1 and filled[0].startswith(ASIDE)
-            if causes or (filled and not aside and not is_header(filled)):
-                yield line, " ".join(causes) or row
+            is_comment = len(filled) == 1 and filled[0].startswith(COMMENT)
+            if causes:
+                faults.append((line, " ".join(causes)))
+            elif filled and not is_comment and not is_header(filled):
+                yield line, row
     if not read:
         raise fault(path, None, "no row names the columns. Start with question and answer.")
 
