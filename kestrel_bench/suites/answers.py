@@ -4,7 +4,6 @@ import re
 import unicodedata
 from calendar import monthrange
 from collections.abc import Sequence
-from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -67,11 +66,6 @@ def days_in(written: str) -> set[Day]:
     }
 
 
-def dates(written: str) -> set[date]:
-    """Return those of `days_in` that have a year, a month and a day."""
-    return {date(*day) for day in days_in(written) if all(day)}
-
-
 def same_text(given: str, accepted: Sequence[str]) -> bool:
     """Whether `given` is an accepted form, ignoring case, spacing and end punctuation."""
     return _bare(given) in {_bare(form) for form in accepted} - {""}
@@ -86,9 +80,9 @@ def _bare(text: str) -> str:
 
 
 def readings(text: str) -> dict[str, Decimal]:
-    """The number that `text` is under each decimal mark ("." or ",") that fits. Empty for a text.
+    """Return the number that `text` is for each decimal mark, "." or ",", with which it is one.
 
-    Digits with a leading zero, or too many to be an amount, are a code and so a text.
+    Digits with a leading zero, or too many to be an amount, are a code and not a number.
     """
     if len(text) > 200 or re.search("[²³¹\u2070-\u209f]", text):  # NFKC would make 10² into 102
         return {}

@@ -1,10 +1,8 @@
 """A folder of files as specialists: one for each file, and one for each subfolder."""
 
 import hashlib
-import itertools
-import os
+import math
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from kestrel_bench.core.suite import Document
@@ -18,6 +16,7 @@ TOTAL_MEGABYTES = 50
 CHARACTERS_PER_TOKEN = 4  # roughly, in English
 SUFFIXES = (".md", ".markdown", ".txt")
 UNREADABLE = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".pages", ".html", ".htm")
+_HIDDEN = (".", "~$", "__MACOSX")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*(.*?\n)[ \t]*(?:---|\.\.\.)[ \t]*\n", re.DOTALL)
 _YAML_LINE = re.compile(r"[ \t#-]|$|[\"']?[\w-]+[\"']? *:")
 _HEADING = re.compile(r"^ {0,3}#{1,6}[ \t]+(\S.*)|^(\w.*)\n(?:={3,}|-{3,})[ \t]*$", re.MULTILINE)
@@ -39,7 +38,7 @@ def slug(title: str) -> str:
 
 def tokens_in(text: str) -> int:
     """Estimate how many tokens a text takes."""
-    return -(-len(text) // CHARACTERS_PER_TOKEN)
+    return math.ceil(len(text) / CHARACTERS_PER_TOKEN)
 
 
 def read_documents(
@@ -65,9 +64,17 @@ def read_documents(
 
 def files_in(folder: Path, root: Path | None = None) -> list[Path]:
     """List the files below a folder, but for hidden ones. No link may lead out of `root`."""
-    entries = list(itertools.islice(_walk(folder, 0, root or folder), MOST_FILES + 1))
-    if len(entries) > MOST_FILES:
-        raise fault(folder, None, f"the limit is {MOST_FILES:,} files. Remove some.")
+    entries, unlisted = [], [folder]
+    while unlisted:
+        parent = unlisted.pop()
+        if len(parent.relative_to(folder).parts) > DEEPEST:
+            cause = f"folders nest over {DEEPEST} deep. Flatten them or the link."
+            raise fault(parent, None, cause)
+        visible = [path for path in parent.iterdir() if not path.name.startswith(_HIDDEN)]
+        entries += [inside(root or folder, path) for path in visible]
+        unlisted += filter(Path.is_dir, visible)
+        if len(entries) > MOST_FILES:
+            raise fault(folder, None, f"the limit is {MOST_FILES:,} files. Remove some.")
     return sorted((path for path in entries if not path.is_dir()), key=lambda path: path.parts)
 
 
@@ -84,17 +91,6 @@ def _text_files(folder: Path, notes: list[str], root: Path | None) -> list[Path]
     if sum(path.stat().st_size for path in texts) > TOTAL_MEGABYTES * MEGABYTE:
         raise fault(folder, None, f"the limit is {TOTAL_MEGABYTES} MB of documents. Remove some.")
     return texts
-
-
-def _walk(folder: Path, depth: int, root: Path) -> Iterator[Path]:
-    if depth > DEEPEST:
-        raise fault(folder, None, f"folders nest over {DEEPEST} deep. Flatten them or the link.")
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.name.startswith((".", "~$", "__MACOSX")):
-                yield inside(root, folder / entry.name)
-                if entry.is_dir():
-                    yield from _walk(folder / entry.name, depth + 1, root)
 
 
 def _document(name: str, paths: list[Path], notes: list[str]) -> Document:

@@ -4,17 +4,14 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from kestrel_bench.core.log import write_whole
-from kestrel_bench.core.suite import Question
-from kestrel_bench.core.text import count, spreadsheet
+from kestrel_bench.core.text import spreadsheet
 from kestrel_bench.suites.answers import DATE
 
 _NAME = re.compile(r"questions\.drafted(?:-(\d{1,6}))?\.csv", re.IGNORECASE)
-_COLUMNS = ("question", "answer", "docs", "quote", "drafted_by")
-_HEADER = "\ufeff" + ",".join(_COLUMNS)  # without the mark, Excel doesn't take it for UTF-8
+_HEADER = "\ufeffquestion,answer,docs,quote,drafted_by"  # \ufeff tells Excel that it is UTF-8
 # Answers that a spreadsheet leaves alone, and that have one reading: words, or a simple amount.
 _PLAIN = re.compile(
     r"(?!(nan|null|inf\w*|true|false)$)[a-z][a-z' ]*"
@@ -28,22 +25,14 @@ def drafted_files(folder: Path) -> list[Path]:
     return sorted((path for path in folder.iterdir() if _NAME.fullmatch(path.name)), key=_number)
 
 
-def with_drafts(
-    own: tuple[Question, ...], drafts: tuple[Question, ...], notes: list[str]
-) -> tuple[Question, ...]:
-    """A draft that the user has copied into their own file counts once, as it stands there."""
-    ids, asked = {q.id for q in own}, {q.turns for q in own}
-    new = tuple(q for q in drafts if q.id not in ids and q.turns not in asked)
-    if twice := len(drafts) - len(new):
-        notes.append(f"Left out: {count(twice, 'drafted row')} that another file has too.")
-    return own + new
-
-
 def add_row(folder: Path, question: str, answer: str, doc: str, quote: str, model: str) -> None:
     """Add a draft to the last file, or to a new one if a spreadsheet has saved that its own way."""
     if not _PLAIN.fullmatch(answer) or DATE.search(answer):
         answer = json.dumps([answer], ensure_ascii=False)  # or 5-7 would become a date, and 007 a 7
-    cells = (str(spreadsheet(cell)) for cell in (question, answer, doc, quote, model))
+    row = io.StringIO()
+    # All in quotes: a spreadsheet that splits at ; or a tab must not find a formula after one.
+    cells = map(spreadsheet, (question, answer, doc, quote, model))
+    csv.writer(row, quoting=csv.QUOTE_ALL).writerow(cells)
     files = drafted_files(folder)
     path, text = folder / "questions.drafted.csv", _HEADER + "\r\n"
     if files:
@@ -52,14 +41,7 @@ def add_row(folder: Path, question: str, answer: str, doc: str, quote: str, mode
             path, text = files[-1], saved
         else:
             path = folder / f"questions.drafted-{_number(files[-1]) + 1}.csv"
-    write_whole(path, text + _line(cells))
-
-
-def _line(cells: Iterable[str]) -> str:
-    line = io.StringIO()
-    # All in quotes: a spreadsheet that splits at ; or a tab must not find a formula after one.
-    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
-    return line.getvalue()
+    write_whole(path, text + row.getvalue())
 
 
 def _number(path: Path) -> int:

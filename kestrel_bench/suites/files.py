@@ -18,6 +18,7 @@ SOURCE_MEGABYTES = 50  # of a PDF, a web page or an office file
 UNPACKED_MEGABYTES = 100
 TOO_BIG = f"the limit is {UNPACKED_MEGABYTES} MB when unpacked, pictures aside. Split the file."
 BROKEN = "this is damaged, or is not what its name says ({}). Open it and save it again."
+BAD_JSON = "this is not valid JSON ({}). Correct it."
 
 _PLAIN_TEXT = re.compile(
     r"""(?m)^([\w-]+):[ \xa0]*(?=[^\s"'\[{|>#])((?:[^#\n]*: |[*@`%]|(?<! )).*)"""
@@ -127,20 +128,12 @@ JSON = json.JSONDecoder(
 )
 
 
-def json_cause(error: ValueError | RecursionError) -> str:
-    """Say what is wrong with some JSON."""
-    cause = "nested too deeply" if isinstance(error, RecursionError) else str(error)
-    if isinstance(error, json.JSONDecodeError):
-        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-    return f"this is not valid JSON ({cause}). Correct it."
-
-
 def read_json(path: Path, notes: list[str]) -> Any:
     """Return the value in a JSON file."""
     try:
         return JSON.decode(read_text(path, 5, notes))
     except (ValueError, RecursionError) as error:
-        raise fault(path, None, json_cause(error)) from error
+        raise fault(path, None, BAD_JSON.format(error)) from error
 
 
 def settings(path: Path, text: str, notes: list[str], *wanted: str) -> dict[str, str]:

@@ -18,8 +18,9 @@ from kestrel_bench.core.suite import (
     Question,
     Suite,
 )
+from kestrel_bench.core.text import count
 from kestrel_bench.suites.documents import read_documents
-from kestrel_bench.suites.drafted import drafted_files, with_drafts
+from kestrel_bench.suites.drafted import drafted_files
 from kestrel_bench.suites.files import fault, inside, read_json, read_text, refuse, settings
 from kestrel_bench.suites.questions import read_questions
 
@@ -81,14 +82,7 @@ def _load(folder: Path, may_be_empty: bool) -> Suite:
             notes.append("docs/policies/ exists, so the rest of docs/ is not part of the suite.")
         docs = inside(folder, policies)
     documents = read_documents(docs, notes, folder)
-    path = _find(folder, "questions.jsonl", "questions.csv") or _find(folder, "questions.xlsx")
-    names, drafts = {doc.name for doc in documents}, drafted_files(folder)
-    for entry in sorted(set(folder.iterdir()) - {path, *drafts}):
-        if re.fullmatch(r"(?i)questions\b.*\.(csv|xls[xm]?|ods|numbers)", entry.name):
-            notes.append(f"{entry.name} is not read. Copy its rows if they should count.")
-    questions = read_questions(path, names, notes, may_be_empty or bool(drafts)) if path else ()
-    for path in drafts:
-        questions = with_drafts(questions, read_questions(path, names, notes, True), notes)
+    questions = _questions(folder, {doc.name for doc in documents}, notes, may_be_empty)
     coding = _coding(folder, notes)
     if not (questions or coding or may_be_empty):
         cause = "Add questions.jsonl or questions.csv (or .xlsx), or run `draft`."
@@ -105,6 +99,26 @@ def _find(folder: Path, *names: str) -> Path | None:
     if len(found) > 1:
         raise fault(folder, None, f"both {found[0].name} and {found[1].name} are here. Keep one.")
     return found[0] if found else None
+
+
+def _questions(
+    folder: Path, names: set[str], notes: list[str], may_be_empty: bool
+) -> tuple[Question, ...]:
+    """The user's own questions, and then the drafted ones."""
+    path = _find(folder, "questions.jsonl", "questions.csv") or _find(folder, "questions.xlsx")
+    drafts = drafted_files(folder)
+    for entry in sorted(set(folder.iterdir()) - {path, *drafts}):
+        if re.fullmatch(r"(?i)questions\b.*\.(csv|xls[xm]?|ods|numbers)", entry.name):
+            notes.append(f"{entry.name} is not read. Copy its rows if they should count.")
+    questions = read_questions(path, names, notes, may_be_empty or bool(drafts)) if path else ()
+    for path in drafts:  # a draft that the user has copied into their own file counts once
+        ids, asked = {q.id for q in questions}, {q.turns for q in questions}
+        drafted = read_questions(path, names, notes, may_be_empty=True)
+        new = tuple(q for q in drafted if q.id not in ids and q.turns not in asked)
+        if twice := len(drafted) - len(new):
+            notes.append(f"Left out: {count(twice, 'drafted row')} that another file has too.")
+        questions += new
+    return questions
 
 
 def _settings(folder: Path, notes: list[str]) -> tuple[str, bool, str]:

@@ -102,14 +102,10 @@ def _from_chat(row: dict[str, Any]) -> dict[str, Any]:
     messages = row["messages"]
     if not isinstance(messages, list) or not all(isinstance(each, dict) for each in messages):
         raise ValueError('write the messages as [{"role": "user", "content": "..."}, ...].')
-    spoken = [
-        (message["role"], text)
-        for message in messages
-        if message.get("role") in ("user", "assistant") and (text := _content(message))
-    ]
+    spoken = [m for m in messages if m.get("role") in ("user", "assistant") and _content(m)]
     merged = [
-        (role, "\n\n".join(text for _, text in group))
-        for role, group in itertools.groupby(spoken, key=lambda each: each[0])
+        (role, "\n\n".join(map(_content, group)))
+        for role, group in itertools.groupby(spoken, key=lambda message: message["role"])
     ]
     if "answer" not in row:
         replies = [index for index, (role, _) in enumerate(merged) if role == "assistant"]

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import mode
 from typing import Any
 
-from kestrel_bench.suites.files import JSON, MOST_FAULTS, Faults, Line, fault, json_cause
+from kestrel_bench.suites.files import BAD_JSON, JSON, MOST_FAULTS, Faults, Line, fault
 
 Row = tuple[Line, dict[str, Any]]  # where it is, and its fields
 READ_FIELDS = re.compile(r"id|question|turn(s|\d+)|answer|docs|template")
@@ -49,9 +49,9 @@ def json_rows(text: str, faults: Faults) -> Iterator[Row]:
         try:
             row, end = JSON.raw_decode(text, start)
             if not isinstance(row, dict):
-                raise TypeError('write each line as {"question": "...", "answer": ...}.')
-        except (ValueError, RecursionError, TypeError) as error:
-            faults.append((line, str(error) if isinstance(error, TypeError) else json_cause(error)))
+                raise ValueError('each line must be like {"question": "...", "answer": ...}')
+        except (ValueError, RecursionError) as error:
+            faults.append((line, BAD_JSON.format(error)))
             end = next(_NEXT_OBJECT.finditer(text, start + 1)).start()
             continue
         if cause := _repeated(fields := list(map(_field, row))):
