@@ -43,7 +43,7 @@ _MARKUP = [
         (r"\{([.,])\}", r"\1"),
     )
 ]
-_LEAD = re.compile(rf"(?:[\s#>•→⇒]|[-+*] |\d{{1,2}}[.)] |\[[x ]\] |{_EMOJI})*")
+_LEAD = re.compile(rf"^(?:[\s#>•→⇒]|[-+*] |\d{{1,2}}[.)] |\[[x ]\] |{_EMOJI})*")
 _LABEL = re.compile(
     r"""(?:(?:so|thus|therefore|hence),?\ )? (?:the\ |my\ )? ["'\[]?
     (?: (?:final[ _])? answer ["'\]]? (?:\ is)? \ ?[:：] | final\ answer\ is\b ) \ ?""",
@@ -77,11 +77,7 @@ def _bare_line(line: str) -> str:
         return ""
     if row := re.fullmatch(r"\|([^|]*?):?(\**) *\|([^|]*)\|", line):
         line = f"{row[1]}{row[2]}:{row[3]}"
-    return peeled(_without_lead(without_markup(_without_lead(line))))
-
-
-def _without_lead(line: str) -> str:
-    return _LEAD.sub("", line, count=1)
+    return peeled(_LEAD.sub("", without_markup(_LEAD.sub("", line))))
 
 
 def without_markup(text: str) -> str:

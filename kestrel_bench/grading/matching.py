@@ -4,15 +4,16 @@ import itertools
 from collections.abc import Collection, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache
 
 from kestrel_bench.grading import words
 from kestrel_bench.grading.terms import Amount, Dates, Term
+from kestrel_bench.suites.passages import stem
 
 HALF_A_CENT = Decimal("0.005")
 _ARITHMETIC = ("+", "×", "*", "/", "^", "plus", "minus", "half", "quarter")  # noqa: RUF001
 _FILLERS = words.HARMLESS - {"to"}  # "3 to 5" is a range
 _NOTHING = (*words.DENIALS, "free", "nil", "nobody")
+_JOINING = words.PREPOSITIONS | {"and", "or"}
 
 
 def says(
@@ -175,12 +176,12 @@ def differs(
 
 def _may_be(got: Amount | Dates, expected: Amount | Dates, is_scaled: bool) -> bool:
     """Whether two values could be equal. `is_scaled`: an unknown word may be "lakh" or "Mio"."""
-    if not isinstance(got, Amount) or not isinstance(expected, Amount):
-        if isinstance(got, frozenset) and isinstance(expected, frozenset):
+    if isinstance(got, frozenset):
+        if isinstance(expected, frozenset):
             return any(one.may_be(other) for one in got for other in expected)
-        amount, days = (got, expected) if isinstance(got, Amount) else (expected, got)
-        assert isinstance(amount, Amount) and isinstance(days, frozenset)
-        return bool(amount.unit) or any(amount.value in day for day in days)
+        return _may_be(expected, got, is_scaled)
+    if isinstance(expected, frozenset):  # a number may be a part of the date, or a period up to it
+        return bool(got.unit) or any(got.value in day for day in expected)
     if got.unit and expected.unit and got.unit != expected.unit:
         ratio = _ratio(got, expected)  # 4 weeks may pass for a month, or 5 days for a week
         return got.value != expected.value and ratio is not None and 0.7 < ratio < 1.45
@@ -203,11 +204,7 @@ def _share_a_word(got: list[Term], expected: list[Term]) -> bool:
     ):
         return True
     ours, theirs = (
-        [
-            t.lower()
-            for t in terms
-            if isinstance(t, str) and t not in (*words.PREPOSITIONS, "and", "or")
-        ]
+        [term.lower() for term in terms if isinstance(term, str) and term not in _JOINING]
         for terms in (got, expected)
     )
     for one, other in ((ours, theirs), (theirs, ours)):
@@ -220,8 +217,5 @@ def _share_a_word(got: list[Term], expected: list[Term]) -> bool:
     return False
 
 
-@lru_cache(maxsize=4096)
 def _stem(word: str) -> str:
-    from snowballstemmer import stemmer
-
-    return str(stemmer("english").stemWord(words.PAST_TENSES.get(word, word)))
+    return stem(words.PAST_TENSES.get(word, word))

@@ -117,11 +117,8 @@ def _word(written: str) -> str:
 def _number(digits: str) -> Amount | str:
     """Digits that are no amount, such as 007 or 1.2.3, are compared as a word."""
     values = readings(digits)
-    if "." not in values and not re.search(r",\d\d?$", digits):
-        values = {}
-    if not values:
-        return digits
-    return Amount(values.get(".", values.get(",", Decimal())), "", frozenset(values.values()))
+    mark = "," if "." not in values and re.search(r",\d\d?$", digits) else "."
+    return Amount(values[mark], "", frozenset(values.values())) if mark in values else digits
 
 
 def _time_of_day(hour: int, minute: str | None, half: str | None) -> Amount:

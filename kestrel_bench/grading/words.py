@@ -110,14 +110,11 @@ _SPELLINGS = {
 }
 SPELLINGS = {other: word for word, others in _SPELLINGS.items() for other in _words(others)}
 # The stemmer misses these, so "paid" would not count as the question's "pay".
-_IRREGULAR = """pay:paid take:took,taken give:gave,given make:made send:sent write:wrote,written
-    get:got keep:kept tell:told buy:bought sell:sold spend:spent build:built begin:began,begun
-    win:won lose:lost come:came become:became go:went,gone sing:sang,sung speak:spoke,spoken"""
-PAST_TENSES = {
-    past: verb
-    for verb, pasts in re.findall(r"(\w+):(\S+)", _IRREGULAR)
-    for past in pasts.split(",")
-}
+_IRREGULAR = """paid:pay took:take taken:take gave:give given:give made:make sent:send wrote:write
+    written:write got:get kept:keep told:tell bought:buy sold:sell spent:spend built:build won:win
+    began:begin begun:begin lost:lose came:come became:become went:go gone:go sang:sing sung:sing
+    spoke:speak spoken:speak"""
+PAST_TENSES = dict(pair.split(":") for pair in _IRREGULAR.split())
 PHRASES = {
     r"up to|at most|no more than": "maximum",
     r"at least|no (?:less|fewer) than": "minimum",

@@ -66,11 +66,12 @@ def _packed(pieces: Iterator[str], joint: str) -> Iterator[str]:
 
 
 def _terms(text: str) -> list[str]:
-    return list(map(_stem, _TERM.findall(unicodedata.normalize("NFKC", text).casefold())))
+    return list(map(stem, _TERM.findall(unicodedata.normalize("NFKC", text).casefold())))
 
 
 @lru_cache(maxsize=2**16)
-def _stem(word: str) -> str:
+def stem(word: str) -> str:
+    """Return an English word without its ending: "refunded" becomes "refund"."""
     import snowballstemmer
 
     return str(snowballstemmer.stemmer("english").stemWord(word))  # threads can't share a stemmer
