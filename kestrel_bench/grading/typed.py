@@ -71,20 +71,18 @@ def is_right(given: str, question: Question) -> bool | None:
 def read_value(given: str, question: Question) -> Decimal | str | tuple[str, ...] | None:
     """Return what an answer says, in the question's form, or None if that is in doubt.
 
-    A right answer is returned as the suite has it. Two replies with equal values agree.
+    Two replies with equal values agree.
     """
     asked, expected = " ".join(question.turns), question.answer
     right = is_right(given, question)
-    if right and not isinstance(expected, Decimal):
-        return expected if question.type == "set" and not question.unsettled else expected[0]
     if question.type and _says_not_stated(given, asked):
         return NOT_STATED
     match question.form:
         case "number":
             number = number_in(given, asked)
-            if right and (number is None or abs(number - Decimal(str(expected))) > 1):
-                return expected  # given in another unit
-            return None if number == expected and not right else number
+            if right and isinstance(expected, Decimal):  # it may be given in another unit
+                return expected if number is None or abs(number - expected) > 1 else number
+            return None if number == expected else number
         case "yes_no":
             said, is_plain = _yes_or_no(given, asked)
             return said if is_plain or right is False else None
@@ -92,8 +90,7 @@ def read_value(given: str, question: Question) -> Decimal | str | tuple[str, ...
             return _chosen(given, question)
         case "set":
             return tuple(re.split(r"\s*(?:[,;]\s*(?:and )?| and )", peeled(given)))
-    is_doubted = right is None and isinstance(expected, tuple) and same_text(given, expected)
-    return None if is_doubted else peeled(given)
+    return peeled(given)
 
 
 def _with_units(number: Decimal, question: Question, given: str) -> list[str]:

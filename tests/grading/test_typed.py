@@ -9,6 +9,7 @@ from scripted import in_order, play
 
 import bench
 from kestrel_bench.core.errors import UsageError
+from kestrel_bench.core.suite import Question
 from kestrel_bench.suites.describe import describe
 from kestrel_bench.suites.load import fingerprint, load_suite
 
@@ -126,6 +127,14 @@ def test_a_mark_is_right_or_wrong_only_when_it_is_sure(tmp_path, case):
     marks = zip(wordings, (True, False, None), strict=True)
     expected = {text: mark for texts, mark in marks for text in texts.split("|")}
     assert {text: bench.mark(f"ANSWER: {text}", question)[1] for text in expected} == expected
+
+
+@pytest.mark.parametrize("members", [(), ("receipt", "box")])
+def test_a_set_is_read_as_given_although_the_question_names_its_members(members):
+    """`vote` compares these values, and hides the expected answer to get them."""
+    question = Question("q", ("Which do I bring: receipt, box, card?",), members, type="set")
+    assert bench.mark("ANSWER: box and receipt", question)[0] == ("box", "receipt")
+    assert bench.mark("ANSWER: card", question)[0] == ("card",)
 
 
 def test_a_date_in_any_unambiguous_form_is_that_day_and_no_other(tmp_path):
