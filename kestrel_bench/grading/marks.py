@@ -38,7 +38,7 @@ class Answer:
 
     @classmethod
     def of(cls, record: Record) -> "Answer | None":
-        """None where there is nothing to mark, as after a cut-off or against the calculator."""
+        """The record's answer. None if there is nothing to mark, as after a cut-off reply."""
         if record.given and record.score is not None:
             return cls("\n\n".join(record.turns), record.reference, record.given)
         return None
@@ -51,6 +51,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class Mark:
+    """Whether an answer is right, and who said so."""
+
     right: bool
     by: str = USER  # or a judge's name
 
@@ -123,7 +125,7 @@ class Marks:
         sheet = Sheet(self.path)
         lines: dict[Answer, list[int]] = {}
         marks: dict[Answer, Mark] = {}
-        first: dict[tuple[Answer, bool], tuple[int, bool]] = {}
+        first: dict[tuple[Answer, bool], tuple[int, bool]] = {}  # of the user, and of any judge
         completed = False
         for line, row in sheet.rows():
             answer = Answer(row["question"], row["expected"], row["answer"])

@@ -32,7 +32,7 @@ def suite_at(location: str, run: Path) -> Path:
 def built_in_suite(script: str) -> Path:
     """The script's folder if it holds questions, else the installed suite's.
 
-    It also makes `calculator` and `shops` importable, and those beside the script win too.
+    It also makes `calculator` and `shops` importable, preferring any copies beside the script.
     """
     beside = Path(script).resolve().parent
     sys.path += [str(folder) for folder in (beside, CHECKOUT) if str(folder) not in sys.path]

@@ -48,7 +48,7 @@ def fingerprint(suite: Suite) -> str:
     seen = [
         suite.business,
         sorted((doc.name, doc.description, doc.text) for doc in suite.documents),
-        sorted((q.turns, q.form == "number", *_told(q)) for q in suite.questions),
+        sorted((q.turns, q.form == "number", *_told_type(q)) for q in suite.questions),
         coding,
         *([NOT_STATED] if suite.has_unsettled else []),
         *([{"instructions": suite.instructions}] if suite.instructions else []),
@@ -62,8 +62,8 @@ def as_shop(suite: Suite) -> Suite:
     return replace(suite, business=DEFAULT_BUSINESS) if is_unnamed else suite
 
 
-def _told(question: Question) -> list[str]:
-    """The type, where the model is told another form than an untyped question's."""
+def _told_type(question: Question) -> list[str]:
+    """The question's type, unless the model is told the same as for an untyped question."""
     return [] if question.form in ("number", "text", "contains") else [question.form]
 
 
@@ -159,7 +159,7 @@ def _coding(folder: Path, notes: list[str]) -> CodingTask | None:
 
 
 def _misfits(task: CodingTask) -> Iterator[tuple[int, str]]:
-    """The starter's functions that a case can't call, so that even right code would fail."""
+    """Yield a fault where a case can't call the starter's function: right code would fail it."""
     try:
         body = ast.parse(task.starter).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):

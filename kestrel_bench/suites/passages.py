@@ -16,7 +16,7 @@ _TERM = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]|[^\W_\u0e00-\u0eff\u3040-\u9ff
 
 @lru_cache(maxsize=2)
 def searcher(documents: tuple[Document, ...]) -> Callable[[str], list[str]]:
-    """Gives the best passages for a query. Equals keep the documents' order, so replay holds."""
+    """Return a search for the best passages. Ties keep the documents' order, so a run replays."""
     import bm25s
 
     texts = [text for doc in documents for text in passages(doc)]
@@ -33,7 +33,7 @@ def searcher(documents: tuple[Document, ...]) -> Callable[[str], list[str]]:
 
 
 def passages(doc: Document) -> Iterator[str]:
-    """Each lies within one section, and starts with the names of its document and headings."""
+    """Yield passages that each lie within one section, headed by its document and headings."""
     headings: dict[int, str] = {}
     for section in re.split(r"^(?=#{1,6} )", doc.text, flags=re.MULTILINE):
         if heading := re.match(r"(#{1,6}) (.{0,200})$", section, re.MULTILINE):

@@ -43,7 +43,7 @@ def read_questions(
     path: Path, names: Collection[str], notes: list[str], may_be_empty: bool = False
 ) -> tuple[Question, ...]:
     """Read a file of questions, or list all of its faults. `names` are the suite's documents."""
-    is_csv = path.suffix.lower() != ".jsonl"  # a workbook's cells are read as a CSV's are
+    is_sheet = path.suffix.lower() != ".jsonl"  # in its cells, | separates accepted answers
     faults: Faults = []
     if path.suffix.lower() == ".xlsx":
         from kestrel_bench.suites.workbook import workbook_rows
@@ -51,7 +51,7 @@ def read_questions(
         found = workbook_rows(path, notes, faults)
     else:
         text = read_text(path, FILE_MEGABYTES, notes)
-        found = csv_rows(path, text, faults) if is_csv else json_rows(text, faults)
+        found = csv_rows(path, text, faults) if is_sheet else json_rows(text, faults)
     rows = list(itertools.islice(found, MOST_QUESTIONS + 1))
     if len(rows) > MOST_QUESTIONS:
         raise fault(path, None, f"the limit is {MOST_QUESTIONS:,} questions. Split the suite.")
@@ -67,16 +67,18 @@ def read_questions(
             f"{path.name}: a chat's user messages are its turns. Its system messages and earlier "
             "replies are not sent; put any instructions in suite.yaml."
         )
+    # The decimal marks that the answers show. If there is only one, it settles what 1,234 means.
     amounts = (row.get("answer") for _, row in rows if _type(row) in ("", "number"))
     typed = (readings(answer) for answer in amounts if isinstance(answer, str))
-    marks = {mark for options in typed if len(options) == 1 for mark in options}
-    if marks == {","}:
+    decimals = {mark for options in typed if len(options) == 1 for mark in options}
+    if decimals == {","}:
         notes.append(f"{path.name} writes numbers with a decimal comma.")
 
     questions, lines = [], dict[str, Line]()
     for line, row in rows:
         try:
-            question = _question(_from_chat(row) if _is_chat(row) else row, names, marks, is_csv)
+            fields = _from_chat(row) if _is_chat(row) else row
+            question = _question(fields, names, decimals, is_sheet)
         except ValueError as error:
             faults += [(line, cause) for cause in error.args]
             continue
@@ -120,24 +122,24 @@ def _content(message: dict[str, Any]) -> str:
     content = message.get("content")
     parts = content if isinstance(content, list) else [{"text": content}]
     if not all(isinstance(part, dict) and "text" in part for part in parts):
-        raise ValueError("a message holds something else than text, such as a picture. Remove it.")
+        raise ValueError("a message holds something other than text, such as a picture. Remove it.")
     return "\n".join(_text(part["text"], "message") for part in parts).strip()
 
 
 def _type(row: dict[str, Any]) -> str:
-    name = _aside(row.get("type")).lower()
+    name = _any_text(row.get("type")).lower()
     return "yes_no" if re.fullmatch(r"yes[\W_]*(or[\W_])?no", name) else name
 
 
-def _aside(value: Any) -> str:
+def _any_text(value: Any) -> str:
     """Any value as text, for a column that a user may have had for something else."""
     return "" if value is None else str(value).encode(errors="replace").decode().strip()
 
 
 def _question(
-    row: dict[str, Any], names: Collection[str], marks: set[str], is_csv: bool
+    row: dict[str, Any], names: Collection[str], decimals: set[str], is_sheet: bool
 ) -> Question:
-    """Raises a ValueError whose arguments are all of the row's faults."""
+    """Read one row, or raise a ValueError whose arguments are all of its faults."""
     causes: list[str] = []
 
     def read(reader: Callable[..., Any], *arguments: Any) -> Any:
@@ -148,7 +150,7 @@ def _question(
             return ()
 
     turns, written = read(_turns, row), row.get("answer")
-    answer = read(_typed_answer, written, _type(row), turns, marks, is_csv)
+    answer = read(_typed_answer, written, _type(row), turns, decimals, is_sheet)
     has_unit = isinstance(answer, Decimal) and isinstance(written, str)
     question = Question(
         id=read(_id, row.get("id"), turns),
@@ -159,9 +161,9 @@ def _question(
         template=read(_text, row.get("template"), "template"),
         case=read(_case, row.get("case")),
         type=_type(row),
-        quote=re.sub(r"^'(?=[-=+@])", "", _aside(row.get("quote"))),  # a guard against formulas
-        drafted_by=_aside(row.get("draftedby")),
-        topic=" ".join((_aside(row.get("topic")) or _aside(row.get("category"))).split()),
+        quote=re.sub(r"^'(?=[-=+@])", "", _any_text(row.get("quote"))),  # a guard against formulas
+        drafted_by=_any_text(row.get("draftedby")),
+        topic=" ".join((_any_text(row.get("topic")) or _any_text(row.get("category"))).split()),
     )
     if causes:
         raise ValueError(*causes)
@@ -187,8 +189,8 @@ def _text(value: Any, what: str) -> str:
     return text
 
 
-def _listed(value: Any) -> Any:
-    """A list that was saved into one cell, by hand as JSON or by pandas as Python."""
+def _as_list(value: Any) -> Any:
+    """Read a list that was saved in one cell, as JSON or by pandas. Other values pass through."""
     if not isinstance(value, str) or not re.match(r"\s*\[\s*[\"'\]]", value):
         return value
     for parse in (JSON.decode, ast.literal_eval):
@@ -203,7 +205,7 @@ def _listed(value: Any) -> Any:
 
 def _turns(row: dict[str, Any]) -> tuple[str, ...]:
     firsts = [row[key] for key in ("question", "turns", "turn1") if row.get(key)]
-    options = [item if isinstance(item, list) else [item] for item in map(_listed, firsts)]
+    options = [item if isinstance(item, list) else [item] for item in map(_as_list, firsts)]
     if any(option != options[0] for option in options):
         raise ValueError("both question and turns are given. Keep one.")
     later = sorted((int(key[4:]), row[key]) for key in row if re.fullmatch(r"turn\d{1,2}", key))
@@ -219,17 +221,17 @@ def _turns(row: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _typed_answer(
-    value: Any, kind: str, turns: Iterable[str], marks: set[str], is_csv: bool
+    value: Any, kind: str, turns: Iterable[str], decimals: set[str], is_sheet: bool
 ) -> Decimal | tuple[str, ...]:
     if not kind:
-        return _answer(value, marks, is_csv)
+        return _answer(value, decimals, is_sheet)
     if kind not in TYPES:
         raise ValueError(f'"{kind[:60]}" is not a type of answer. Use one of {", ".join(TYPES)}.')
     if kind == "reply":
         if not (reply := _text(value, "answer")):
             raise ValueError("the reference reply is missing. Add it or remove the row.")
         return (reply,)
-    forms = _typed_forms(value, kind, is_csv)
+    forms = _typed_forms(value, kind, is_sheet)
     if any(same_text(form.replace("_", " "), [NOT_STATED]) for form in forms):
         if forms[1:]:
             raise ValueError(f"{NOT_STATED} can't stand beside another answer. Keep one.")
@@ -237,7 +239,7 @@ def _typed_answer(
     unfit = f'the answer "{forms[0][:60]}" does not fit the type {kind}.'
     if kind == "number":
         digits = number_and_unit(value.strip())[0] if isinstance(value, str) else ""
-        if not isinstance(number := _answer(digits or value, marks, is_csv), Decimal):
+        if not isinstance(number := _answer(digits or value, decimals, is_sheet), Decimal):
             raise ValueError(f"{unfit} Write one number, and then its unit if it has one.")
         return number
     if kind == "yes_no":
@@ -255,8 +257,8 @@ def _typed_answer(
     return tuple(dict.fromkeys(forms))
 
 
-def _typed_forms(value: Any, kind: str, is_csv: bool) -> tuple[str, ...]:
-    value = _listed(value)
+def _typed_forms(value: Any, kind: str, is_sheet: bool) -> tuple[str, ...]:
+    value = _as_list(value)
     if isinstance(value, list):
         return _forms(value)
     text = _text(str(value).lower() if isinstance(value, bool) else value, "answer")
@@ -269,7 +271,7 @@ def _typed_forms(value: Any, kind: str, is_csv: bool) -> tuple[str, ...]:
         parts = re.split(r"[;|\n]" if re.search(r"[;|\n]", text) else commas, text)
         parts = [re.sub(r"^\s+and ", "", part) for part in parts]
     else:
-        parts = text.split("|") if is_csv else [text]
+        parts = text.split("|") if is_sheet else [text]
     return _forms([part for part in parts if part.strip()])
 
 
@@ -285,8 +287,8 @@ def _iso_date(text: str) -> str:
     return iso[0] if all(days[0]) else bare
 
 
-def _answer(value: Any, marks: set[str], is_csv: bool) -> Decimal | tuple[str, ...]:
-    value = _listed(value)
+def _answer(value: Any, decimals: set[str], is_sheet: bool) -> Decimal | tuple[str, ...]:
+    value = _as_list(value)
     if isinstance(value, list) and len(value) == 1 and not isinstance(value[0], str | list):
         value = value[0]
     if isinstance(value, bool):
@@ -309,11 +311,11 @@ def _answer(value: Any, marks: set[str], is_csv: bool) -> Decimal | tuple[str, .
         raise ValueError(f'the answer {text} is ambiguous. Write -{text[1:-1]} or ["{text}"].')
     options = readings(text)
     if not options:
-        return _forms([form for form in text.split("|") if form.strip()] if is_csv else [text])
+        return _forms([form for form in text.split("|") if form.strip()] if is_sheet else [text])
     if len(set(options.values())) == 1:
         return next(iter(options.values()))
-    if len(marks) == 1:
-        return options[next(iter(marks))]
+    if len(decimals) == 1:
+        return options[next(iter(decimals))]
     small, large = sorted(options.values(), key=abs)
     raise ValueError(
         f"the answer {text} could be {large:f} or {small:f}, and the other answers don't show "
@@ -333,7 +335,7 @@ def _forms(values: list[Any]) -> tuple[str, ...]:
 
 
 def _docs(value: Any, names: Collection[str]) -> tuple[str, ...]:
-    value = _listed(value)
+    value = _as_list(value)
     items = value if isinstance(value, list) else [value]
     found = [name for item in items for name in _named(_text(item, "docs"), names, r"[,;|\n]")]
     return tuple(dict.fromkeys(found))

@@ -49,9 +49,10 @@ def json_rows(text: str, faults: Faults) -> Iterator[Row]:
         try:
             row, end = JSON.raw_decode(text, start)
             if not isinstance(row, dict):
-                raise ValueError('each line must be like {"question": "...", "answer": ...}')
-        except (ValueError, RecursionError) as error:
-            faults.append((line, BAD_JSON.format(error)))
+                raise TypeError('write each line as {"question": "...", "answer": ...}.')
+        except (ValueError, RecursionError, TypeError) as error:
+            cause = str(error) if isinstance(error, TypeError) else BAD_JSON.format(error)
+            faults.append((line, cause))
             end = next(_NEXT_OBJECT.finditer(text, start + 1)).start()
             continue
         if cause := _repeated(fields := list(map(_field, row))):
@@ -151,6 +152,6 @@ def _repeated(fields: list[str]) -> str:
 
 
 def _field(name: str) -> str:
-    """`Expected answer (USD)` is `answer`."""
+    """The field that a column's name stands for: `answer` for "Expected answer (USD)"."""
     bare = re.sub(r"(?<=[\w ])[(\[][^(\[]*[)\]]\s*$|[\W_]", "", name.lower())
     return _ALIASES.get(bare, bare)
