@@ -1,52 +1,25 @@
-"""Which documents stood whole in a request, in time that grows only with the texts."""
+"""Which documents a call was shown in full, and which call chose them."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from kestrel_bench.core.client import Call
 from kestrel_bench.core.suite import Document
 
-_FEW = 8  # documents, for which a plain search is quicker than splitting a text into words
-
 
 def documents_in_view(calls: Iterable[Call], documents: Sequence[Document]) -> list[list[str]]:
     """For each call, the names of the documents whose whole text stood in one of its messages."""
-
-    @cache  # a conversation repeats its messages in every call
-    def held(text: str) -> list[int]:
-        candidates: Iterable[int] = range(len(documents))
-        if len(documents) > _FEW:
-            by_word = _by_rarest_word(tuple(documents))
-            candidates = sorted(n for word in {"", *text.split()} for n in by_word.get(word, ()))
-        found, start = [], 0
-        for number in candidates:
-            whole = documents[number].text.strip()
-            # Documents mostly stand in their own order, so look on from the last one first.
-            if (at := text.find(whole, start)) >= 0 or (start and (at := text.find(whole)) >= 0):
-                found.append(number)
-                start = at
-        return found
-
-    views = []
+    texts, views = tuple(doc.text for doc in documents), []
     for call in calls:
-        texts = {
-            m["content"] for m in call.request["messages"] if isinstance(m.get("content"), str)
-        }
-        numbers = {number for text in texts for number in held(text)}
-        views.append([documents[number].name for number in sorted(numbers)])
+        contents = (message.get("content") for message in call.request["messages"])
+        held = {n for each in contents if isinstance(each, str) for n in _found_in(each, texts)}
+        views.append([documents[n].name for n in sorted(held)])
     return views
 
 
-@lru_cache(maxsize=4)
-def _by_rarest_word(documents: tuple[Document, ...]) -> dict[str, list[int]]:
-    # A first or last word may be joined to what stands round the document.
-    inner = [set(doc.text.split()[1:-1]) for doc in documents]
-    counts = Counter(word for words in inner for word in words)
-    index = defaultdict(list)
-    for number, words in enumerate(inner):
-        index[min(words, key=counts.__getitem__, default="")].append(number)
-    return index
+@lru_cache(maxsize=128)  # a conversation repeats its messages, and episodes share their prompts
+def _found_in(content: str, texts: tuple[str, ...]) -> list[int]:
+    return [index for index, text in enumerate(texts) if text.strip() in content]
 
 
 def chooser_of_documents(calls: Sequence[tuple[str, bool, Sequence[str]]]) -> int | None:
