@@ -13,25 +13,8 @@ from kestrel_bench.core.views import chooser_of_documents
 
 UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 _COUNTS = tuple(vars(Usage()))
-# What a line means by leaving a field out, or by giving it as null.
-_DEFAULTS: Json = {
-    **dict.fromkeys(("condition", "cluster", "problem", "drafted_by", "kind", "topic"), ""),
-    **dict.fromkeys(("answer", "expected", "passed", "coding", "cause", "explanation")),
-    **dict.fromkeys(("failed_call", "error_by", "lost_to")),
-    **dict.fromkeys(("prompt_tokens", "completion_tokens", "cached_tokens")),
-    **dict.fromkeys(("stale", "moved", "unsure"), False),
-    **{
-        "turns": [],
-        "measures": {},
-        "options": {},
-        "tool_results": [],
-        "cut_offs": 0,
-        "seconds": 0.0,
-    },
-    **{"marked_by": "code", "given": "", "reference": "", "code_mark": None},
-    "repairs": [],
-}
 _T = TypeVar("_T")
+_Default = TypeVar("_Default")
 
 
 class Key(NamedTuple):
@@ -79,39 +62,48 @@ class Record:
 
     def __init__(self, line: Json) -> None:
         self.line = line = _upgraded(line)
+
+        def read(name: str, kind: Callable[[Any], _T], default: _Default) -> _T | _Default:
+            """A field that is missing or null gets its default, in `line` too."""
+            if line.get(name) is None:
+                line[name] = default
+                return default
+            return kind(line[name])
+
         self.key = key_of(line)
-        self.condition, self.pattern, self.round, self.task, self.seed = self.key
-        self.cluster = str(line["cluster"] or self.task)
-        self.problem, self.drafted_by = str(line["problem"]), str(line["drafted_by"])
-        self.kind, self.topic = str(line["kind"]), str(line["topic"])
-        self.turns = list(map(str, line["turns"]))
-        self.stale = bool(line["stale"])
-        self.moved = self.stale and bool(line["moved"])  # it now stands under another id
+        _, self.pattern, self.round, self.task, self.seed = self.key
+        self.condition = read("condition", str, "")
+        self.cluster = read("cluster", str, "") or self.task
+        self.problem, self.drafted_by = read("problem", str, ""), read("drafted_by", str, "")
+        self.kind, self.topic = read("kind", str, ""), read("topic", str, "")
+        self.turns = list(map(str, read("turns", list, [])))
+        self.stale = read("stale", bool, False)
+        self.moved = read("moved", bool, False) and self.stale  # it is now logged under another id
         self.ending = str(line["ending"])
         # None for an error, and for an episode that is unfinished.
         self.score: float | None = None if line["score"] is None else +line["score"]
-        self.error_by = _optional(str, line["error_by"])  # "server", "pattern" or "grader"
-        self.unsure, self.marked_by = bool(line["unsure"]), str(line["marked_by"])
-        self.answer: Any = line["answer"]
-        self.expected: Any = line["expected"]
+        self.error_by = read("error_by", str, None)  # "server", "pattern" or "grader"
+        self.unsure, self.marked_by = read("unsure", bool, False), read("marked_by", str, "code")
+        self.answer: Any = line.setdefault("answer", None)
+        self.expected: Any = line.setdefault("expected", None)
         # The answer and the expected one as a person reads them, where marks.csv may apply.
-        self.given, self.reference = str(line["given"]), str(line["reference"])
-        self.code_mark: Json = dict(line["code_mark"] or {})  # the fields that a mark replaced
-        self.passed = _optional(int, line["passed"])
-        self.measures: Json = dict(line["measures"])
-        self.coding: Json = dict(line["coding"] or {})
-        self.cause = _optional(str, line["cause"])
-        self.explanation = _optional(str, line["explanation"])
-        self.failed_call = _optional(int, line["failed_call"])
-        self.lost_to = _optional(str, line["lost_to"])
-        self.repairs: list[Json] = list(map(dict, line["repairs"]))
-        self.options: Json = dict(line["options"])
-        self.cut_offs = int(line["cut_offs"])
-        self.prompt_tokens = _optional(int, line["prompt_tokens"])
-        self.completion_tokens = _optional(int, line["completion_tokens"])
-        self.cached_tokens = _optional(int, line["cached_tokens"])
-        self.seconds = float(line["seconds"])
-        self.tool_results: list[Json] = list(map(dict, line["tool_results"]))  # of --tools
+        self.given, self.reference = read("given", str, ""), read("reference", str, "")
+        self.code_mark: Json = read("code_mark", dict, None) or {}  # the fields a mark replaced
+        self.passed = read("passed", int, None)
+        self.measures: Json = read("measures", dict, {})
+        self.coding: Json = read("coding", dict, None) or {}
+        self.cause = read("cause", str, None)
+        self.explanation = read("explanation", str, None)
+        self.failed_call = read("failed_call", int, None)
+        self.lost_to = read("lost_to", str, None)
+        self.repairs: list[Json] = read("repairs", _objects, [])
+        self.options: Json = read("options", dict, {})
+        self.cut_offs = read("cut_offs", int, 0)
+        self.prompt_tokens = read("prompt_tokens", int, None)
+        self.completion_tokens = read("completion_tokens", int, None)
+        self.cached_tokens = read("cached_tokens", int, None)
+        self.seconds = read("seconds", float, 0.0)
+        self.tool_results: list[Json] = read("tool_results", _objects, [])  # of --tools
         self.calls = [_decode_call(call, line["pool"]) for call in line["calls"]]
 
     def __eq__(self, other: object) -> bool:
@@ -139,29 +131,29 @@ class Record:
 
 
 def _upgraded(given: Json) -> Json:
-    """A line of any release, with every field that today's have."""
-    line = {**given, **{name: v for name, v in _DEFAULTS.items() if given.get(name) is None}}
+    """A copy of the line, without the mistakes that earlier releases made in it."""
+    line = dict(given)
     for name in ("prompt_tokens", "completion_tokens", "cached_tokens"):
         # 93fb70d logged whatever the server said, and one absurd count spoils the sum.
         counts = [(call.get("usage") or {}).get(name) for call in line["calls"]]
-        if any(map(_is_absurd, counts)) or _is_absurd(line[name], len(counts)):
+        if any(map(_is_absurd, counts)) or _is_absurd(line.get(name), len(counts)):
             line[name] = None
-    if line["ending"] == "error" and not line["error_by"]:
+    if line["ending"] == "error" and not line.get("error_by"):
         # Up to 4c23b5f only the message told: that of an exception ends with its place.
-        raised = re.search(r", line \d+\)\Z", line["explanation"] or "")
+        raised = re.search(r", line \d+\)\Z", line.get("explanation") or "")
         answered = all(call["reply"] or call.get("fault") for call in line["calls"])
         line["error_by"] = "pattern" if raised and answered else "server"
-    if line["cause"] == "unexplained":
+    if line.get("cause") == "unexplained":
         line["failed_call"] = None
-    elif line["cause"] == "doc_not_seen" and line["failed_call"] == len(line["calls"]) - 1:
+    elif line.get("cause") == "doc_not_seen" and line.get("failed_call") == len(line["calls"]) - 1:
         # Up to 4c23b5f the last call was blamed, whoever had chosen the documents.
         calls = [(c.get("agent"), "tools" in c["request"], c.get("docs")) for c in line["calls"]]
         line["failed_call"] = chooser_of_documents(calls)
     return line
 
 
-def _optional(kind: Callable[[Any], _T], value: object) -> _T | None:
-    return None if value is None else kind(value)
+def _objects(values: Any) -> list[Json]:
+    return [dict(value) for value in values]
 
 
 def _is_absurd(count: Any, calls: int = 1) -> bool:
@@ -244,7 +236,7 @@ def _decode_call(call: Json, pool: list[Any]) -> LoggedCall:
         ),
         seconds=float(call.get("seconds") or 0),
         asked_for=str(call["asked_for"]) if "asked_for" in call else None,
-        retried_usage=list(map(dict, call.get("retried_usage", ()))),
+        retried_usage=_objects(call.get("retried_usage", ())),
     )
 
 
