@@ -12,7 +12,6 @@ from kestrel_bench.core.tools import TOOLS
 from kestrel_bench.core.views import chooser_of_documents
 
 UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
-_COUNTS = tuple(vars(Usage()))
 _T = TypeVar("_T")
 _Default = TypeVar("_Default")
 
@@ -191,16 +190,7 @@ def encode_calls(calls: Sequence[Call], in_view: Sequence[list[str]]) -> Json:
         key = value if isinstance(value, str) else (repr(value),)
         return pool.setdefault(key, (len(pool), value))[0]
 
-    # A conversation repeats the very same texts in every call, so each is looked at only once.
-    known: dict[tuple[object, ...], int] = {}
-
-    def put_message(message: Json) -> int:
-        if (same := (*message, *map(id, message.values()))) not in known:
-            known[same] = put({**message, "content": put(message.get("content"))})
-        return known[same]
-
-    pairs = zip(calls, in_view, strict=True)
-    encoded = [_encode_call(call, put, put_message, docs) for call, docs in pairs]
+    encoded = [_encode_call(call, docs, put) for call, docs in zip(calls, in_view, strict=True)]
     # A request that was turned away as too long cost nothing; any other missing count is unknown.
     paid = [c for c in calls if c.exchange.response or c.reply.ending != "context_overflow"]
     return {
@@ -216,7 +206,8 @@ def encode_calls(calls: Sequence[Call], in_view: Sequence[list[str]]) -> Json:
 
 def _decode_call(call: Json, pool: list[Any]) -> LoggedCall:
     request, usage = dict(call["request"]), call.get("usage") or {}
-    counts = {name: usage[name] for name in _COUNTS if usage.get(name) is not None}
+    counts = {name: usage.get(name) for name in vars(Usage())}
+    known = {name: int(n) for name, n in counts.items() if n is not None and not _is_absurd(n)}
     request["messages"] = [
         {**pool[index], "content": pool[pool[index]["content"]]} for index in request["messages"]
     ]
@@ -231,20 +222,18 @@ def _decode_call(call: Json, pool: list[Any]) -> LoggedCall:
         thinking=bool(call.get("thinking")),
         fault=dict(call["fault"]) if call.get("fault") else None,
         retries=tuple(map(str, call.get("retries") or ())),
-        usage=Usage(
-            **{name: int(count) for name, count in counts.items() if not _is_absurd(count)}
-        ),
+        usage=Usage(**known),
         seconds=float(call.get("seconds") or 0),
         asked_for=str(call["asked_for"]) if "asked_for" in call else None,
         retried_usage=_objects(call.get("retried_usage", ())),
     )
 
 
-def _encode_call(
-    call: Call, put: Callable[[object], int], put_message: Callable[[Json], int], docs: list[str]
-) -> Json:
+def _encode_call(call: Call, docs: list[str], put: Callable[[object], int]) -> Json:
     request, exchange = dict(call.request), call.exchange
-    request["messages"] = list(map(put_message, request["messages"]))
+    request["messages"] = [
+        put({**m, "content": put(m.get("content"))}) for m in request["messages"]
+    ]
     if "tools" in request:
         request["tools"] = put(request["tools"])
     return {
