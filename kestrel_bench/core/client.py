@@ -13,10 +13,11 @@ from typing import Any, Literal, overload
 
 from kestrel_bench.core.errors import LONGEST_WAIT, ModelFault, Paused, ServerError, UsageError
 from kestrel_bench.core.model import Json, Model
-from kestrel_bench.core.replies import Reply, Usage, read_reply, read_usage
-from kestrel_bench.core.responses import Choice, Response, message_as_json, request_fields
+from kestrel_bench.core.replies import Choice, Reply, Response, Usage, read_reply, read_usage
 
 _RETRY_WAITS = (0.5, 2.0, 6.0)
+# Options of OpenAI's client that say how to send a request, and are no part of it.
+_TRANSPORT = ("timeout", "extra_headers", "extra_query", "stream", "stream_options")
 # Each match is at least one token. Chinese and Japanese have no spaces, so four characters match.
 _WORD = re.compile(r"[\u2e80-\ud7ff]{1,4}|[^\s\u2e80-\ud7ff]+")
 
@@ -63,11 +64,10 @@ class Client:
 
     @property
     def chat(self) -> Client:
+        """Itself, so that `client.chat.completions.create` works."""
         return self
 
-    @property
-    def completions(self) -> Client:
-        return self
+    completions = chat
 
     @overload
     def create(self, *, stream: Literal[True], **fields: Any) -> Iterator[Any]: ...
@@ -82,14 +82,14 @@ class Client:
         **fields: Any,
     ) -> Response | Iterator[Any]:
         """Call the model, as with OpenAI's client. `metadata["agent"]` names the caller."""
-        request: Json = {"model": model, "messages": [message_as_json(each) for each in messages]}
-        request |= self.sampling | request_fields(fields)
+        request: Json = {"model": model, "messages": [_as_json(each) for each in messages]}
+        request |= self.sampling | _request_fields(fields)
         names = [tool.get("function", {}).get("name") for tool in request.get("tools", ())]
         if taken := [name for name in self.user_tools if names.count(name) > 1]:
             raise UsageError(f"a pattern has its own tool {taken[0]}; rename the one in --tools")
         call = self.call(request, (metadata or {}).get("agent", "agent"))
-        name = f"chatcmpl-{len(self.calls)}"
-        response = Response((Choice(call.reply),), call.usage, call.request["model"], name)
+        choice, name = Choice(call.reply, call.reply.finish_reason), f"chatcmpl-{len(self.calls)}"
+        response = Response((choice,), call.usage, call.request["model"], name)
         return response.as_stream() if fields.get("stream") else response
 
     def call(self, request: Json, agent: str) -> Call:
@@ -144,6 +144,26 @@ class Client:
                 f"for a longer request, which is too few. Its context is {size}; raise it to "
                 f"{max(16384, 2 * (context or max(before, now))):,}"
             )
+
+
+def _request_fields(given: Json) -> Json:
+    """The keywords of `create` as fields of a request. None and `openai.omit` mean not given."""
+    fields = {**given, **(given.get("extra_body") or {}), "extra_body": None}
+    if limit := fields.pop("max_completion_tokens", None):
+        fields["max_tokens"] = limit
+    return {
+        name: value
+        for name, value in fields.items()
+        if name not in _TRANSPORT and (value or isinstance(value, int | float))
+    }
+
+
+def _as_json(value: Any) -> Json:
+    """A message or tool call: a dict, one that an earlier call returned, or a mix of both."""
+    fields = dict(value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else value)
+    if calls := fields.pop("tool_calls", None):
+        fields["tool_calls"] = [_as_json(call) for call in calls]
+    return fields
 
 
 def _least_tokens(messages: Iterable[Json]) -> int:

@@ -1,7 +1,8 @@
-"""Reading a server's raw response: what was said, what was called, and how it ended."""
+"""Reads a server's raw response into types that code for OpenAI's client can use."""
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NoReturn
@@ -43,12 +44,11 @@ class ToolCall:
 
     type = "function"
 
-    def model_dump(self, **options: Any) -> Json:
-        return self.as_json()
-
-    def as_json(self) -> Json:
+    def as_json(self, **options: Any) -> Json:
         call = {"id": self.id, "type": "function", "function": dict(vars(self.function))}
         return {**call, "extra_content": self.extra_content} if self.extra_content else call
+
+    model_dump = as_json
 
     def texts(self) -> dict[str, str]:
         """The arguments that are text or a number, which is as good as its text."""
@@ -79,16 +79,13 @@ class Reply:
     def finish_reason(self) -> str:
         return "tool_calls" if self.tool_calls else _FINISH.get(self.ending, "stop")
 
-    def model_dump(self, **options: Any) -> Json:
-        return self.as_message()
-
-    to_dict = model_dump
-
-    def as_message(self) -> Json:
+    def as_message(self, **options: Any) -> Json:
         message: Json = {"role": "assistant", "content": self.content}
         if self.tool_calls:
             message["tool_calls"] = [call.as_json() for call in self.tool_calls]
         return message
+
+    model_dump = to_dict = as_message
 
 
 @dataclass(frozen=True)
@@ -109,6 +106,41 @@ class Usage:
     def model_dump(self, **options: Any) -> Json:
         names = ("prompt_tokens", "completion_tokens", "total_tokens")
         return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class Choice:
+    message: Reply
+    finish_reason: str
+    index: int = 0
+
+
+@dataclass(frozen=True)
+class Response:
+    """What `episode.client` returns, in the shape of OpenAI's `ChatCompletion`."""
+
+    choices: tuple[Choice]
+    usage: Usage
+    model: str
+    id: str
+    created: int = 0  # not the time, since a resumed episode must see the same
+    object: str = "chat.completion"
+
+    def model_dump(self, **options: Any) -> Json:
+        choices = [{**vars(each), "message": each.message.as_message()} for each in self.choices]
+        return {**vars(self), "choices": choices, "usage": self.usage.model_dump()}
+
+    to_dict = model_dump
+
+    def as_stream(self) -> Iterator[Any]:
+        """The whole reply as one chunk."""
+        from openai.types.chat import ChatCompletionChunk
+
+        chunk = {**self.model_dump(), "object": "chat.completion.chunk"}
+        delta = chunk["choices"][0]["delta"] = chunk["choices"][0].pop("message")
+        for index, call in enumerate(delta.get("tool_calls", ())):
+            call["index"] = index
+        yield ChatCompletionChunk.construct(**chunk)
 
 
 def without_reasoning(text: str) -> str:
