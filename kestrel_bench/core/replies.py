@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any
 
 from kestrel_bench.core.model import Json
 
@@ -149,19 +149,18 @@ def without_reasoning(text: str) -> str:
 
 
 def has_reasoning(response: Json) -> bool:
-    message = response["choices"][0]["message"]
+    """Whether the model thought first, by any of the signs that servers give."""
+    message, usage = response["choices"][0]["message"], as_object(response.get("usage"))
     content = _text(message.get("content"))
     thoughts = content.partition("</think>")[0] if "think>" in content else ""
     parts = message.get("content") if isinstance(message.get("content"), list) else ()
-    details = as_object(as_object(response.get("usage")).get("completion_tokens_details"))
-    counted = details.get("reasoning_tokens") or as_object(response.get("usage")).get(
-        "reasoning_tokens"
-    )
+    details = as_object(usage.get("completion_tokens_details"))
+    counted = details.get("reasoning_tokens") or usage.get("reasoning_tokens")
     return (
         bool(thoughts.replace("<think>", "").strip())
         or any(_holds_words(message.get(name)) for name in _REASONING_FIELDS)
         or any(_is_reasoning(part) and _holds_words(part) for part in parts)
-        or max(_count(counted) or 0, _only_in_total(response)) > _EMPTY_THOUGHT
+        or max(_count(counted) or 0, _only_in_total(usage)) > _EMPTY_THOUGHT
     )
 
 
@@ -188,7 +187,7 @@ def read_usage(response: Json) -> Usage:
     )
     prompt = _count(usage.get("prompt_tokens")) or None  # no prompt is free
     completion = _count(usage.get("completion_tokens"))
-    if hidden := _only_in_total(response):
+    if hidden := _only_in_total(usage):
         completion = (completion or 0) + hidden
     if completion == 0 and (wrote or prompt is None):
         completion = None
@@ -200,9 +199,8 @@ def read_usage(response: Json) -> Usage:
     return Usage(prompt, completion, cached, stored or None)
 
 
-def _only_in_total(response: Json) -> int:
+def _only_in_total(usage: Json) -> int:
     """Gemini and xAI count reasoning in the total, and not in the completion tokens."""
-    usage = as_object(response.get("usage"))
     total, prompt = _count(usage.get("total_tokens")), _count(usage.get("prompt_tokens"))
     written = _count(usage.get("completion_tokens")) or 0
     return max(0, total - prompt - written) if total and prompt else 0
@@ -268,15 +266,11 @@ def _arguments(raw: object) -> Json | None:
     if raw is None or (isinstance(raw, str) and not raw.strip()):
         return {}
     try:
-        value = json.loads(raw, parse_constant=_reject) if isinstance(raw, str) else raw
+        value = json.loads(raw) if isinstance(raw, str) else raw
         value = json.loads(_text(json.dumps(value, ensure_ascii=False, allow_nan=False)))
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
-
-
-def _reject(constant: str) -> NoReturn:
-    raise ValueError(constant)
 
 
 def _text(value: object) -> str:
