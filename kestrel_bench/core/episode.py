@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
-from dataclasses import replace
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Protocol, TypeVar
 
 from kestrel_bench.core.client import Call, Client
 from kestrel_bench.core.errors import Paused, ServerError, UsageError
@@ -43,31 +43,24 @@ class Proxy(Protocol):
     def close(self, finished: bool) -> None: ...
 
 
+@dataclass(eq=False, repr=False)
 class Episode:
     """The runner makes these. A pattern reads `task` and `suite`, and calls `client`."""
 
-    def __init__(
-        self,
-        task: Task,
-        client: Client,
-        sampling: dict[str, Any],
-        unsafe: bool = False,
-        serial: bool = True,
-        workspace: CodingFile | None = None,
-        start_proxy: Callable[[Episode], Proxy] | None = None,
-    ) -> None:
-        self.task = task
-        self.suite = task.suite
-        self.client = client
-        self.sampling = sampling  # max_tokens, temperature and seed
-        self.workspace = workspace
-        self.unsafe = unsafe  # the user lets a model's code run where there is no sandbox
-        self.tools: Sequence[UserTool] = ()  # of --tools; `use_tool` calls one
-        self.tool_results: list[Json] = []
+    task: Task
+    client: Client
+    sampling: Json  # max_tokens, temperature and seed
+    unsafe: bool = False  # the user lets a model's code run where there is no sandbox
+    serial: bool = True  # `in_parallel` runs its branches one after another
+    workspace: CodingFile | None = None
+    start_proxy: Callable[[Episode], Proxy] | None = None
+    tools: Sequence[UserTool] = ()  # of --tools; `use_tool` calls one
+    tool_results: list[Json] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.suite = self.task.suite
         self._in_view: list[list[str]] = []
-        self._serial = serial
-        self._call_limit = task.max_calls
-        self._start_proxy = start_proxy
+        self._call_limit = self.task.max_calls
         self._endpoint: Proxy | None = None
         self._starting = threading.Lock()
         self._foreign = False  # it or a branch has given out a `base_url`
@@ -75,10 +68,10 @@ class Episode:
     @property
     def base_url(self) -> str:
         """An OpenAI endpoint for an agent in any framework. It lasts until the pattern returns."""
-        assert self._start_proxy, "only the runner's episodes have an endpoint"
+        assert self.start_proxy, "only the runner's episodes have an endpoint"
         with self._starting:
             self._foreign = True
-            self._endpoint = self._endpoint or self._start_proxy(self)
+            self._endpoint = self._endpoint or self.start_proxy(self)
         return self._endpoint.url
 
     def as_reply(self, result: Reply | str | None) -> Reply:
@@ -145,12 +138,10 @@ class Episode:
         share, spare = divmod(self.calls_left, len(items) or 1)
         branches = [self._branch(share + (index < spare)) for index in range(len(items))]
         try:
-            if self._serial:
-                return [b._run(work, item) for b, item in zip(branches, items, strict=True)]
-            threads = DaemonThreads()
-            futures = [
-                threads.submit(b._run, work, i) for b, i in zip(branches, items, strict=True)
-            ]
+            pairs = zip(branches, items, strict=True)
+            if self.serial:
+                return [branch._run(work, item) for branch, item in pairs]
+            futures = [DaemonThreads().submit(branch._run, work, item) for branch, item in pairs]
             wait(futures)
             return [future.result() for future in futures]
         finally:
@@ -170,11 +161,8 @@ class Episode:
                 self._endpoint.close(finished)
 
     def _branch(self, budget: int) -> Episode:
-        client = replace(self.client, calls=[])
-        branch = Episode(self.task, client, self.sampling, self.unsafe, self._serial)
-        branch.suite, branch.workspace = self.suite, self.workspace
-        branch.tools, branch.tool_results = self.tools, self.tool_results
-        branch._start_proxy, branch._call_limit = self._start_proxy, budget
+        branch = replace(self, client=replace(self.client, calls=[]))
+        branch.suite, branch._call_limit = self.suite, budget
         return branch
 
 
