@@ -5,6 +5,7 @@ import json
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -212,14 +213,10 @@ def writing(folder: Path) -> Iterator[Writer]:
 def _mend_last_line(path: Path) -> None:
     """End a whole last line, or drop half of one, so that the next doesn't run into it."""
     with path.open("r+b") as file:
-        start, tail = file.seek(0, os.SEEK_END), b""
-        while start and b"\n" not in tail:
-            size = min(start, 1 << 20)
-            start = file.seek(start - size)
-            tail = file.read(size) + tail
-        last = tail.rpartition(b"\n")[2]
-        end = file.seek(0, os.SEEK_END)
+        last = b"".join(deque(file, maxlen=1))
+        if last.endswith(b"\n"):
+            return
         if _key_in(last) is not None:
             file.write(b"\n")
         elif last:
-            file.truncate(end - len(last))
+            file.truncate(file.tell() - len(last))

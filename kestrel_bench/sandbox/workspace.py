@@ -1,6 +1,7 @@
 """The coding round's file, and its tests. Values are compared here, outside the sandbox."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 from kestrel_bench.core.suite import Case, Checked, CodingTask
 from kestrel_bench.sandbox import Call, Result, run_calls, tidy
@@ -14,9 +15,9 @@ class Workspace:
 
     def __init__(self, task: CodingTask, unsafe: bool = False) -> None:
         self.task = task
-        self.unsafe = unsafe
         self.source: str | None = None  # as last saved
-        self._checked: dict[tuple[str, str], list[Checked]] = {}
+        self._check_public = cache(partial(check, cases=task.public, unsafe=unsafe))
+        self._check_hidden = cache(partial(check, cases=task.hidden, unsafe=unsafe))
 
     def read(self) -> str:
         return self.task.starter if self.source is None else self.source
@@ -25,19 +26,13 @@ class Workspace:
         self.source = content
 
     def public_report(self) -> str:
-        return report(self._run("public", self.task.public))
+        return report(self._check_public(self.read()))
 
     def run_hidden(self) -> list[Checked]:
         """Run the hidden cases. If no file was saved they all fail, even any the starter passes."""
         if self.source is None:
             return [Checked(case, False, False, "no file was saved") for case in self.task.hidden]
-        return self._run("hidden", self.task.hidden)
-
-    def _run(self, kind: str, cases: Sequence[Case]) -> list[Checked]:
-        source = self.read()
-        if (kind, source) not in self._checked:
-            self._checked[kind, source] = check(source, cases, unsafe=self.unsafe)
-        return list(self._checked[kind, source])
+        return list(self._check_hidden(self.source))
 
 
 def report(checked: Sequence[Checked]) -> str:
