@@ -6,17 +6,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from kestrel_bench.core.episode import Episode
+from kestrel_bench.grading.diagnosis import trace
 from kestrel_bench.grading.diagnosis.shop import Shop
-from kestrel_bench.grading.diagnosis.trace import (
-    PRICE,
-    Fault,
-    holds_a_needed_document,
-    last_turn,
-    numbers,
-    request_text,
-    sentence,
-    user_text,
-)
+from kestrel_bench.grading.diagnosis.trace import PRICE, Fault, numbers, request_text, sentence
 from kestrel_bench.grading.words import COUNTING
 
 _SPELT_OUT = rf"(?i)\b(?:{'|'.join(COUNTING)})\b"
@@ -36,10 +28,10 @@ class Request:
 def requests_of(episode: Episode) -> list[Request]:
     """Return the last request to each needed specialist in the user's last turn."""
     found, asker = {}, None
-    for index, call in list(enumerate(episode.calls))[last_turn(episode) :]:
-        text, asking = user_text(call), episode.calls[asker or 0]
+    for index, call in list(enumerate(episode.calls))[trace.last_turn(episode) :]:
+        text, asking = trace.user_text(call), episode.calls[asker or 0]
         sent = [v for used in asking.reply.tool_calls for v in (used.arguments or {}).values()]
-        if asker is not None and text in sent and holds_a_needed_document(episode, index):
+        if asker is not None and text in sent and trace.holds_a_needed_document(episode, index):
             changed = not set(numbers(text)) <= set(numbers(request_text(asking)))
             found[call.agent] = Request(asker, call.agent, text, call.reply.content, changed)
         elif call.reply.tool_calls:

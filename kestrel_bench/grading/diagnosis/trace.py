@@ -32,11 +32,6 @@ def numbers(text: str) -> list[Decimal]:
     return [Decimal(found.replace(",", "")) for found in re.findall(NUMBER, text)]
 
 
-def near(value: Decimal, among: Iterable[Decimal]) -> bool:
-    """Whether one of these numbers is within a cent of the value."""
-    return any(abs(value - other) <= CENT for other in among)
-
-
 def request_text(call: Call) -> str:
     """Return all that the model read for a call, with the arguments of earlier tool calls."""
     texts = []
