@@ -194,20 +194,16 @@ def writing(folder: Path) -> Iterator[Writer]:
 
     with writable(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock")
         try:
-            lock.acquire(timeout=0)
+            locked = FileLock(folder / ".lock").acquire(timeout=0)
         except Timeout:
             raise UsageError(
                 f"another run is writing to {folder}; wait for it, or start another with --name"
             ) from None
-    try:
-        with (folder / _EPISODES).open("a+b", buffering=0) as file:
-            _mend_last_line(folder / _EPISODES)
-            yield Writer(file.fileno())
-            os.fsync(file.fileno())
-    finally:
-        lock.release()
+    with locked, (folder / _EPISODES).open("a+b", buffering=0) as file:
+        _mend_last_line(folder / _EPISODES)
+        yield Writer(file.fileno())
+        os.fsync(file.fileno())
 
 
 def _mend_last_line(path: Path) -> None:
