@@ -32,7 +32,7 @@ class Exchange:
     seconds: float = 0.0
     retries: Sequence[str] = ()  # what went wrong with each earlier attempt
     may_cut: bool = False  # as `Model.may_cut`
-    place: int = 0  # of a replayed call, among the episode's logged ones
+    place: int = 0  # where a replayed call stands in the episode's log
     request: Json | None = None  # as logged, if it held `fresh` values
     retried_usage: Sequence[Json] = ()  # of failed attempts; the budget pays, not the pattern
 
@@ -48,7 +48,7 @@ class Call:
     exchange: Exchange
     reply: Reply
     usage: Usage
-    asked_for: str | None = None  # a model that the run lacks, so the main one answered
+    asked_for: str | None = None  # the model named, if the run lacks it and the main one answered
 
 
 @dataclass
@@ -120,6 +120,7 @@ class Client:
         return call
 
     def _check_nothing_was_dropped(self, call: Call) -> None:
+        """Raise if the prompt grew by too few tokens, which means that the server cut it."""
         now, context = call.usage.prompt_tokens, self.contexts[call.request["model"]]
         earlier = next((c for c in self.calls[-2::-1] if _extends(call.request, c.request)), None)
         if not (now and earlier and (before := earlier.usage.prompt_tokens)):
@@ -214,7 +215,7 @@ class Live:
             exchange, pause = self._attempt(request), None
             if (error := exchange.error) and error.usage:
                 retried_usage.append(error.usage)
-            if error and error.wait:  # a wait that the server asks for uses up no try
+            if error and error.wait:  # a wait that the server asks for doesn't count as a retry
                 waited += max(error.wait, 1)
                 pause = error.wait if waited <= LONGEST_WAIT else None
             elif error and error.retry:
@@ -231,7 +232,7 @@ class Live:
 
         def complete() -> Json:
             nonlocal start
-            start = time.perf_counter()  # only now, since a wait is no time of the model's
+            start = time.perf_counter()  # only now, so that waiting isn't charged to the model
             return model.complete(body)
 
         fault: Json | None = None

@@ -63,20 +63,20 @@ class Episode:
         self._call_limit = self.task.max_calls
         self._endpoint: Proxy | None = None
         self._starting = threading.Lock()
-        self._foreign = False  # it or a branch has given out a `base_url`
+        self._proxied = False  # it or a branch has given out a `base_url`
 
     @property
     def base_url(self) -> str:
         """An OpenAI endpoint for an agent in any framework. It lasts until the pattern returns."""
         assert self.start_proxy, "only the runner's episodes have an endpoint"
         with self._starting:
-            self._foreign = True
+            self._proxied = True
             self._endpoint = self._endpoint or self.start_proxy(self)
         return self._endpoint.url
 
     def as_reply(self, result: Reply | str | None) -> Reply:
         """What a pattern returned, to be marked. A text gets its ending from the calls."""
-        if isinstance(result, Reply) and self._foreign and result.ending == "answered":
+        if isinstance(result, Reply) and self._proxied and result.ending == "answered":
             result = result.content
         if isinstance(result, str):
             return reply_from_text(result, self.calls, self._ran_out)
@@ -109,7 +109,7 @@ class Episode:
 
     @property
     def has_second_model(self) -> bool:
-        """Without one, a call for the "second" model goes to the main one."""
+        """Whether the run has one. If not, a call for the "second" model goes to the main one."""
         return "second" in self.client.contexts
 
     def use_tool(self, name: str, /, **arguments: object) -> str:
@@ -147,7 +147,7 @@ class Episode:
         finally:
             for branch in branches:
                 self.client.calls.extend(branch.calls)
-                self._foreign |= branch._foreign
+                self._proxied |= branch._proxied
 
     def _run(self, work: Callable[..., R], *more: object) -> R:
         finished = False
@@ -167,14 +167,14 @@ class Episode:
 
 
 def outcome_of(pattern: Callable[[Episode], R], episode: Episode) -> R | Reply:
-    """Run the pattern. Where a framework raises at the model's failure, that is the ending."""
+    """Run the pattern. If a framework raises because the model failed, that becomes the ending."""
     failures = episode.client.failures
     try:
         outcome: R | Reply = episode._run(pattern)
     except (ServerError, UsageError, Paused) as error:
         raise (failures[0] if failures else error) from None
     except Exception as error:
-        ending = episode._foreign and ending_from_error(error, episode.calls, episode._ran_out)
+        ending = episode._proxied and ending_from_error(error, episode.calls, episode._ran_out)
         if not (ending or failures):
             raise
         outcome = Reply(ending=ending or "error")

@@ -37,7 +37,7 @@ class Experiment:
 
     It must give the same tasks for the same values, since resume calls it with logged ones.
     `grade` gets the episode and whatever its pattern returned. `report` gets the run's folder and
-    its standing episodes, may save plots there, and returns Markdown for the run's README.md.
+    its scored episodes, may save plots there, and returns Markdown for the run's README.md.
     `steer` is for a run that may stop early. It gets run.json, whose `plan` says what was asked.
     """
 

@@ -88,17 +88,17 @@ def write_whole(path: Path, content: str | bytes | Iterator[str]) -> None:
 
 
 class Log:
-    """The episodes of a run as they stood when this was made. Only their offsets are held."""
+    """A run's episodes as of this object's creation. Only their offsets are kept in memory."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._path = folder, folder / _EPISODES
         self.size = self._path.stat().st_size if self._path.exists() else 0
         # Both are found while reading.
         self.damaged: list[int] = []  # numbers of the lines that can't be read
-        self.incomplete: set[Key] = set()  # episodes whose last line is no record
+        self.incomplete: set[Key] = set()  # episodes whose last line isn't a valid record
 
     def __iter__(self) -> Iterator[Record]:
-        """The standing record of each episode, stale ones and errors included."""
+        """The latest record of each episode, stale ones and errors included."""
         return (record for record in self.standing(self._offsets) if not record.moved)
 
     def scored(self) -> Iterator[Record]:
@@ -118,7 +118,7 @@ class Log:
                     self.incomplete.add(key)
 
     def lines_from(self, offset: int) -> Iterator[Record]:
-        """Every line from this byte on, whether it stands or not."""
+        """Every line from this byte on, including those that a later line replaces."""
         return filter(None, (_read(line) for _, line in self._lines(offset)))
 
     @cached_property

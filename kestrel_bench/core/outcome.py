@@ -35,7 +35,7 @@ def reply_from_text(text: str, calls: Sequence[Call], ran_out: bool) -> Reply:
         return Reply(ending=_last_failure(calls, ran_out) or "empty")
     for call in reversed(calls):
         reply, whole = call.reply, text == call.reply.content
-        # A vote among samples of one prompt stands, though the last of them failed.
+        # A vote among samples of one prompt still counts if only the last sample failed.
         voted = not ran_out and call.request["messages"] == calls[-1].request["messages"]
         sound = reply.ending == "answered" and (voted or text in reply.content)
         if (whole or sound) and not reply.tool_calls:
@@ -56,7 +56,7 @@ def _last_failure(calls: Sequence[Call], ran_out: bool) -> str | None:
     if not calls:
         return None
     reply, tools = calls[-1].reply, calls[-1].request.get("tools", ())
-    if ran_out and reply.ending != "context_overflow":  # to retry that one only uses up the calls
+    if ran_out and reply.ending != "context_overflow":  # retrying an overflow uses up the calls
         return "step_limit"
     offered = [as_object(as_object(tool).get("function")).get("name") for tool in tools]
     if any(c.arguments is None or c.function.name not in offered for c in reply.tool_calls):

@@ -11,7 +11,7 @@ from kestrel_bench.core.replies import Usage
 
 @dataclass(frozen=True)
 class Price:
-    """Dollars a million tokens."""
+    """Dollars per million tokens."""
 
     sent: float
     written: float
@@ -19,7 +19,7 @@ class Price:
     cache_write: float | None = None  # None is the usual 1.25 times `sent`
 
     def of(self, sent: float, cached: float, written: float) -> float:
-        """Dollars for these tokens. The cached are among the sent."""
+        """Dollars for these tokens. `sent` includes the cached ones."""
         return ((sent - cached) * self.sent + cached * self.cached + written * self.written) / 1e6
 
     def of_usage(self, usage: Usage) -> float | None:
@@ -51,11 +51,11 @@ def prices_of(run: Json) -> Prices:
 
 def money(record: Record, prices: Prices) -> float | None:
     """An episode's cost in dollars, or None if a price or a count is unknown."""
-    costs = [call_money(call, prices) for call in record.calls]
+    costs = [_call_money(call, prices) for call in record.calls]
     return sum(filter(None, costs), 0.0) if prices and None not in costs else None
 
 
-def call_money(call: LoggedCall, prices: Prices) -> float | None:
+def _call_money(call: LoggedCall, prices: Prices) -> float | None:
     if call.reply is None and call.ending == "context_overflow":  # turned away unread
         return 0.0
     price = prices.get(call.request.get("model", "main"))
@@ -63,6 +63,6 @@ def call_money(call: LoggedCall, prices: Prices) -> float | None:
 
 
 def dollars(amount: float) -> str:
-    """In cents, or to two figures if that is finer."""
+    """To the cent, or to two significant figures for less than ten cents."""
     places = 2 if amount >= 0.1 or not amount else 1 - int(f"{amount:.1e}".partition("e")[2])
     return f"${amount:,.{places}f}"

@@ -55,8 +55,8 @@ class LoggedCall:
 class Record:
     """One logged episode. A count is None where the server gave none.
 
-    `line` is its JSON, in which the fields of a later release survive. A line that is no record
-    raises one of `UNREADABLE`.
+    `line` is its JSON, in which the fields of a later release survive. An invalid line raises
+    one of `UNREADABLE`.
     """
 
     def __init__(self, line: Json) -> None:

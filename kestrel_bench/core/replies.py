@@ -51,7 +51,7 @@ class ToolCall:
     model_dump = as_json
 
     def texts(self) -> dict[str, str]:
-        """The arguments that are text or a number, which is as good as its text."""
+        """The arguments that are text or numbers, all as text. A number keeps its own digits."""
         given = self.arguments or {}
         digits = json.loads(self.written, parse_float=str) if given and self.written else given
         return {
@@ -185,7 +185,7 @@ def read_usage(response: Json) -> Usage:
     wrote = any(
         message.get(part) for part in ("content", "tool_calls", "reasoning_content", "reasoning")
     )
-    prompt = _count(usage.get("prompt_tokens")) or None  # no prompt is free
+    prompt = _count(usage.get("prompt_tokens")) or None  # a prompt of 0 tokens was not counted
     completion = _count(usage.get("completion_tokens"))
     if hidden := _only_in_total(usage):
         completion = (completion or 0) + hidden
@@ -237,7 +237,7 @@ def read_reply(request: Json, response: Json, usage: Usage, context: int | None)
 
 
 def was_withheld(response: Json) -> bool:
-    """Whether the model wrote what the server kept back, as Ollama does an unknown tool's call."""
+    """Whether the server kept the model's output back, as Ollama does a call to an unknown tool."""
     message = response["choices"][0]["message"]
     text, written = _text(message.get("content")), read_usage(response).completion_tokens or 0
     returned = text.strip() or message.get("tool_calls") or has_reasoning(response)
@@ -256,7 +256,7 @@ def read_tool_call(raw: object, number: int) -> ToolCall:
 
 
 def _without_exponent(digits: object, value: float) -> str:
-    """12.50 stays so, and 1e3 is 1000. What a float holds as 0 may have any exponent."""
+    """12.50 stays so, and 1e3 is 1000. A float of 0 may have an exponent too large to expand."""
     if "e" not in (text := str(digits)).lower():
         return text
     return f"{Decimal(text):f}" if value else "0"

@@ -62,7 +62,7 @@ def heard(episode: Episode) -> list[tuple[int, str]]:
 
 
 def holds_a_needed_document(episode: Episode, call: int) -> bool:
-    """Where the suite doesn't name the needed documents, any document counts."""
+    """Whether a call held a needed document. Where the suite names none, any counts."""
     needed = episode.task.data.docs
     return any(name in needed or not needed for name in episode.in_view[call])
 
