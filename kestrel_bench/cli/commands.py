@@ -80,11 +80,8 @@ def _report(experiment: Experiment, args: Namespace) -> int:
     for folder in folders:
         if args.no_transcripts:
             (folder / SHARED).touch()  # once it exists, it is rebuilt with the other pages
-        publish(
-            args.experiments.get(read_run(folder)["experiment"], experiment),
-            folder,
-            index=not args.run,
-        )
+        own = args.experiments.get(read_run(folder)["experiment"], experiment)
+        publish(own, folder, index=not args.run)
         if args.csv:
             say(f"Wrote {write_csv(folder)}")
         if args.no_transcripts:

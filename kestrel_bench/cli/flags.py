@@ -62,11 +62,9 @@ SEED = whole(0, 2**32 - 2)  # llama.cpp takes 2**32 - 1 to mean a random seed
 
 
 def _temperature(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 <= float(text) <= 2:
             return abs(float(text))
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 2")
 
 
@@ -267,20 +265,16 @@ def _add_setup(parser: Parser, experiment: Experiment, suite: Callable[[str], Pa
     add = parser.add_argument_group("the model").add_argument
     add("--model", help=f"auto (the default), FILE.gguf, REPO:QUANT or one of {', '.join(MODELS)}")
     add("--base-url", metavar="URL", help="a running server; its key goes in KESTREL_API_KEY")
-    add(
-        "--engine",
-        choices=["llama-server", "wheel", "embedded"],
-        help="how to serve the model ourselves",
-    )
+    engines = ["llama-server", "wheel", "embedded"]
+    add("--engine", choices=engines, help="how to serve the model ourselves")
     add("--jobs", type=whole(1, 1024), metavar="N", help="calls in flight; default the slots")
     add("--exact", action="store_true", help="one call at a time, with no prompt cache")
     add("--ctx", type=whole(256, 2**24), metavar="N", help="tokens of context a slot")
     add("--max-tokens", type=whole(1, 2**24), metavar="N", help="the limit of every reply")
     add("--temperature", type=_temperature, metavar="T", help="default 0")
     add("--thinking", action="store_true", help="let the model think first")
-    add(
-        "--extra-body", type=_extra_body, default={}, metavar="JSON", help="fields for each request"
-    )
+    fields = "further fields for each request"
+    add("--extra-body", type=_extra_body, default={}, metavar="JSON", help=fields)
     if experiment.second_model:
         add("--second-model", metavar="MODEL", help="a cheaper model, for the relays")
         add("--second-base-url", metavar="URL", help="its server; default --base-url")

@@ -11,10 +11,8 @@ from kestrel_bench.suites.built_in import CHECKOUT, MAIN_SCRIPT
 def launch() -> None:
     sys.path.insert(0, str(CHECKOUT))
     first = sys.argv[1] if len(sys.argv) > 1 else ""
-    studies = {module.name for module in pkgutil.iter_modules([str(CHECKOUT / "studies")])} - {
-        "shared"
-    }
-    if first in studies:
+    studies = {module.name for module in pkgutil.iter_modules([str(CHECKOUT / "studies")])}
+    if first in studies - {"shared"}:
         del sys.argv[1]
         runpy.run_module(f"studies.{first}", run_name="__main__", alter_sys=True)
         return
