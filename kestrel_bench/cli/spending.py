@@ -75,12 +75,12 @@ def prices_in(args: Namespace, has_second: bool) -> Prices:
     return prices
 
 
-def judge_price_in(args: Namespace) -> Price | None:
+def judge_price_in(args: Namespace) -> Prices:
     """The price of --judge. A budget in money can't hold without it."""
     words, budget = vars(args).get("--judge-price"), budget_in(args)
     if words is None and vars(args).get("--judge") and budget and budget.unit == "dollars":
         raise UsageError("a budget in money needs --judge-price IN OUT too; 0 0 is free")
-    return None if words is None else _price("--judge-price", words)
+    return {} if words is None else {"judge": _price("--judge-price", words)}
 
 
 def _price(flag: str, words: list[str]) -> Price:

@@ -67,22 +67,21 @@ class Judge:
         self._checks: dict[Mark, dict[Answer, bool]] = {}  # whether it agreed, by the known mark
         self._lock = threading.Lock()
 
-    def verdict(self, answer: Answer) -> bool | None:
-        """Whether the judge finds the answer right. None if it didn't say."""
-        reply = self._reply(answer)
-        return read_verdict(reply.content) if reply else None
-
     def settle(self, record: Record) -> Record:
-        """Return the record with its open mark settled. A known mark may test the judge."""
+        """Return the record with its mark from marks.csv, or if that is open, from the judge.
+
+        A known mark may be used to test the judge.
+        """
+        record = self._marks.apply(record)
         if not (answer := Answer.of(record)):
             return record
         if not record.unsure:
             if record.marked_by in ("code", USER):
                 self._check(answer, Mark(record.score == 1, record.marked_by))
             return record
-        right = None if self._marks.get(answer) else self.verdict(answer)
+        reply = self._reply(answer)
         with self._lock:
-            if right is not None:
+            if reply and (right := read_verdict(reply.content)) is not None:
                 self._marks.save({answer: Mark(right, self.name)})
             return self._marks.apply(record)
 

@@ -29,7 +29,7 @@ class Meter:
 
     def __init__(self, budget: Budget | None, prices: Prices) -> None:
         self.limit, self.unit = (budget.limit, budget.unit) if budget else (math.inf, "seconds")
-        if self.unit == "dollars" and not prices:
+        if self.unit == "dollars" and "main" not in prices:
             raise UsageError("a budget in money needs --price IN OUT, in dollars a million tokens")
         self._prices, self._start = prices, time.monotonic()
         self._counted = 0.0

@@ -9,11 +9,13 @@ import json
 import sqlite3
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
-from kestrel_bench.core.client import Exchange, request_text
+from kestrel_bench.core.client import Exchange, Mismatch, request_text
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.log import Log, writable
 from kestrel_bench.core.model import Json
@@ -22,6 +24,7 @@ from kestrel_bench.core.tools import TOOLS
 
 FILE = "replies.sqlite"
 
+Runs = Mapping[Path, Json]  # each run's folder, and its run.json
 Sources = Mapping[str, str]  # for "main" and perhaps "second": all that can change its replies
 
 _TABLES = """
@@ -71,13 +74,15 @@ class CallKeys:
 
 
 class ReplyCache:
-    """One run's view of the cache: the replies of the runs in `logs`, of which it is the first."""
+    """One run's view of the cache: the replies of `runs`, of which it is the first."""
 
-    def __init__(self, logs: Sequence[tuple[Log, Sources]], on_disk: bool = True) -> None:
-        self._logs, folder = logs, logs[0][0].folder
-        self._run, self._visible = folder.name, [log.folder.name for log, _ in logs]
+    def __init__(self, runs: Runs, on_disk: bool) -> None:
+        self._runs, folder = runs, next(iter(runs))
+        self._run, self._visible = folder.name, [each.name for each in runs]
+        self.keys = partial(CallKeys, sources_of(runs[folder]))
         self.reused_from: set[str] = set()
         self._lock = threading.Lock()
+        self._in_flight: WeakValueDictionary[bytes, threading.Lock] = WeakValueDictionary()
         path = folder.with_name(FILE)
         if on_disk:
             with writable(folder):
@@ -106,19 +111,35 @@ class ReplyCache:
         self.reused_from |= {run} - {self._run}
         return Exchange(**json.loads(found[run]))
 
+    def replay(self, episode: Key) -> Callable[[Json], Exchange]:
+        """An episode's `send` that calls no model. A request that is missing raises `Mismatch`."""
+        keys = self.keys(episode)
+
+        def send(request: Json) -> Exchange:
+            if not (exchange := self.get(keys(request))):
+                raise Mismatch
+            return exchange
+
+        return send
+
+    def lock_for(self, key: bytes) -> threading.Lock:
+        """A request that is already in flight is waited for, and not sent a second time."""
+        with self._lock:
+            return self._in_flight.setdefault(key, threading.Lock())
+
     def put(self, key: bytes, request: Json, exchange: Exchange) -> None:
         self._execute(_INSERT, key, self._run, _as_text(request, exchange))
 
-    def forget_if_unsound(self, record: Record, sources: Sources) -> None:
+    def forget_if_unsound(self, record: Record) -> None:
         """A server that cut the prompt may be mended under the same identity, so ask it again."""
-        keys = CallKeys(sources, record.key)
+        keys = self.keys(record.key)
         for call in record.calls if _is_unsound(record) else ():
             self._execute("DELETE FROM replies WHERE key = ?", keys(call.request))
 
     def fill(self) -> bool:
         """Feed the cache from the logs, and say whether it holds anything for this run."""
-        for log, sources in self._logs:
-            self._feed(log, sources)
+        for folder, run in self._runs.items():
+            self._feed(Log(folder), sources_of(run))
         any_reply = "SELECT 1 FROM replies WHERE run = ? LIMIT 1"
         return any(self._execute(any_reply, run) for run in self._visible)
 

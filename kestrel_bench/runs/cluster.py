@@ -14,7 +14,7 @@ from typing import Any
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.model import Json, Model, ModelChoice
 from kestrel_bench.core.progress import say
-from kestrel_bench.runs.calls import open_models
+from kestrel_bench.runs.command import open_models
 
 _Choices = Mapping[str, ModelChoice]
 _CONNECT_SECONDS = 10

@@ -4,7 +4,6 @@ Each episode's cost is guessed from its first request. The guess is then scaled 
 guesses were off for the same pattern's episodes in the log.
 """
 
-import json
 import math
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,16 +11,19 @@ from statistics import fmean
 from typing import NamedTuple
 
 from kestrel_bench.core.client import Client
-from kestrel_bench.core.prices import Prices, money
+from kestrel_bench.core.log import Log
+from kestrel_bench.core.prices import Prices, money, prices_of
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.text import count, table, wrapped
 from kestrel_bench.core.threads import DaemonThreads
 from kestrel_bench.reports.entries import grouped
 from kestrel_bench.runs.budget import amount
-from kestrel_bench.runs.calls import Caller
+from kestrel_bench.runs.command import Command
+from kestrel_bench.runs.loop import Loop
 from kestrel_bench.runs.plan import Plan
-from kestrel_bench.runs.play import Planned, RunConfig
+from kestrel_bench.runs.play import Planned, RunConfig, texts_in
+from kestrel_bench.runs.resume import resume
 from kestrel_bench.runs.settings import Unit
 from kestrel_bench.suites.documents import tokens_in
 
@@ -49,19 +51,17 @@ class Range(NamedTuple):
     high: float
 
 
-def estimate(
-    caller: Caller,
-    config: RunConfig,
-    plan: Plan,
-    done: Iterable[Record],
-    todo: Sequence[Planned],
-    prices: Prices,
-) -> str:
+def estimate(command: Command, loop: Loop) -> str:
     """A table of what is played and what is still to play, and a line on what it rests on."""
-    logged, asked = _logged(plan, done, prices), {planned.key for planned in plan.episodes}
+    plan, config, prices = command.plan, command.config, prices_of(command.header)
+    logged: list[tuple[Planned, Costs]] = []
+    for record in resume(command, loop.episodes, append=lambda record: None):
+        loop.skip(record)
+        logged += _logged(plan, [record], prices)
+    todo, asked = loop.todo(), {planned.key for planned in plan.episodes}
     so_far = [costs for planned, costs in logged if planned.key in asked]
-    speed = _probe(caller, config) if todo and not logged else Speed()
-    jobs = min(caller.jobs, len(so_far) + len(todo)) or 1
+    speed = _probe(command) if todo and not logged else Speed()
+    jobs = min(config.jobs, len(so_far) + len(todo)) or 1
     to_come = forecast(config, todo, logged, prices, speed)
     most = "at most " if config.experiment.steer and todo else ""
     episodes = [f"{len(so_far):,}", f"{most}{len(todo):,}", f"{most}{len(so_far) + len(todo):,}"]
@@ -81,25 +81,23 @@ def estimate(
         "" if prices else "--price IN OUT adds the money.",
         "These figures are for every episode, and this run stops as soon as it can." * bool(most),
     ]
-    if (limit := caller.meter.limit) < math.inf and (coming := to_come.get(caller.meter.unit)):
-        needed = coming.expected / (jobs if caller.meter.unit == "seconds" else 1)
+    if (limit := command.meter.limit) < math.inf and (coming := to_come.get(command.meter.unit)):
+        needed = coming.expected / (jobs if command.meter.unit == "seconds" else 1)
         notes.append(f"The budget covers about {limit / max(needed, limit):.0%} of what is left.")
     cells = table(rows, ["", "So far", "Still to play", "Whole run"], markdown=False)
     return f"{cells}\n\n{wrapped(' '.join(filter(None, notes)))}" if todo else cells
 
 
-def time_for(
-    episodes: Sequence[Planned], config: RunConfig, plan: Plan, done: Iterable[Record], jobs: int
-) -> str:
-    """How long another suite's episodes might take; empty if none is `done`.
+def time_for(other: Plan, command: Command) -> str:
+    """How long another plan might take at this run's pace; empty if the run has made no call.
 
     Longer documents bring longer replies too, so time is taken to grow with all of the tokens.
     """
-    timed: Logged = [
-        (planned, {**costs, "tokens": costs["seconds"]})
-        for planned, costs in _logged(plan, done, {})
-    ]
-    seconds = forecast(config, episodes, timed, {}, None)["tokens"].expected / jobs
+    done = (record for record in Log(command.folder) if record.calls)  # the unfinished ones too
+    logged = _logged(command.plan, done, {})
+    timed: Logged = [(planned, {**costs, "tokens": costs["seconds"]}) for planned, costs in logged]
+    seconds = forecast(command.config, other.episodes, timed, {}, None)["tokens"].expected
+    seconds /= command.config.jobs
     guess = [seconds, seconds / _UNSEEN, seconds * _UNSEEN]
     return f"very roughly {_as_text(guess, 'seconds')}" if timed else ""
 
@@ -143,8 +141,8 @@ def _guess(
     config: RunConfig, planned: Planned, speed: Speed | None, prices: Prices
 ) -> dict[Unit, float]:
     task, request = planned.task, config.first_request(planned) or {"messages": []}
-    texts = [str(message.get("content")) for message in request["messages"]]
-    opening = sum(map(tokens_in, [*texts, *map(json.dumps, request.get("tools", ()))]))
+    texts = texts_in(request)
+    opening = sum(map(tokens_in, texts))
     sizes = [tokens_in(document.text) for document in task.suite.documents]
     fetched = min(sum(sizes), _DOCUMENTS * fmean(sizes)) if opening < sum(sizes) else 0
     turns = len(task.turns) or 1
@@ -161,19 +159,19 @@ def _guess(
     }
 
 
-def _probe(caller: Caller, config: RunConfig) -> Speed | None:
+def _probe(command: Command) -> Speed | None:
     """Two calls in each of up to 16 slots at once, since a busy server is slower at each."""
     say("Timing the server with a few small calls.")
 
     def write_and_read() -> Client:
-        client = Client(caller.live, config.contexts)
+        client = Client(command.live, command.config.contexts)
         for text, limit in ("Count from 1 to 100.", 48), ("Parcels go by weight. " * 40, 1):
             # A new start each time, so that no cache has it.
             messages = [{"role": "user", "content": f"Note {uuid.uuid4().hex[:4]}. {text}"}]
             client.create(messages=messages, max_tokens=limit, temperature=0)
         return client
 
-    futures = [DaemonThreads().submit(write_and_read) for _ in range(min(caller.jobs, 16))]
+    futures = [DaemonThreads().submit(write_and_read) for _ in range(min(command.config.jobs, 16))]
     reads, writes = [], []
     for writing, reading in (future.result().calls for future in futures):
         sent, written = writing.usage.prompt_tokens, writing.usage.completion_tokens

@@ -1,42 +1,36 @@
 """`explain`: find where each failed question's point went, and note that in the run's log."""
 
-import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from kestrel_bench.core.errors import Paused, ServerError, UsageError
+from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.experiment import Experiment, Repairs
 from kestrel_bench.core.log import Log, read_run, writing
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.prices import prices_of
 from kestrel_bench.core.progress import progress, say
 from kestrel_bench.core.records import Key, Record
 from kestrel_bench.core.suite import Question
 from kestrel_bench.core.task import Task
 from kestrel_bench.core.text import count, listed
 from kestrel_bench.core.threads import DaemonThreads
-from kestrel_bench.grading.marks import Answer, Marks
+from kestrel_bench.grading.marks import Marks
 from kestrel_bench.models.catalogue import MODELS
-from kestrel_bench.runs.budget import Meter
-from kestrel_bench.runs.cache import ReplyCache, sources_of
-from kestrel_bench.runs.calls import Caller, calls_at_once, open_models
+from kestrel_bench.runs.command import Command, open_models
 from kestrel_bench.runs.folders import same_model
 from kestrel_bench.runs.header import new_header, update_header
-from kestrel_bench.runs.judging import Judging, open_judge, with_judge_price
-from kestrel_bench.runs.marking import apply_marks, marks_of, say_what_waits
-from kestrel_bench.runs.plan import Plan, spread
-from kestrel_bench.runs.play import RunConfig
-from kestrel_bench.runs.provenance import ModelNames
+from kestrel_bench.runs.judging import open_judge
+from kestrel_bench.runs.marking import apply_marks, say_what_waits
+from kestrel_bench.runs.plan import Plan, place_of, spread
 from kestrel_bench.runs.repair import (
     MARKS_FILE,
     QuestionRepairs,
     Setup,
-    StaysOpen,
+    is_failure,
     lost_without_a_call,
 )
 from kestrel_bench.runs.runner import publish
@@ -46,15 +40,9 @@ from kestrel_bench.suites.load import as_shop, fingerprint, load_suite
 
 @dataclass
 class _Question:
-    """One question of the run, and what this command has found for it."""
-
     task: Task
     episodes: list[Key] = field(default_factory=list)
-    failures: list[Key] = field(default_factory=list)  # those that need the model
-    changed: list[Record] = field(default_factory=list)
-    why_open: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    error: ServerError | None = None
+    failures: int = 0  # those that need the model
 
 
 def explain(experiment: Experiment, folder: Path, settings: Settings) -> int:
@@ -62,33 +50,30 @@ def explain(experiment: Experiment, folder: Path, settings: Settings) -> int:
     if not experiment.repairs:
         raise UsageError(f"this {experiment.name} experiment has no `repairs` for explain to try")
     run = read_run(folder)
-    settings = _with_settings_of(run, settings)
-    prices = with_judge_price(settings.prices or prices_of(run), settings.judge_price)
-    meter = Meter(settings.budget, prices)
+    plan = _plan_of(run, experiment, _with_settings_of(run, settings))
     if settings.estimate:
-        todo = _read_questions(experiment, folder, settings, lambda record: None)
-        failures = sum(len(question.failures) for question in todo)
+        todo = _read_questions(plan, folder, lambda record: None)
+        failures = sum(question.failures for question in todo)
         print(f"{count(failures, 'failure')}: at most {count(failures + len(todo), 'call')}.")
         return 0
     apply_marks(folder)
+    setup = None
     with writing(folder) as writer:
-        if todo := _read_questions(experiment, folder, settings, writer.append):
-            with _open(experiment, experiment.repairs, folder, settings, meter) as setup:
-                _repair_all(setup, Log(folder), todo, writer.append)
-            _note(folder, [note for question in todo for note in question.notes])
+        if todo := _read_questions(plan, folder, writer.append):
+            with _open(plan, experiment.repairs, folder) as setup:
+                _repair_all(setup, todo, writer.append)
     publish(experiment, folder)
     say_what_waits(folder)
-    _say_what_was_found(folder, todo)
-    if settings.budget:
-        say(meter.summary() + " Repeat the command to go on." * meter.exhausted)
-    if error := next((question.error for question in todo if question.error), None):
-        raise error
+    _say_what_was_found(folder)
+    if setup:
+        for reason, number in Counter(setup.why_open).items():
+            say(f"{number} left open: {reason}.")
+        if settings.budget:
+            meter = setup.command.meter
+            say(meter.summary() + " Repeat the command to go on." * meter.exhausted)
+        if setup.errors:
+            raise setup.errors[0]
     return 0
-
-
-def _is_failure(record: Record) -> bool:
-    """An open mark is no failure yet, and code is not explained."""
-    return record.score != 1 and not record.unsure and record.passed is None
 
 
 def _with_settings_of(run: Json, settings: Settings) -> Settings:
@@ -109,11 +94,8 @@ def _with_settings_of(run: Json, settings: Settings) -> Settings:
     return replace(settings, models={"main": choice}, **sampling)
 
 
-def _read_questions(
-    experiment: Experiment, folder: Path, settings: Settings, append: Callable[[Record], None]
-) -> list[_Question]:
-    """Log what needs no call, and return the questions that have other failures."""
-    run, log = read_run(folder), Log(folder)
+def _plan_of(run: Json, experiment: Experiment, settings: Settings) -> Plan:
+    """The run's tasks, from its suite in the form that it had then."""
     suite = load_suite(settings.suite) if settings.suite else None
     forms = (suite, as_shop(suite)) if suite else ()
     if not (suite := next((each for each in forms if fingerprint(each) == run["suite"]), None)):
@@ -123,73 +105,48 @@ def _read_questions(
         )
     # No pattern is played again, so only its name is needed, and it may be another script's.
     names = dict.fromkeys([*experiment.patterns, *run["patterns"]], lambda episode: None)
-    plan = Plan(replace(experiment, patterns=names), settings, suite)
+    return Plan(replace(experiment, patterns=names), settings, suite)
+
+
+def _read_questions(plan: Plan, folder: Path, append: Callable[[Record], None]) -> list[_Question]:
+    """Log what needs no call, and return the questions that have other failures."""
     questions: dict[tuple[str, str, str], _Question] = {}
-    for record in log.scored():
+    for record in Log(folder).scored():
         planned = plan.find(record)
         if not (planned and isinstance(planned.task.data, Question)):
             continue
-        question = questions.setdefault(_place(planned.task), _Question(planned.task))
+        question = questions.setdefault(place_of(planned.task), _Question(planned.task))
         question.episodes.append(record.key)
-        if _is_failure(record) and not record.lost_to:
+        if is_failure(record) and not record.lost_to:
             if lost_to := lost_without_a_call(record):
                 append(record.with_fields(lost_to=lost_to))
             else:
-                question.failures.append(record.key)
-    in_order = (questions[_place(task)] for task in spread(q.task for q in questions.values()))
+                question.failures += 1
+    in_order = (questions[place_of(task)] for task in spread(q.task for q in questions.values()))
     return [question for question in in_order if question.failures]
 
 
-def _place(task: Task) -> tuple[str, str, str]:
-    return task.condition, task.round, task.id
-
-
 @contextmanager
-def _open(
-    experiment: Experiment, repairs: Repairs, folder: Path, settings: Settings, meter: Meter
-) -> Iterator[Setup]:
-    """Open the run's model, and refuse any other."""
-    run, log, choice = read_run(folder), Log(folder), settings.models["main"]
+def _open(plan: Plan, repairs: Repairs, folder: Path) -> Iterator[Setup]:
+    """Open the run's model, and refuse any other. An unsure repair gets a row for the user."""
+    run, choice = read_run(folder), plan.settings.models["main"]
     if choice.model == "auto" and not choice.base_url:
         choice = replace(choice, model=_short_name(run["model"]))
     with open_models({"main": choice}) as models:
-        header = new_header(experiment, settings, None, models)
+        # Replies are cached under the model as it is now, so no run takes another build's.
+        header, marks = new_header(plan, models), Marks(folder / MARKS_FILE)
         then, now = run["model"], header["model"]
         if not same_model(then, now):
             other = "other weights of that name" if now["name"] == then["name"] else now["name"]
             raise UsageError(f"explain needs the run's own model, {then['name']}, and not {other}")
         _note(folder, _other_engine(then["identity"], now["identity"]))
-        held = ModelNames(models, {"main": choice}).hold_to(log, models)
-        # Replies are cached under the model as it is now, so no run takes another build's.
-        sources, jobs = sources_of(header), calls_at_once(choice, models["main"])
-        config = replace(RunConfig.of(experiment, settings, models), mark=marks_of(folder).apply)
-        cache = ReplyCache([(log, sources)])
-        with closing(cache), _settling(folder, settings, meter) as settle:
-            caller = Caller(held, jobs, meter, cache, sources)
-            try:
-                yield Setup(config, repairs, caller, settle)
-            finally:
-                caller.live.stopped.set()
-
-
-@contextmanager
-def _settling(
-    folder: Path, settings: Settings, meter: Meter
-) -> Iterator[Callable[[Record], Record]]:
-    """The judge marks an unsure repair. With no judge it gets a row for the user to fill in."""
-    marks, saving = Marks(folder / MARKS_FILE), threading.Lock()
-
-    def ask_the_user(record: Record) -> Record:
-        with saving:
-            marks.save(dict.fromkeys(filter(None, [Answer.of(record)])))
-            return marks.apply(record)
-
-    with open_judge(settings.judge) as judge:
-        if not judge:
-            yield ask_the_user
-            return
-        with closing(Judging(judge, marks, meter, folder)) as judging:
-            yield judging.mark
+        command = Command(plan, models, folder, header, {folder: run})
+        with closing(command), open_judge(command, marks) as judging:
+            setup = Setup(command, repairs, judging.judge.settle if judging else marks.apply)
+            yield setup
+        _note(folder, setup.notes)
+        if setup.unsure:
+            marks.save(dict.fromkeys(setup.unsure))
 
 
 def _short_name(model: Json) -> str:
@@ -201,7 +158,7 @@ def _short_name(model: Json) -> str:
     raise UsageError(f"explain needs the run's model, {model['name']}; give --model or --base-url")
 
 
-def _other_engine(then: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
+def _other_engine(then: Json, now: Json) -> list[str]:
     if then == now:
         return []
     old, new = (
@@ -220,56 +177,30 @@ def _note(folder: Path, notes: Sequence[str]) -> None:
     update_header(folder, explain_notes=list(kept))
 
 
-def _repair_all(
-    setup: Setup, log: Log, todo: Sequence[_Question], append: Callable[[Record], None]
-) -> None:
+def _repair_all(setup: Setup, todo: Sequence[_Question], append: Callable[[Record], None]) -> None:
     """Work on as many questions at once as the model has slots, until the budget is spent."""
-    caller, waiting, done = setup.caller, iter(todo), 0
-    running: dict[Future[None], _Question] = {}
-    with progress(sum(len(question.failures) for question in todo), "failures") as show:
+    command, waiting, done = setup.command, iter(todo), 0
+    log, meter = Log(command.folder), command.meter
+    running: dict[Future[list[Record]], _Question] = {}
+    with progress(sum(question.failures for question in todo), "failures") as show:
         while True:
-            may_start = not (caller.meter.exhausted or caller.live.stopped.is_set())
-            for question in islice(waiting, caller.jobs - len(running) if may_start else 0):
-                episodes = list(log.standing(question.episodes))
-                running[DaemonThreads().submit(_repair, setup, question, episodes)] = question
+            may_start = not (meter.exhausted or command.live.stopped.is_set())
+            for question in islice(waiting, command.config.jobs - len(running) if may_start else 0):
+                repairs = QuestionRepairs(setup, question.task, [*log.standing(question.episodes)])
+                running[DaemonThreads().submit(repairs.explain_all)] = question
             if not running:
                 return
-            show(done, listed(q.task.id for q in running.values()), caller.meter.seconds_left())
-            finished = wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done
-            for question in running.values():
-                while question.changed:
-                    append(record := question.changed.pop(0))
+            show(done, listed(q.task.id for q in running.values()), meter.seconds_left())
+            for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
+                done += running.pop(future).failures
+                for record in future.result():
+                    append(record)
                     say(f"{record.pattern} {record.task}: {record.lost_to or 'still open'}")
-                    done += 1
-            for future in finished:
-                del running[future]
-                future.result()
 
 
-def _repair(setup: Setup, question: _Question, episodes: Sequence[Record]) -> None:
-    repairer = QuestionRepairs(setup, question.task, episodes)
-    question.notes = repairer.notes
-    for record in (record for record in episodes if record.key in question.failures):
-        lost_to, repairs = None, list[Json]()
-        try:
-            lost_to = repairer.explain(record, repairs)
-        except StaysOpen as reason:
-            question.why_open.append(str(reason))
-        except Paused:
-            pass  # a later failure may need no new call
-        except ServerError as error:
-            question.error = error
-            if error.gone or error.retry:  # it has been retried already
-                setup.caller.live.stopped.set()
-        if repairs and (lost_to or repairs != record.repairs):
-            question.changed.append(record.with_fields(lost_to=lost_to, repairs=repairs))
-
-
-def _say_what_was_found(folder: Path, todo: Sequence[_Question]) -> None:
-    found = Counter(record.lost_to for record in Log(folder).scored() if _is_failure(record))
+def _say_what_was_found(folder: Path) -> None:
+    found = Counter(record.lost_to for record in Log(folder).scored() if is_failure(record))
     failures, still_open = found.total(), found.pop(None, 0)
     places = ", ".join(f"{number} {place}" for place, number in found.most_common())
     explained = f"{failures - still_open} of {count(failures, 'failed question')} explained"
     say(f"{explained}: {places}." if places else f"{explained}.")
-    for reason, number in Counter(why for question in todo for why in question.why_open).items():
-        say(f"{number} left open: {reason}.")

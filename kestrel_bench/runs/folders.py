@@ -1,7 +1,7 @@
 """Which folder a run writes to, and which others hold replies that it may reuse."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -15,12 +15,11 @@ from kestrel_bench.core.model import Json
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.records import UNREADABLE
 from kestrel_bench.core.text import listed
-from kestrel_bench.runs.cache import sources_of
+from kestrel_bench.runs.cache import Runs, sources_of
 from kestrel_bench.suites.built_in import CHECKOUT, MAIN_SCRIPT
 
-Stored = Mapping[Path, Json]  # each run's folder, and its run.json
-
 _OURS = "kestrel-bench"
+_OF_A_RUN = ("experiment", "name", "settings", "suite")  # with its models, these make its identity
 
 
 def source_files(experiment: Experiment) -> dict[str, str]:
@@ -43,7 +42,7 @@ def _file_of(function: Any, named: bool = False) -> str:
     return f"{file.name}:{function.__code__.co_name}" if named else file.name
 
 
-def stored_runs(results: Path) -> Stored:
+def stored_runs(results: Path) -> Runs:
     runs = {}
     for folder in runs_in(results):
         with suppress(UsageError, *UNREADABLE):  # another run's damage must not stop this one
@@ -53,7 +52,7 @@ def stored_runs(results: Path) -> Stored:
     return runs
 
 
-def run_folder(results: Path, header: Json, stored: Stored) -> Path:
+def run_folder(results: Path, header: Json, stored: Runs) -> Path:
     """The folder that this command continues, or else a new one, with the reason."""
     own: list[Path] = []
     notices = []
@@ -61,12 +60,10 @@ def run_folder(results: Path, header: Json, stored: Stored) -> Path:
         if not folder.exists():
             break
         theirs = stored[folder]["authors"] if folder in stored else {}
-        if parts := [
-            part for part, file in header["authors"].items() if theirs.get(part, file) != file
-        ]:
-            notices = [
-                f"{folder} has another script's {listed(parts, most=3)}, and stays as it is."
-            ]
+        ours = header["authors"].items()
+        if parts := [part for part, file in ours if theirs.get(part, file) != file]:
+            foreign = listed(parts, most=3)
+            notices = [f"{folder} has another script's {foreign}, and stays as it is."]
         elif not own or stored.get(folder, {}).get("fresh"):  # --fresh replaced those before
             own.append(folder)
     if own and not header["fresh"]:
@@ -76,12 +73,12 @@ def run_folder(results: Path, header: Json, stored: Stored) -> Path:
     return folder
 
 
-def has_folder(results: Path, header: Json, stored: Stored) -> bool:
+def has_folder(results: Path, header: Json, stored: Runs) -> bool:
     """Whether a run with this header has been started before."""
     return next(_candidates(results, header, stored)).exists()
 
 
-def reusable_runs(folder: Path, header: Json, stored: Stored) -> Stored:
+def reusable_runs(folder: Path, header: Json, stored: Runs) -> Runs:
     """The other runs whose model would have given the same reply to the same request."""
     sources = set(sources_of(header).values())
     return {
@@ -92,9 +89,12 @@ def reusable_runs(folder: Path, header: Json, stored: Stored) -> Stored:
 
 
 def _identity(run: Json) -> Json:
-    identity = {key: run[key] for key in ("experiment", "name", "settings", "suite")}
-    models = [run["model"], *filter(None, [run["second_model"]])]
-    return {**identity, "models": [dict(model["identity"]) for model in models]}
+    models = [dict(model["identity"]) for model in _models(run)]
+    return {**{key: run[key] for key in _OF_A_RUN}, "models": models}
+
+
+def _models(run: Json) -> list[Json]:
+    return [run["model"], *filter(None, [run["second_model"]])]
 
 
 def _same(keys: tuple[str, ...], one: Json, other: Json) -> bool:
@@ -105,7 +105,7 @@ def _on_same_hosts(run: Json, header: Json) -> bool:
     return bool(run.get("hosts", header["hosts"]) == header["hosts"])
 
 
-def _candidates(results: Path, header: Json, stored: Stored) -> Iterator[Path]:
+def _candidates(results: Path, header: Json, stored: Runs) -> Iterator[Path]:
     """Named by all that can change the reply to a request, and then numbered."""
     words, hosts = (header["experiment"], header["model"]["name"], header["name"]), header["hosts"]
     for number in count():
@@ -120,19 +120,15 @@ def _candidates(results: Path, header: Json, stored: Stored) -> Iterator[Path]:
             yield hosted if any(hosts) and not plain.exists() else plain
 
 
-def _other_engines(header: Json, stored: Stored) -> Iterator[str]:
+def _other_engines(header: Json, stored: Runs) -> Iterator[str]:
     """For each run that this command would have continued on another engine, how to."""
     for folder, run in stored.items():
-        if not _same(("experiment", "name", "settings", "suite"), run, header):
-            continue
-        roles = [role for role in ("model", "second_model") if run[role] or header[role]]
-        if not all(
-            run[role] and header[role] and same_model(run[role], header[role]) for role in roles
-        ):
-            continue
-        ways = [_way_back(run[role]["identity"], header[role]["identity"]) for role in roles]
-        if any(ways) and _on_same_hosts(run, header):
-            yield f"{folder} holds the same run, made {next(filter(None, ways))}"
+        models = list(zip(_models(run), _models(header), strict=False))
+        is_alike = _same(_OF_A_RUN, run, header) and _on_same_hosts(run, header)
+        if is_alike and all(same_model(old, new) for old, new in models):
+            ways = (_way_back(old["identity"], new["identity"]) for old, new in models)
+            if way := next(filter(None, ways), None):
+                yield f"{folder} holds the same run, made {way}"
 
 
 def same_model(one: Json, other: Json) -> bool:
@@ -144,7 +140,8 @@ def same_model(one: Json, other: Json) -> bool:
 
 
 def _way_back(old: Json, new: Json) -> str | None:
-    engine, build = old.get("engine"), old.get("build")
+    """How the `old` identity differs from the `new`, and how to get it back."""
+    engine, build, new_build = old.get("engine"), old.get("build"), new.get("build")
     started_by_us = "sha256" in old
     if engine != new.get("engine") or started_by_us != ("sha256" in new):
         flags = f"--engine {engine}" if started_by_us else "that server's --base-url"
@@ -153,11 +150,9 @@ def _way_back(old: Json, new: Json) -> str | None:
         flags += " and no --base-url" * (started_by_us and "sha256" not in new)
         made = f"with the {engine} engine" + (f" ({build})" if build else "")
         return f"{made}. To continue it, repeat the command with {flags}."
-    if build != new.get("build"):
-        made = f"with {engine} build {build}, not {new.get('build')}"
-        on_wheel = re.fullmatch(r"xllamacpp \S+", str(build)) and str(build) in str(
-            new.get("build")
-        )
+    if build != new_build:
+        made = f"with {engine} build {build}, not {new_build}"
+        on_wheel = re.fullmatch(r"xllamacpp \S+", str(build)) and str(build) in str(new_build)
         way = "repeat the command with --engine wheel" if on_wheel else "go back to that build"
         return f"{made}. To continue it, {way}."
     if changed := sorted(key for key in old | new if old.get(key) != new.get(key)):

@@ -19,16 +19,17 @@ from kestrel_bench.runs.settings import Settings
 from kestrel_bench.suites.load import load_suite
 
 _OPENING = 20  # episodes
-_Tasks = dict[tuple[str, str, str], Task]  # by condition, round and id
+_Tasks = dict[tuple[str, str, str], Task]  # by `place_of`
 
 
 class Plan:
+    """`episodes` are those that the settings ask for. `suite` stands in for the one they name."""
+
     def __init__(
         self, experiment: Experiment, settings: Settings, suite: Suite | None = None
     ) -> None:
+        self.experiment, self.settings, self._options = experiment, settings, settings.options
         self.suite = suite or (load_suite(settings.suite) if settings.suite else None)
-        self._experiment = experiment
-        self._defaults, self._options = settings.default_options, settings.options
         self._tasks = self._make_tasks(self._options)
         self._logged_tasks = lru_cache(maxsize=64)(self._remake_tasks)
         self.episodes = self._choose(settings)
@@ -44,7 +45,7 @@ class Plan:
         yields = self._options.get("quick") and not options.get("quick")
         choices = [(asked, self._options), (logged, options)]
         for task, flags in reversed(choices) if yields or asked == logged else choices:
-            if task and _applies(key.pattern, task, self._experiment):
+            if task and self._applies(key.pattern, task):
                 return Planned(key.pattern, task, key.seed, flags)
         return None
 
@@ -55,8 +56,12 @@ class Plan:
             options = json.loads(flags)
             for tasks in reversed(list(self._tasks_of(options))):
                 for task in tasks.values():
-                    if _applies(pattern, task, self._experiment):
+                    if self._applies(pattern, task):
                         yield Planned(pattern, task, seed, options)
+
+    def _applies(self, pattern: str, task: Task) -> bool:
+        is_known = pattern in self.experiment.patterns
+        return is_known and (not task.patterns or pattern in task.patterns)
 
     def _tasks_of(self, options: Json) -> Iterator[_Tasks]:
         """What --quick picks depends on the suite's order, so the full set stands behind it."""
@@ -64,10 +69,10 @@ class Plan:
             yield self._tasks if each == self._options else self._logged_tasks(json.dumps(each))
 
     def _make_tasks(self, options: Json) -> _Tasks:
-        values = Namespace(**{**self._defaults, **options}, suite=self.suite)
+        values = Namespace(**{**self.settings.default_options, **options}, suite=self.suite)
         tasks: _Tasks = {}
-        for task in self._experiment.tasks(values):
-            if tasks.setdefault((task.condition, task.round, task.id), task) is not task:
+        for task in self.experiment.tasks(values):
+            if tasks.setdefault(place_of(task), task) is not task:
                 raise UsageError(f"two tasks have the id {task.id}; give each its own")
         return tasks
 
@@ -78,9 +83,9 @@ class Plan:
             return {}
 
     def _choose(self, settings: Settings) -> list[Planned]:
-        known = list(self._experiment.patterns)
+        known = list(self.experiment.patterns)
         _check_known("pattern", settings.patterns, [*known, "all"])
-        left_out = {*self._experiment.only_when_named} - {*settings.patterns}
+        left_out = {*self.experiment.only_when_named} - {*settings.patterns}
         usual = [name for name in known if name not in left_out]
         patterns = usual if "all" in settings.patterns else settings.patterns
         tasks = list(self._tasks.values())
@@ -96,33 +101,23 @@ class Plan:
         for alike in grouped(tasks, lambda task: task.condition).values():
             rest: list[Planned] = []
             for pattern in patterns:
-                own = [task for task in alike if _applies(pattern, task, self._experiment)]
+                own = [task for task in alike if self._applies(pattern, task)]
                 sample = {(t.round, t.id) for t in spread(own)[: ceil(_OPENING / len(patterns))]}
                 for task, seed in product(own, settings.seeds):
                     opens = (task.round, task.id) in sample and seed == settings.seeds[0]
-                    (episodes if opens else rest).append(
-                        Planned(pattern, task, seed, self._options)
-                    )
+                    planned = Planned(pattern, task, seed, self._options)
+                    (episodes if opens else rest).append(planned)
             episodes += rest
         if not episodes:
             raise UsageError("these flags leave no episode to run; choose another --pattern")
         return episodes
 
 
-def episode_counts(episodes: Iterable[Planned]) -> list[Json]:
-    """Count the episodes of each condition, round and pattern, for run.json."""
-    groups = grouped(episodes, lambda p: (p.task.condition, p.task.round, p.pattern))
-    return [
-        {"condition": condition, "round": round_, "pattern": pattern, "episodes": len(own)}
-        for (condition, round_, pattern), own in groups.items()
-    ]
-
-
-def task_by_task(todo: Iterable[Planned], episodes: Sequence[Planned]) -> list[Planned]:
+def task_by_task(episodes: Sequence[Planned]) -> list[Planned]:
     """For a run that may be cut short: every pattern plays a task before the next task begins."""
-    tasks = {(p.task.condition, p.task.round, p.task.id): p.task for p in episodes}.values()
-    rank = {(t.condition, t.round, t.id): place for place, t in enumerate(spread(tasks))}
-    return sorted(todo, key=lambda p: (p.seed, rank[p.task.condition, p.task.round, p.task.id]))
+    tasks = {place_of(planned.task): planned.task for planned in episodes}.values()
+    rank = {place_of(task): number for number, task in enumerate(spread(tasks))}
+    return sorted(episodes, key=lambda planned: (planned.seed, rank[place_of(planned.task)]))
 
 
 def spread(tasks: Iterable[Task]) -> list[Task]:
@@ -136,8 +131,9 @@ def spread(tasks: Iterable[Task]) -> list[Task]:
     return [task for *_, task in sorted(places, key=lambda place: place[:2])]
 
 
-def _applies(pattern: str, task: Task, experiment: Experiment) -> bool:
-    return pattern in experiment.patterns and (not task.patterns or pattern in task.patterns)
+def place_of(task: Task) -> tuple[str, str, str]:
+    """What tells one task of a run from all others."""
+    return task.condition, task.round, task.id
 
 
 def _check_known(what: str, given: Iterable[str], known: Sequence[str]) -> None:

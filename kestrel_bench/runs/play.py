@@ -25,6 +25,8 @@ from kestrel_bench.proxy.endpoint import Endpoint
 from kestrel_bench.runs.settings import DEFAULT_SEED, Settings
 from kestrel_bench.sandbox.workspace import Workspace
 
+NO_SANDBOX = "this system has no sandbox for the model's code; --unsafe-no-sandbox runs it anyway"
+
 _UNFINISHED = {
     "ending": "unfinished",
     "score": None,
@@ -58,22 +60,24 @@ class RunConfig:
 
     experiment: Experiment
     contexts: Mapping[str, int | None]
+    jobs: int = 1  # calls at once
     temperature: float = 0.0
     max_tokens: int | None = None
     unsafe: bool = False
-    serial: bool = True
     given: frozenset[str] = frozenset()  # as `Settings.given`
-    mark: Callable[[Record], Record] = field(default=lambda record: record)  # applies marks.csv
     tools: Toolbox | None = None
+    mark: Callable[[Record], Record] = field(default=lambda record: record)  # applies marks.csv
 
     @classmethod
     def of(
-        cls, experiment: Experiment, settings: Settings, models: Mapping[str, Model], jobs: int = 1
+        cls, experiment: Experiment, settings: Settings, models: Mapping[str, Model]
     ) -> "RunConfig":
+        choice, main = settings.models["main"], models["main"]
+        # On the embedded engine, further calls would only queue for its slots.
+        jobs = choice.jobs if choice.jobs and main.server != "embedded" else main.slots
         contexts = {role: model.context for role, model in models.items()}
-        sampling = settings.temperature, settings.max_tokens
-        config = cls(experiment, contexts, *sampling, settings.unsafe, jobs == 1, settings.given)
-        return replace(config, tools=settings.tools)
+        flags = settings.temperature, settings.max_tokens, settings.unsafe, settings.given
+        return cls(experiment, contexts, 1 if choice.exact else jobs, *flags, settings.tools)
 
     def can_grade(self, task: Task) -> bool:
         return self.unsafe or not task.needs_sandbox or sandbox.mechanism() is not None
@@ -124,7 +128,7 @@ class RunConfig:
             return None
         replies = Replay(logged.exchanges())
         try:
-            played = replace(self, serial=True).play(planned, replies)
+            played = replace(self, jobs=1).play(planned, replies)
         except Mismatch:
             return None
         finished = played.record.score is not None or played.record.error_by == "grader"
@@ -138,7 +142,7 @@ class RunConfig:
             sent.append(request)
             return Exchange(error=ServerError("only a rehearsal"))
 
-        replace(self, serial=True).play(planned, note)
+        replace(self, jobs=1).play(planned, note)
         return sent[0] if sent else None
 
     def _episode(self, planned: Planned, send: Callable[[Json], Exchange]) -> Episode:
@@ -154,9 +158,15 @@ class RunConfig:
         # Another seed was given once, though perhaps not to the command that replays it now.
         given = self.given if planned.seed == DEFAULT_SEED else self.given | {"seed"}
         endpoint = partial(Endpoint, given=given)
-        episode = Episode(task, client, sampling, self.unsafe, self.serial, file, endpoint)
+        episode = Episode(task, client, sampling, self.unsafe, self.jobs == 1, file, endpoint)
         episode.tools = tools
         return episode
+
+
+def texts_in(request: Json) -> list[str]:
+    """What the model reads of a request: its tools, and then its messages."""
+    tools = map(json.dumps, request.get("tools", ()))
+    return [*tools, *(str(message.get("content")) for message in request["messages"])]
 
 
 def _texts_to_mark(marks: Json, task: Task) -> Json:

@@ -1,13 +1,12 @@
 """Tests the server on what this run will ask of it, once for each run."""
 
-import json
 from collections.abc import Mapping, Sequence
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Json, Model
 from kestrel_bench.core.progress import say
 from kestrel_bench.models.preflight import preflight
-from kestrel_bench.runs.play import Planned, RunConfig
+from kestrel_bench.runs.play import Planned, RunConfig, texts_in
 
 _MOST_LOADED = 5  # documents that one conversation is expected to load
 
@@ -25,8 +24,7 @@ def run_preflight(
     for planned in {(p.pattern, p.task.round, p.task.condition): p for p in episodes}.values():
         if not (request := config.first_request(planned)):
             continue
-        texts = [str(message.get("content")) for message in request["messages"]]
-        text = "\n".join([*texts, *map(json.dumps, request.get("tools", ()))])
+        text = "\n".join(texts_in(request))
         unseen = [_size(doc.text) for doc in planned.task.suite.documents if doc.text not in text]
         longest = max(longest, _size(text) + sum(sorted(unseen)[-_MOST_LOADED:]))
         prompts[planned.pattern] = max(prompts.get(planned.pattern, 0), _size(text) // 4)

@@ -1,21 +1,21 @@
 """Where a failure's point went: change one thing, and see whether the answer comes right."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kestrel_bench.core.client import Exchange, request_text
 from kestrel_bench.core.episode import Episode
-from kestrel_bench.core.errors import Paused
+from kestrel_bench.core.errors import Paused, ServerError
 from kestrel_bench.core.experiment import Repairs
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import LoggedCall, Record
 from kestrel_bench.core.replies import Reply, read_reply
 from kestrel_bench.core.suite import Document
 from kestrel_bench.core.task import Task
-from kestrel_bench.runs.calls import Caller, EpisodeCalls
-from kestrel_bench.runs.play import Planned, RunConfig
+from kestrel_bench.grading.marks import Answer
+from kestrel_bench.runs.command import Command, EpisodeCalls
+from kestrel_bench.runs.play import Planned
 from kestrel_bench.suites.passages import searcher
 
 _LIMITS = ("cut_off", "step_limit", "context_overflow")
@@ -43,6 +43,11 @@ class StaysOpen(Exception):
     """No repair can show where this failure's point went. The message says why."""
 
 
+def is_failure(record: Record) -> bool:
+    """An open mark is no failure yet, and code is not explained."""
+    return record.score != 1 and not record.unsure and record.passed is None
+
+
 def lost_without_a_call(record: Record) -> str | None:
     """Return "form" or "limit" if the log alone shows that."""
     if record.cause == "wrong_format":
@@ -52,12 +57,15 @@ def lost_without_a_call(record: Record) -> str | None:
 
 @dataclass(frozen=True)
 class Setup:
-    """What the repairs of all questions share."""
+    """What the repairs of all questions share, and what they have to say at the end."""
 
-    config: RunConfig
+    command: Command
     repairs: Repairs
-    caller: Caller
     settle: Callable[[Record], Record]  # marks an unsure repair, if a judge or the user has
+    unsure: list[Answer] = field(default_factory=list)  # the repairs that still have no mark
+    notes: list[str] = field(default_factory=list)
+    why_open: list[str] = field(default_factory=list)
+    errors: list[ServerError] = field(default_factory=list)
 
 
 class QuestionRepairs:
@@ -65,14 +73,30 @@ class QuestionRepairs:
 
     def __init__(self, setup: Setup, task: Task, episodes: Sequence[Record]) -> None:
         self._setup, self._episodes = setup, episodes
-        self._documents, self.notes = _needed(setup, task)
+        self._documents = _needed(setup, task)
         self._task = replace(task, suite=replace(task.suite, documents=self._documents))
 
-    def explain(self, record: Record, repairs: list[Json]) -> str:
-        """Return the failure's `lost_to`, and add each repair to `repairs` as it is made.
+    def explain_all(self) -> list[Record]:
+        """Try each failure that is still open, and return the records that this changed."""
+        changed = []
+        for record in (each for each in self._episodes if is_failure(each) and not each.lost_to):
+            lost_to, repairs = None, list[Json]()
+            try:
+                lost_to = self._explain(record, repairs)
+            except StaysOpen as reason:
+                self._setup.why_open.append(str(reason))
+            except Paused:
+                pass  # a later failure may need no new call
+            except ServerError as error:
+                self._setup.errors.append(error)
+                if error.gone or error.retry:  # it has been retried already
+                    self._setup.command.live.stopped.set()
+            if repairs and (lost_to or repairs != record.repairs):
+                changed.append(record.with_fields(lost_to=lost_to, repairs=repairs))
+        return changed
 
-        Raises `StaysOpen`, `Paused` at the budget, or `ServerError`.
-        """
+    def _explain(self, record: Record, repairs: list[Json]) -> str:
+        """Return the failure's `lost_to`, and add each repair to `repairs` as it is made."""
         if self._is_outdated(record):
             raise StaysOpen(_OUTDATED)
         if not self._documents:
@@ -81,7 +105,7 @@ class QuestionRepairs:
             repairs.append(self._with_documents(record, index))
             if _came_right(repairs[-1]):
                 return "documents"
-        repairs.append(self._alone)
+        repairs.append(self._alone())
         return "handoff" if _came_right(repairs[-1]) else "model"
 
     def _is_outdated(self, record: Record) -> bool:
@@ -124,9 +148,8 @@ class QuestionRepairs:
         pattern = _sending({**kept, "messages": messages}, call)
         return self._repair("documents", index, record, pattern)
 
-    @cached_property
     def _alone(self) -> Json:
-        """The fresh agent's try, which all patterns and seeds share."""
+        """The fresh agent's try, which all patterns and seeds share through the reply cache."""
         for repair in (repair for record in self._episodes for repair in record.repairs):
             if repair["step"] == "alone" and repair["right"] is not None:
                 return repair
@@ -136,8 +159,8 @@ class QuestionRepairs:
     def _repair(
         self, step: str, index: int | None, record: Record, pattern: Callable[[Episode], Any]
     ) -> Json:
-        key, tools = record.key._replace(condition=step), self._setup.config.tools
-        live = EpisodeCalls(self._setup.caller, key, tools=tools)
+        key = record.key._replace(condition=step)
+        live = EpisodeCalls(self._setup.command, key, must_wait=lambda spent: False)
         exchanges = (pair for each in self._episodes for pair in each.exchanges())
         logged = {request_text(request): exchange for request, exchange in exchanges}
 
@@ -147,6 +170,8 @@ class QuestionRepairs:
 
         result = self._graded(record, pattern, send)
         result = self._setup.settle(result) if result.unsure else result
+        if result.unsure and (answer := Answer.of(result)):
+            self._setup.unsure.append(answer)
         if result.ending == "context_overflow":
             raise StaysOpen(_TOO_LONG)
         last = result.calls[-1]
@@ -163,7 +188,7 @@ class QuestionRepairs:
         self, record: Record, pattern: Callable[[Episode], Any], send: Callable[[Json], Exchange]
     ) -> Record:
         """Play a pattern in this record's place, and have the experiment's grader mark it."""
-        config = self._setup.config
+        config = self._setup.command.config
         experiment = replace(config.experiment, patterns={record.pattern: pattern})
         planned = Planned(record.pattern, self._task, record.seed, record.options)
         played = replace(config, experiment=experiment).play(planned, send)
@@ -174,15 +199,17 @@ class QuestionRepairs:
         return played.record
 
 
-def _needed(setup: Setup, task: Task) -> tuple[tuple[Document, ...], list[str]]:
-    """The documents that a question needs, and a note if they had to be guessed."""
-    names, context = task.data.docs, setup.config.contexts["main"] or _UNKNOWN_CONTEXT
+def _needed(setup: Setup, task: Task) -> tuple[Document, ...]:
+    """The documents that a question needs. If they have to be guessed, a note says so."""
+    names, context = task.data.docs, setup.command.config.contexts["main"] or _UNKNOWN_CONTEXT
     documents = tuple(doc for doc in task.suite.documents if doc.name in names or not names)
     tokens = sum(len(doc.text.encode()) for doc in documents) / _BYTES_PER_TOKEN
     if tokens <= _DOCUMENTS_SHARE * context:
-        return documents, [] if names else [_ALL_DOCUMENTS]
+        setup.notes.extend([] if names else [_ALL_DOCUMENTS])
+        return documents
+    setup.notes.append(_PASSAGES)
     found = (text.partition("\n") for text in searcher(documents)("\n".join(task.turns)))
-    return tuple(Document(title, "", text) for title, _, text in found), [_PASSAGES]
+    return tuple(Document(title, "", text) for title, _, text in found)
 
 
 def _came_right(repair: Json) -> bool:

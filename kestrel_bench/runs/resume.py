@@ -1,42 +1,27 @@
 """Resume: every episode that today's code can play from stored replies is graded with no call."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import chain
 
 from kestrel_bench.core.client import Mismatch
 from kestrel_bench.core.log import Log
-from kestrel_bench.core.records import Key, Record, missing_models
-from kestrel_bench.runs.calls import Caller
-from kestrel_bench.runs.plan import Plan
-from kestrel_bench.runs.play import Planned, RunConfig
-
-
-@dataclass
-class Resumed:
-    kept: set[Key] = field(default_factory=set)  # these need no call
-    ungraded: dict[Key, str] = field(default_factory=dict)  # of those, the grader's errors
-    stale: int = 0
-    warnings: set[str] = field(default_factory=set)
-
-    def keep(self, record: Record) -> None:
-        self.kept.add(record.key)
-        self.warnings |= missing_models(record)
-        if record.score is None:
-            self.ungraded[record.key] = record.explanation or ""
+from kestrel_bench.core.progress import say
+from kestrel_bench.core.records import Record
+from kestrel_bench.core.text import count
+from kestrel_bench.runs.command import Command
+from kestrel_bench.runs.play import Planned
 
 
 def resume(
-    log: Log,
-    plan: Plan,
-    wanted: Iterable[Planned],
-    config: RunConfig,
-    caller: Caller,
-    append: Callable[[Record], None],
-) -> Resumed:
-    """Replay the log, fill its gaps from the reply cache, and append the lines that differ."""
-    resumed, outdated = Resumed(), []
+    command: Command, wanted: Iterable[Planned], append: Callable[[Record], None]
+) -> Iterator[Record]:
+    """Replay the log, fill its gaps from the reply cache, and append the lines that differ.
+
+    It yields each episode that needs no call. One on which the grader raised has no score.
+    """
+    log, plan, config = Log(command.folder), command.plan, command.config
+    kept, outdated = set(), []
     for record in log:
         if record.pattern not in config.experiment.patterns:
             continue  # it is another script's
@@ -44,31 +29,34 @@ def resume(
         if planned and not config.can_grade(planned.task):
             continue
         if planned and (replayed := config.replay(planned, record)):
-            resumed.keep(replayed)
-            if replayed.line != record.line:
+            kept.add(record.key)
+            if replayed != record:
                 append(replayed)
+            yield replayed
         elif not planned or record.score is not None:  # an error stays one until it is run again
             outdated.append(record.key)
 
     # An outdated episode may only have another id now, though this command doesn't ask for it.
     renamed = plan.beside(log.standing(outdated))
-    gaps = {p.key: p for p in chain(renamed, wanted) if p.key not in resumed.kept}
-    found = set()
-    for planned in gaps.values() if gaps and caller.cache.fill() else ():
+    gaps = {p.key: p for p in chain(renamed, wanted) if p.key not in kept}
+    found, stale = set(), 0
+    for planned in gaps.values() if gaps and command.cache.fill() else ():
         with suppress(Mismatch):
             if config.can_grade(planned.task):
-                record = config.play(planned, caller.from_cache(planned.key)).record
+                record = config.play(planned, command.cache.replay(planned.key)).record
                 if record.score is not None:
-                    resumed.keep(record)
+                    kept.add(record.key)
                     found.add(_asked(record))
                     append(record)
+                    yield record
 
-    for record in log.standing(key for key in outdated if key not in resumed.kept):
+    for record in log.standing(key for key in outdated if key not in kept):
         moved = bool(record.turns) and _asked(record) in found and not plan.find(record)
-        resumed.stale += not moved
+        stale += not moved
         if moved or not record.stale:
             append(record.with_fields(stale=True, moved=moved))
-    return resumed
+    if stale:
+        say(f"The log has {count(stale, 'stale episode')}, which today's code can't replay.")
 
 
 def _asked(record: Record) -> tuple[object, ...]:

@@ -1,10 +1,10 @@
 """A run from start to finish: plan, resume, preflight, play, report."""
 
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 from kestrel_bench.core.client import request_text
@@ -12,41 +12,29 @@ from kestrel_bench.core.errors import Paused, UsageError
 from kestrel_bench.core.experiment import Experiment
 from kestrel_bench.core.log import Log, read_run, write_whole, writing
 from kestrel_bench.core.model import Json, Model
-from kestrel_bench.core.prices import prices_of
-from kestrel_bench.core.progress import say
+from kestrel_bench.core.progress import say, typed_program
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.text import listed
-from kestrel_bench.grading.marks import Marks
 from kestrel_bench.models.programs import speed_hint
-from kestrel_bench.runs.budget import Meter, amount
-from kestrel_bench.runs.cache import ReplyCache, identifies_weights, sources_of
-from kestrel_bench.runs.calls import Caller, calls_at_once, open_models
-from kestrel_bench.runs.estimate import estimate
-from kestrel_bench.runs.first_run import choose_suite, next_commands
-from kestrel_bench.runs.folders import has_folder, reusable_runs, run_folder, stored_runs
-from kestrel_bench.runs.header import (
-    NO_SANDBOX,
-    machines,
-    new_header,
-    note_refused_fields,
-    save_header,
-    update_header,
-)
-from kestrel_bench.runs.judging import Judging, open_judge, with_judge_price
+from kestrel_bench.runs import header
+from kestrel_bench.runs.budget import amount
+from kestrel_bench.runs.cache import identifies_weights
+from kestrel_bench.runs.command import Command, open_models
+from kestrel_bench.runs.estimate import estimate, time_for
+from kestrel_bench.runs.folders import has_folder, run_folder, stored_runs
+from kestrel_bench.runs.judging import open_judge
 from kestrel_bench.runs.loop import Loop
-from kestrel_bench.runs.marking import apply_marks, marks_file, say_what_lapsed, say_what_waits
-from kestrel_bench.runs.plan import Plan, episode_counts, task_by_task
-from kestrel_bench.runs.play import Planned, RunConfig
+from kestrel_bench.runs.marking import apply_marks, say_what_lapsed, say_what_waits
+from kestrel_bench.runs.plan import Plan
+from kestrel_bench.runs.play import NO_SANDBOX, Planned, RunConfig
 from kestrel_bench.runs.preflight import run_preflight
-from kestrel_bench.runs.provenance import ModelNames
-from kestrel_bench.runs.resume import Resumed, resume
-from kestrel_bench.runs.scheduling import outline, still_wanted
-from kestrel_bench.runs.scoreboard import Scoreboard
+from kestrel_bench.runs.resume import resume
 from kestrel_bench.runs.settings import Settings
-from kestrel_bench.suites.built_in import AUTO, location_of
+from kestrel_bench.suites.built_in import AUTO, SHIPPED
 from kestrel_bench.suites.load import as_shop, fingerprint
 
 _LONG_RUN = 15  # episodes, from which building a faster server is worth the wait
+_MODEL_FLAGS = ("model", "base_url", "engine")
 
 
 def run(experiment: Experiment, settings: Settings) -> int:
@@ -54,31 +42,31 @@ def run(experiment: Experiment, settings: Settings) -> int:
     # Planned first where it can be, so that a wrong flag costs no download.
     plan = None if settings.suite is AUTO else Plan(experiment, settings)
     with _open_models(settings) as models:
-        chosen = settings if plan else choose_suite(experiment, settings, models["main"])
-        command = _Command(experiment, chosen, plan or Plan(experiment, chosen), models)
-        if settings.estimate:
-            print(command.estimate())
-            return 0
-        with open_judge(settings.judge) as judge:
-            unscored = command.play(judge)
+        plan = plan or Plan(experiment, _choose_suite(experiment, settings, models["main"]))
+        with closing(_open_run(plan, models)) as command:
+            say_what_lapsed(command.marks)
+            loop = _loop_for(command)
+            if settings.estimate:
+                print(estimate(command, loop))
+                return 0
+            unscored = _play(command, loop)
     publish(experiment, command.folder, index=True)
     if settings.budget:
-        say(command.spending())
+        say(_spending(command))
     if settings.suite is AUTO and not experiment.report:  # a study has other next steps
-        print(next_commands(command.config, chosen, command.plan, command.folder, command.jobs))
+        print(_next_commands(command))
     say_what_waits(command.folder)
     if unscored:
         say(f"{unscored} episodes were not scored; the same command runs them.")
-    return int(unscored > 0 or not command.episodes)
+    return int(unscored > 0 or not loop.episodes)
 
 
 def check(experiment: Experiment, settings: Settings) -> None:
     """Test the server for this experiment, or raise `UsageError`."""
     episodes = Plan(experiment, settings).episodes
     with _open_models(settings) as models:
-        run_preflight(
-            models, RunConfig.of(experiment, settings, models), episodes, settings.thinking
-        )
+        config = RunConfig.of(experiment, settings, models)
+        run_preflight(models, config, episodes, settings.thinking)
 
 
 def publish(experiment: Experiment, folder: Path, index: bool = False) -> None:
@@ -106,178 +94,44 @@ def _open_models(settings: Settings) -> AbstractContextManager[dict[str, Model]]
     return open_on_cluster(settings.cluster, settings.models)
 
 
-class _Command:
-    """One command's work on one run, with its models open."""
+def _choose_suite(experiment: Experiment, settings: Settings, model: Model) -> Settings:
+    """The settings with a real suite in place of `auto`."""
+    if settings.models["main"].base_url is not None:
+        say("Suite: the built-in one, because the model is on your own server.")
+    elif model.details.get("gpu_layers"):
+        say("Suite: the built-in one, because the model is on a GPU.")
+    else:
+        say("Suite: easy, because the model is on the CPU, where the built-in one takes hours.")
+        return replace(settings, suite=SHIPPED["easy"])
+    return replace(settings, suite=experiment.suite)
 
-    def __init__(
-        self, experiment: Experiment, settings: Settings, plan: Plan, models: Mapping[str, Model]
-    ) -> None:
-        self.settings, self.plan, self.models = settings, plan, models
-        self.jobs = calls_at_once(settings.models["main"], models["main"])
-        self.config = RunConfig.of(experiment, settings, models, self.jobs)
-        self.header = header = new_header(experiment, settings, plan.suite, models)
-        for note in header["suite_notes"]:
-            say(f"Note: {note}")
-        stored = stored_runs(settings.results)
-        if plan.suite and not settings.fresh and not has_folder(settings.results, header, stored):
-            # A run that began when the default business was the shop keeps that prompt.
-            older = fingerprint(shop := as_shop(plan.suite))
-            if has_folder(settings.results, header | {"suite": older}, stored):
-                header["suite"] = older
-                self.plan = plan = Plan(experiment, settings, shop)
-        self.folder = run_folder(settings.results, header, stored)
-        self.is_new = not self.folder.exists()
-        earlier = stored.get(self.folder, header)
-        self.others = {} if earlier["fresh"] else reusable_runs(self.folder, header, stored)
-        header["suite_location"] = settings.suite and location_of(settings.suite, self.folder)
-        header["prices"] = header["prices"] or earlier["prices"]
-        prices = with_judge_price(prices_of(header), settings.judge_price)
-        self.meter = Meter(settings.budget, prices)
-        self.questions = plan.suite.questions if plan.suite else ()
-        self.marks = Marks(marks_file(self.folder, header), self.questions)
-        say_what_lapsed(self.marks)
-        self.config = replace(self.config, mark=self.marks.apply)
-        self.episodes = _runnable(plan.episodes, self.config, header["not_run"])
-        if experiment.steer:
-            header["plan"] = outline(self.episodes, self.config, settings.command)
-            possible = set(experiment.steer(header).wanted())
-            self.episodes = [planned for planned in self.episodes if planned.key in possible]
-        else:  # a race stops when it likes, but any other run can be found to be incomplete
-            header["planned"] = episode_counts(self.episodes)
 
-    def estimate(self) -> str:
-        """What is left to play and what it will cost. Nothing is written."""
-        log, steer = Log(self.folder), self.config.experiment.steer
-        gained: list[Record] = []
-        with self._caller(log, on_disk=False) as caller:
-            kept = resume(log, self.plan, self.episodes, self.config, caller, gained.append).kept
-            new = {record.key: record for record in gained}
+def _open_run(plan: Plan, models: Mapping[str, Model]) -> Command:
+    """Find the run that this command continues, or else the folder for a new one."""
+    settings, new = plan.settings, header.new_header(plan, models)
+    for note in new["suite_notes"]:
+        say(f"Note: {note}")
+    stored = stored_runs(settings.results)
+    if plan.suite and not settings.fresh and not has_folder(settings.results, new, stored):
+        # A run that began when the default business was the shop keeps that prompt.
+        older = new | {"suite": fingerprint(shop := as_shop(plan.suite))}
+        if has_folder(settings.results, older, stored):
+            new, plan = older, Plan(plan.experiment, settings, shop)
+    folder = run_folder(settings.results, new, stored)
+    return Command(plan, models, folder, new, stored, ask_names=not settings.estimate)
 
-            def done() -> Iterator[Record]:
-                older = (record for record in log if record.key not in new)
-                return (record for record in chain(older, new.values()) if record.key in kept)
 
-            todo = [planned for planned in self.episodes if planned.key not in kept]
-            if steer:
-                todo = still_wanted(steer(self.header), done(), todo)
-            return estimate(caller, self.config, self.plan, done(), todo, prices_of(self.header))
-
-    def play(self, judge: Model | None) -> int:
-        """Returns the number of wanted episodes that are unscored, the budget's stop aside."""
-        folder, experiment = self.folder, self.config.experiment
-        with self._caller(Log(folder)) as caller, writing(folder) as writer, ExitStack() as stack:
-            saved = save_header(folder, self.header)
-
-            def append(record: Record) -> None:
-                writer.append(record)
-                note_refused_fields(folder, saved["refused_fields"], record)
-
-            resumed = resume(Log(folder), self.plan, self._wanted(), self.config, caller, append)
-            todo = [planned for planned in self.episodes if planned.key not in resumed.kept]
-            reused = len(self.episodes) - len(todo)
-
-            def done() -> Iterator[Record]:
-                return (record for record in Log(folder) if record.key in resumed.kept)
-
-            config = self.config
-            if judge:
-                judging = Judging(judge, self.marks, self.meter, folder)
-                stack.callback(judging.close)
-                judging.catch_up(done, self.questions, append)
-                config = replace(config, mark=judging.mark)
-            if scheduler := experiment.steer(saved) if experiment.steer else None:
-                todo = still_wanted(scheduler, done(), todo)
-            elif self.settings.budget:
-                todo = task_by_task(todo, self.episodes)
-            self._announce(todo, reused, resumed, caller)
-            unscored = sum(planned.key in resumed.ungraded for planned in self.episodes)
-            if todo:
-                self._prepare(caller, todo, saved)
-                scores = Scoreboard(done(), self.settings.thinking)
-                unscored += Loop(caller, config, todo, append, scores, scheduler).play()
-            self._note_reuse(caller.cache.reused_from)
-        return unscored
-
-    def spending(self) -> str:
-        """What this command spent of its budget, and what the whole run has cost."""
-        calls = (call for record in Log(self.folder) for call in record.calls)
-        paid: dict[tuple[int, float], float] = {}  # a reply from the cache was paid for once
-        for call in calls:
-            name = hash(request_text(call.request)), call.seconds
-            paid[name] = self.meter.cost(call.request, call.exchange)
-        total = sum(paid.values())
-        in_all = amount(total, self.meter.unit)
-        said = f"{self.meter.summary()} Added up, the run's calls come to {in_all} in all."
-        if not self.meter.exhausted:
-            return said
-        but = ", without --fresh," if self.settings.fresh else ""
-        return f"{said} Repeat the command{but} to go on, with the whole budget again."
-
-    @contextmanager
-    def _caller(self, log: Log, on_disk: bool = True) -> Iterator[Caller]:
-        names = ModelNames(self.models, self.settings.models)
-        logs = {folder: Log(folder) for folder in self.others}
-        if on_disk and (log.size or logs):
-            names.ask(self.meter.guard(self.models))
-        models = names.hold_to(log, self.models)
-        self.others = {f: run for f, run in self.others.items() if not names.conflict(logs[f])}
-        feeds = [(logs[folder], sources_of(run)) for folder, run in self.others.items()]
-        sources = sources_of(self.header)
-        with closing(ReplyCache([(log, sources), *feeds], on_disk)) as cache:
-            yield Caller(models, self.jobs, self.meter, cache, sources)
-
-    def _wanted(self) -> Iterator[Planned]:
-        """A script that can't share the plain run's folder still gets its episodes to compare."""
-        for folder, run in self.others.items() if self.is_new else ():
-            if all(run[key] == self.header[key] for key in ("experiment", "name", "suite")):
-                yield from self.plan.beside(Log(folder).scored())
-        yield from self.episodes
-
-    def _announce(self, todo: list[Planned], reused: int, resumed: Resumed, caller: Caller) -> None:
-        most = "at most " if self.config.experiment.steer and todo else ""
-        stale = f", {resumed.stale} stale in the log" if resumed.stale else ""
-        say(f"{self.folder}: {most}{len(todo)} episodes to run, {reused} reused{stale}")
-        if caller.cache.reused_from:
-            say(f"Reused replies come from {listed(sorted(caller.cache.reused_from))}.")
-        if reused and not identifies_weights(self.header["model"]):
-            say(
-                "The server doesn't identify its weights, so it is taken on trust that the same "
-                "name means the same model. If the model has changed, add --fresh."
-            )
-        for warning in sorted(resumed.warnings):
-            say(f"warning: {warning}")
-        if error := next(iter(resumed.ungraded.values()), None):
-            say(f"error: the grader raises {error}. The replies are kept, so a fix costs no call.")
-        if len(todo) >= _LONG_RUN and (hint := speed_hint(self.models["main"].details)):
-            say(hint)
-        if todo and self.settings.budget:
-            say(f"This command may spend {self.meter}.")
-
-    def _prepare(self, caller: Caller, todo: Sequence[Planned], saved: Json) -> None:
-        """Test the server, and note in run.json that this machine is about to add episodes."""
-        passed = saved.get("preflight")
-        try:
-            with suppress(Paused):
-                if self.settings.preflight:
-                    models = self.meter.guard(caller.models)
-                    passed = run_preflight(
-                        models, self.config, todo, self.settings.thinking, passed
-                    )
-        except UsageError:
-            if self.is_new and not Log(self.folder).size:  # an unfit server leaves no empty run
-                shutil.rmtree(self.folder)
-            raise
-        here = {"hardware": self.header["hardware"]}
-        looks = saved["looks"] + (self.folder / "summary.json").exists()
-        update_header(
-            self.folder, preflight=passed, machines=machines(saved, here), looks=looks, **here
-        )
-
-    def _note_reuse(self, names: set[str]) -> None:
-        if runs := [run for folder, run in self.others.items() if folder.name in names]:
-            saved = read_run(self.folder)
-            reused_from = sorted({*saved["reused_from"], *names})
-            update_header(self.folder, reused_from=reused_from, machines=machines(*runs, saved))
+def _loop_for(command: Command) -> Loop:
+    """A loop over the episodes that can be played here. It also lists them for run.json."""
+    episodes = _runnable(command.plan.episodes, command.config, command.header["not_run"])
+    if not (steer := command.plan.experiment.steer):
+        # A race stops when it likes, but any other run can be found to be incomplete.
+        command.header["planned"] = header.episode_counts(episodes)
+        return Loop(command, episodes, None)
+    command.header["plan"] = header.outline(episodes, command.config, command.settings.command)
+    scheduler = steer(command.header)
+    possible = set(scheduler.wanted())
+    return Loop(command, [planned for planned in episodes if planned.key in possible], scheduler)
 
 
 def _runnable(episodes: Sequence[Planned], config: RunConfig, not_run: list[Json]) -> list[Planned]:
@@ -297,3 +151,109 @@ def _runnable(episodes: Sequence[Planned], config: RunConfig, not_run: list[Json
             not_run.append(skipped)
             say(f"Skipping {task.round} {task.condition}".strip() + f": {reason}.")
     return runnable
+
+
+def _play(command: Command, loop: Loop) -> int:
+    """Resume, and play the rest. Returns how many went unscored, the budget's stop aside."""
+    folder = command.folder
+    with open_judge(command, command.marks) as judging, writing(folder) as writer:
+        saved = header.save_header(folder, command.header)
+
+        def append(record: Record) -> None:
+            writer.append(record)
+            header.note_refused_fields(folder, saved["refused_fields"], record)
+
+        kept = {record.key for record in resume(command, _wanted(command, loop.episodes), append)}
+
+        def done() -> Iterator[Record]:
+            return (record for record in Log(folder) if record.key in kept)
+
+        if judging:
+            judging.catch_up(done, append)
+            command.config = replace(command.config, mark=judging.judge.settle)
+        for record in done():
+            loop.skip(record)
+        todo = loop.todo()
+        _announce(command, len(todo), sum(planned.key in kept for planned in loop.episodes))
+        if todo:
+            header.note_extension(folder, _preflight(command, todo, saved.get("preflight")))
+        unscored = loop.play(append)
+        lent = {f: run for f, run in command.others.items() if f.name in command.cache.reused_from}
+        header.note_reuse(folder, lent)
+    return unscored
+
+
+def _wanted(command: Command, episodes: Sequence[Planned]) -> Iterator[Planned]:
+    """A script that can't share the plain run's folder still gets its episodes to compare."""
+    for folder, run in command.others.items() if command.is_new else ():
+        if all(run[key] == command.header[key] for key in ("experiment", "name", "suite")):
+            yield from command.plan.beside(Log(folder).scored())
+    yield from episodes
+
+
+def _announce(command: Command, todo: int, reused: int) -> None:
+    most = "at most " if command.plan.experiment.steer and todo else ""
+    say(f"{command.folder}: {most}{todo} episodes to run, {reused} reused")
+    if command.cache.reused_from:
+        say(f"Reused replies come from {listed(sorted(command.cache.reused_from))}.")
+    if reused and not identifies_weights(command.header["model"]):
+        say(
+            "The server doesn't identify its weights, so it is taken on trust that the same "
+            "name means the same model. If the model has changed, add --fresh."
+        )
+    if todo >= _LONG_RUN and (hint := speed_hint(command.models["main"].details)):
+        say(hint)
+    if todo and command.settings.budget:
+        say(f"This command may spend {command.meter}.")
+
+
+def _preflight(command: Command, todo: Sequence[Planned], passed: Json | None) -> Json | None:
+    """Test the server within the budget, and return all that it has passed in this run."""
+    settings, models = command.settings, command.meter.guard(command.models)
+    try:
+        if settings.preflight:
+            return run_preflight(models, command.config, todo, settings.thinking, passed)
+    except Paused:
+        pass  # the budget is spent, which the end of the run says
+    except UsageError:
+        if command.is_new and not Log(command.folder).size:  # an unfit server leaves no empty run
+            shutil.rmtree(command.folder)
+        raise
+    return passed
+
+
+def _spending(command: Command) -> str:
+    """What this command spent of its budget, and what the whole run has cost."""
+    meter, calls = command.meter, (call for record in Log(command.folder) for call in record.calls)
+    paid: dict[tuple[int, float], float] = {}  # a reply from the cache was paid for once
+    for call in calls:
+        name = hash(request_text(call.request)), call.seconds
+        paid[name] = meter.cost(call.request, call.exchange)
+    in_all = amount(sum(paid.values()), meter.unit)
+    said = f"{meter.summary()} Added up, the run's calls come to {in_all} in all."
+    if not meter.exhausted:
+        return said
+    but = ", without --fresh," if command.settings.fresh else ""
+    return f"{said} Repeat the command{but} to go on, with the whole budget again."
+
+
+def _next_commands(command: Command) -> str:
+    """After --suite auto: going on, the full benchmark with its time, and the user's documents."""
+    experiment, settings = command.plan.experiment, command.settings
+    whole = replace(settings, suite=experiment.suite, patterns=("all",), round="all", only=())
+    time = time_for(Plan(experiment, whole), command)
+    program = typed_program()
+    model = "".join(
+        f" --{name.replace('_', '-')} {shlex.quote(value.partition('?')[0])}"
+        for name in _MODEL_FLAGS
+        if (value := getattr(settings.models["main"], name)) not in (None, "auto")
+    )
+    return f"""
+Next:
+  Go on with this comparison:
+    {program} --suite auto --budget 1h{model}
+  Run the article's full benchmark{f", {time}" if time else ""}:
+    {program}{model}
+  Race the patterns on your own documents and questions:
+    {program} import DOCUMENTS --to mine
+    {program} decide --suite mine{model}"""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from kestrel_bench.core.model import Json, ModelChoice
-from kestrel_bench.core.prices import Price, Prices
+from kestrel_bench.core.prices import Prices
 from kestrel_bench.core.tools import Toolbox
 
 DEFAULT_SEED = 42
@@ -33,7 +33,7 @@ class Settings:
     suite: Path | None
     models: Mapping[str, ModelChoice]  # "main", and perhaps "second"
     judge: ModelChoice | None  # settles the open marks
-    judge_price: Price | None
+    judge_price: Prices  # under "judge", if it was given; it is for the budget, and in no table
     temperature: float
     max_tokens: int | None
     given: frozenset[str]  # which of max_tokens, temperature and seed the user gave as flags

@@ -204,6 +204,22 @@ def test_marks_csv_or_a_judge_settles_an_unsure_repair(tmp_path, german, by):
     assert places(records) == {"router": "documents"}
 
 
+def test_a_moved_suite_brings_its_marks_to_the_repairs(tmp_path, german):
+    folder = run(tmp_path, one_document_only, *german, "--pattern", "router").folder
+    moved = german[1].rename(tmp_path / "moved")
+    (moved / "marks.csv").write_text("question,answer,mark\nq05,68 oder 56,right")
+    _, _, records = explain(folder, answering("ANSWER: 68 oder 56"), "--suite", moved)
+    assert places(records) == {"router": "documents"}
+
+
+def test_a_repair_that_the_judge_leaves_open_gets_a_row_for_the_user(tmp_path, german):
+    folder = run(tmp_path, one_document_only, *german, "--pattern", "router").folder
+    with serve(lambda body: View(body).say("Hard to say")) as judge:
+        flags = ["--judge", "scripted", "--judge-base-url", judge.url]
+        explain(folder, answering("ANSWER: 68 oder 56"), *flags)
+    assert "68 oder 56" in (folder / "repair_marks.csv").read_text("utf-8")
+
+
 def test_a_budget_leaves_failures_open_and_the_same_command_goes_on(tmp_path):
     folder = run(tmp_path, one_document_only).folder
     code, first, records = explain(folder, one_document_only, "--budget", "14k")

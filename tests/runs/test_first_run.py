@@ -17,7 +17,7 @@ from kestrel_bench import main
 from kestrel_bench.core import progress
 from kestrel_bench.core.log import read_run
 from kestrel_bench.models.engines import open_model
-from kestrel_bench.runs import calls
+from kestrel_bench.runs import command
 from kestrel_bench.suites.built_in import suite_at
 from kestrel_bench.suites.load import fingerprint, load_suite
 
@@ -43,7 +43,7 @@ def test_auto_suits_the_machine_and_says_why(tmp_path, capsys, monkeypatch, gpu_
         ):
             yield replace(model, details={"gpu_layers": gpu_layers})
 
-    monkeypatch.setattr(calls, "open_model", local)
+    monkeypatch.setattr(command, "open_model", local)
     flags = ["--suite", "auto", "--quick", "--no-preflight", "--results", str(tmp_path)]
     assert main(bench.EXPERIMENT, [*flags, "--pattern", "single"]) == 0
     (header,) = tmp_path.glob("*/run.json")
