@@ -131,7 +131,7 @@ class ReplyCache:
         self._execute(_INSERT, key, self._run, _as_text(request, exchange))
 
     def forget_if_unsound(self, record: Record) -> None:
-        """A server that cut the prompt may be mended under the same identity, so ask it again."""
+        """Drop the replies of a server that cut the prompt, since it may be put right."""
         keys = self.keys(record.key)
         for call in record.calls if _is_unsound(record) else ():
             self._execute("DELETE FROM replies WHERE key = ?", keys(call.request))

@@ -30,11 +30,11 @@ from kestrel_bench.suites.documents import tokens_in
 Costs = Mapping[Unit, float | None]  # of an episode; its seconds are those of its calls, added up
 Logged = Sequence[tuple[Planned, Costs]]
 
-_REPLY = 1 / 10  # of the reply limit, is what a call is guessed to write
-_CALLS = 4  # a turn, where the first call can't be the last
-_DOCUMENTS = 3  # that such a turn reads
+_REPLY = 1 / 10  # the share of its reply limit that a call is guessed to write
+_CALLS = 4  # in a turn that takes more than one
+_DOCUMENTS = 3  # read in such a turn
 _UNSEEN = 3.0  # the factor by which a guess may be off where the log has nothing like it
-_SPREAD = 2.0  # the same after one episode; it narrows with the root of their number
+_SPREAD = 2.0  # that factor after one such episode; more episodes narrow it
 _NAMES: Mapping[Unit, str] = {"tokens": "Tokens", "seconds": "Time", "dollars": "Money"}
 
 

@@ -106,7 +106,7 @@ def _on_same_hosts(run: Json, header: Json) -> bool:
 
 
 def _candidates(results: Path, header: Json, stored: Runs) -> Iterator[Path]:
-    """Named by all that can change the reply to a request, and then numbered."""
+    """The folders that this run may have: named by a hash of its identity, and then numbered."""
     words, hosts = (header["experiment"], header["model"]["name"], header["name"]), header["hosts"]
     for number in count():
         identity = _identity(header) | ({"number": number} if number else {})
@@ -121,7 +121,7 @@ def _candidates(results: Path, header: Json, stored: Runs) -> Iterator[Path]:
 
 
 def _other_engines(header: Json, stored: Runs) -> Iterator[str]:
-    """For each run that this command would have continued on another engine, how to."""
+    """A sentence on each run that differs only in its engine, and on how to continue it."""
     for folder, run in stored.items():
         models = list(zip(_models(run), _models(header), strict=False))
         is_alike = _same(_OF_A_RUN, run, header) and _on_same_hosts(run, header)

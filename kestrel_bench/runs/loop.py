@@ -46,7 +46,7 @@ class Loop:
         self._note(record)
 
     def todo(self) -> list[Planned]:
-        """The most that is still to play, as one result may bring back a pattern of a race."""
+        """What is still to play. For a race it is the most, as a result can revive a pattern."""
         return list(self._waiting.values()) if any(self._upcoming(spent=False)) else []
 
     def play(self, append: Callable[[Record], None]) -> int:

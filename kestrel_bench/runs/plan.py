@@ -18,7 +18,7 @@ from kestrel_bench.runs.play import Planned
 from kestrel_bench.runs.settings import Settings
 from kestrel_bench.suites.load import load_suite
 
-_OPENING = 20  # episodes
+_OPENING = 20  # the episodes at a run's start that sample every pattern
 _Tasks = dict[tuple[str, str, str], Task]  # by `place_of`
 
 
@@ -35,16 +35,16 @@ class Plan:
         self.episodes = self._choose(settings)
 
     def find(self, record: Record) -> Planned | None:
-        """A logged episode as today's code has it, asked for or not; None if it has no such."""
+        """Today's version of a logged episode, asked for or not. None if its task is gone."""
         key, options = record.key, record.options
         place = (key.condition, key.round, key.task)
         logged = next((tasks[place] for tasks in self._tasks_of(options) if place in tasks), None)
         asked = self._tasks.get(place)
-        # The task that is asked for now decides, should other flags have made one of the same
-        # name. But a quick run never displaces a full one's.
-        yields = self._options.get("quick") and not options.get("quick")
+        # If this command's flags make another task of the same name, that one counts, unless this
+        # command is quick and the logged one was not.
+        keeps_logged = self._options.get("quick") and not options.get("quick")
         choices = [(asked, self._options), (logged, options)]
-        for task, flags in reversed(choices) if yields or asked == logged else choices:
+        for task, flags in reversed(choices) if keeps_logged or asked == logged else choices:
             if task and self._applies(key.pattern, task):
                 return Planned(key.pattern, task, key.seed, flags)
         return None
@@ -64,7 +64,7 @@ class Plan:
         return is_known and (not task.patterns or pattern in task.patterns)
 
     def _tasks_of(self, options: Json) -> Iterator[_Tasks]:
-        """What --quick picks depends on the suite's order, so the full set stands behind it."""
+        """The tasks that these flags make. After --quick's, which can change, come all of them."""
         for each in (options, {**options, "quick": False}) if options.get("quick") else (options,):
             yield self._tasks if each == self._options else self._logged_tasks(json.dumps(each))
 
@@ -95,7 +95,7 @@ class Plan:
         if settings.only:
             _check_known("task", settings.only, [task.id for task in tasks])
             tasks = [task for task in tasks if task.id in settings.only]
-        # Neighbours share the longest prefixes: a pattern's system prompt, then a task's turn.
+        # Pattern by pattern, so that the prompt cache can reuse each system prompt.
         # But a few tasks go first for every pattern, so that a run's start shows what it will cost.
         episodes: list[Planned] = []
         for alike in grouped(tasks, lambda task: task.condition).values():

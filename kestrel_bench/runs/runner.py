@@ -184,7 +184,7 @@ def _play(command: Command, loop: Loop) -> int:
 
 
 def _wanted(command: Command, episodes: Sequence[Planned]) -> Iterator[Planned]:
-    """A script that can't share the plain run's folder still gets its episodes to compare."""
+    """The episodes to look for in the cache. A script's new folder also gets the plain run's."""
     for folder, run in command.others.items() if command.is_new else ():
         if all(run[key] == command.header[key] for key in ("experiment", "name", "suite")):
             yield from command.plan.beside(Log(folder).scored())
