@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -52,10 +51,10 @@ def _logged(run: str, task: str) -> dict[str, list[Json]]:
     }
 
 
-def replay(model: str, episodes: _Episodes) -> Json:
-    """Play as many episodes at once as the default engine has slots. Loading is not timed."""
-    with engines.open_model(ModelChoice(model), lambda line: None) as opened:
-        start = time.perf_counter()
+def replay(choice: Json, episodes: _Episodes) -> Json:
+    """Play as many episodes at once as the engine has slots. `choice` has ModelChoice's fields."""
+    with engines.open_model(ModelChoice(**choice), lambda line: None) as opened:
+        start = time.perf_counter()  # loading is not timed
 
         def play(requests: list[Json]) -> tuple[list[Json], float]:
             return [opened.complete(each)["timings"] for each in requests], time.perf_counter()
@@ -81,47 +80,39 @@ def _on_release(model: str, episodes: _Episodes) -> Json:
         code = "import json, speed; print(json.dumps(speed.replay(*json.loads(input()))))"
         output = subprocess.check_output(
             [sys.executable, "-c", code],
-            input=json.dumps([model, episodes]).encode(),
+            input=json.dumps([{"model": model}, episodes]).encode(),
             cwd=folder,
             env={**os.environ, "PYTHONPATH": os.pathsep.join([folder, str(_ROOT / "tools")])},
         )
     return dict(json.loads(output))
 
 
-def _on_engine(engine: str, changes: Json, model: str, episodes: _Episodes) -> Json:
+def _on_engine(engine: str, model: str, slots: int | None, episodes: _Episodes) -> Json:
     from kestrel_bench.models.programs import fast_program, wheel_program
 
-    program = wheel_program() if engine == "wheel" else fast_program()
-    if not (program and program.tuning):
+    if not (program := wheel_program() if engine == "wheel" else fast_program()):
         raise UsageError("there is no fast build to measure: run `make fast` first")
-    program = replace(program, tuning=replace(program.tuning, **changes))
     with patch.object(engines, "find_program", lambda: program):
-        return replay(model, episodes)
+        return replay({"model": model, "jobs": slots}, episodes)
 
 
 def main(argv: list[str] | None = None) -> None:
     """Print a row for each engine."""
-    names, switch = [_RELEASE, "wheel", "fast"], argparse.BooleanOptionalAction
+    names = [_RELEASE, "wheel", "fast"]
     parser = argparse.ArgumentParser(prog="python -m tools.speed", description=__doc__)
     parser.add_argument("--engine", nargs="+", choices=names, default=names)
     parser.add_argument("--model", default="smollm3-3b")
     parser.add_argument("--sample", choices=["patterns", "short", "long"], default="patterns")
     parser.add_argument("--questions", type=int, choices=range(1, 49), default=2, metavar="N")
-    tuning = parser.add_argument_group("in place of the wheel's and the fast build's own tuning")
-    tuning.add_argument("--slots", type=int)
-    tuning.add_argument("--unified-cache", action=switch)
-    tuning.add_argument("--flash-attention", action=switch)
-    tuning.add_argument("--speculation", action=switch)
+    parser.add_argument("--slots", type=int, help="for the wheel and the fast build")
     args = parser.parse_args(argv)
-    settings = ("slots", "unified_cache", "flash_attention", "speculation")
-    changes = {key: value for key in settings if (value := vars(args)[key]) is not None}
     episodes, rows = sample(args.sample, args.questions), []
     for engine in args.engine:
         print(f"Replaying {sum(map(len, episodes))} requests on {engine}.", file=sys.stderr)
         if engine == _RELEASE:
             rows.append({"Engine": engine, **_on_release(args.model, episodes)})
         else:
-            rows.append({"Engine": engine, **_on_engine(engine, changes, args.model, episodes)})
+            rows.append({"Engine": engine, **_on_engine(engine, args.model, args.slots, episodes)})
     print(tabulate(rows, "keys", "github"))
     print(f"\n{args.model} on {hardware.name(hardware.describe())}")
 

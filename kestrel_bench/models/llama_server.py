@@ -21,15 +21,14 @@ from kestrel_bench.core.model import Json, Model, ModelChoice
 from kestrel_bench.models import hardware
 from kestrel_bench.models.connection import Connection
 from kestrel_bench.models.gguf_info import ModelFile
-from kestrel_bench.models.programs import OTHER_ENGINES, Program, Tuning
+from kestrel_bench.models.programs import OTHER_ENGINES, Program
 from kestrel_bench.models.remote import open_remote
 from kestrel_bench.models.slots import SharedPrompts
 
 _GPU_SLOTS = 4
 _WORKING_SPACE = 1.5e9
 _START_SECONDS = 1800  # a large model on a slow disk
-_CHECKPOINTS, _CHECKPOINT_SPACING = 8, 256  # a recurrent model can go back only to one of these
-_MATCHED, _GUESSED = 8, 16  # speculation: tokens that must match earlier text, and tokens guessed
+_CHECKPOINTS = 8  # a recurrent model can go back only to one of these
 
 # The server's parent. Its standard input closes however we end, SIGKILL included.
 _KEEPER = """
@@ -58,8 +57,8 @@ def open_llama_server(
     """Serve `file` with `context` tokens a slot, and as many slots as were asked for and fit."""
     slots = plan_slots(program, file, context, choice, gpu_memory)
     key = secrets.token_hex(16)  # other users and web pages can reach a loopback port too
-    tuning = None if gpu_memory else program.tuning
-    setup = _Setup(file, template, context, slots, choice.exact, tuning, key)
+    tuned = bool(program.build) and not gpu_memory
+    setup = _Setup(file, template, context, slots, choice.exact, tuned, key)
     with ExitStack() as stack:
         while True:
             try:
@@ -96,7 +95,7 @@ def plan_slots(
     """How many of the wanted slots fit. A smaller context instead would penalise some patterns."""
     if choice.exact:
         return 1
-    usual = _GPU_SLOTS if gpu_memory else program.tuning.slots if program.tuning else 1
+    usual = _GPU_SLOTS if gpu_memory else program.cpu_slots
     info = file.info
     model, fits = info.size + _WORKING_SPACE, []
     if gpu_memory:
@@ -115,33 +114,14 @@ class _Setup:
     context: int
     slots: int
     exact: bool
-    tuning: Tuning | None  # None on a GPU and for a server from PATH: llama.cpp's defaults stand
+    tuned: bool  # for a CPU; on a GPU, and for a server from PATH, llama.cpp's defaults stand
     key: str
     gpu_layers: int | None = None  # None leaves the number to llama.cpp
 
     @property
-    def cache_mebibytes(self) -> int:
-        info = self.file.info
-        used = info.size + self.slots * info.slot_bytes(self.context, _CHECKPOINTS)
-        return 0 if self.exact else max(0, min((hardware.memory() - used) // 3, 8 << 30)) >> 20
-
-    @property
     def shares_prompts(self) -> bool:
         """Whether slots.py hands out the slots."""
-        return bool(self.tuning) and self.slots > 1
-
-    @property
-    def similarity(self) -> float:
-        """How like a slot's last prompt a new one must be for the prompt cache to be skipped.
-
-        It is never skipped at 0 where the server picks the slot, nor at 1 where we do.
-        """
-        return 1.0 if self.shares_prompts else 0.0 if self.slots == 1 else 0.1
-
-    @property
-    def speculates(self) -> bool:
-        wanted = self.tuning is not None and self.tuning.speculation
-        return wanted and not self.exact and not self.file.info.recurrent
+        return self.tuned and self.slots > 1
 
 
 def _smaller(setup: _Setup, on_gpu: bool) -> _Setup | None:
@@ -156,27 +136,19 @@ def _smaller(setup: _Setup, on_gpu: bool) -> _Setup | None:
 
 @contextmanager
 def _serving(program: Program, setup: _Setup) -> Iterator[tuple[str, Json]]:
+    """Start the server. Yields its address, and what it says of the hardware that it uses."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    # Ours, less llama.cpp's settings and the folder where it would find a config.ini.
-    dropped = ("LLAMA_", "KESTREL_API_KEY", "KESTREL_JUDGE_API_KEY")
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
-    environment["XDG_CONFIG_HOME"] = os.devnull
     url = f"http://127.0.0.1:{port}"
+    command, environment = _command(program, setup, port)
     with tempfile.TemporaryFile("a+b") as log, tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-I", "-S", "-c", _KEEPER, *program.command]
-        template = Path(folder, "template.jinja")
-        template.write_text(setup.template, encoding="utf-8", newline="")
-        if program.is_wheel:
-            environment["LLAMA_PARAMS"] = json.dumps(_parameters(setup, port))
-        else:
-            command += _flags(setup, port)
-            environment |= _variables(setup)
         if setup.template != setup.file.info.template:  # a file may hold a second one, for tools
+            template = Path(folder, "template.jinja")
+            template.write_text(setup.template, encoding="utf-8", newline="")
             command += ["--chat-template-file", str(template)]
         with subprocess.Popen(
-            command,
+            [sys.executable, "-I", "-S", "-c", _KEEPER, *command],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -198,74 +170,67 @@ def _prime_slots(url: str, setup: _Setup) -> None:
             connection.send(f"{url}/completion", {"prompt": "a", "n_predict": 1, "id_slot": slot})
 
 
-def _flags(setup: _Setup, port: int) -> list[str]:
-    flags = ["--model", str(setup.file.path), "--alias", "model", "--jinja", "--no-context-shift"]
-    flags += ["--host", "127.0.0.1", "--port", str(port), "--threads", str(hardware.threads())]
-    flags += ["--ctx-size", str(setup.context * setup.slots), "--parallel", str(setup.slots)]
-    flags += ["--slot-prompt-similarity", str(setup.similarity)]
+def _command(program: Program, setup: _Setup, port: int) -> tuple[list[str], dict[str, str]]:
+    """The server's command and its environment."""
+    # Ours, less llama.cpp's settings and the folder where it would find a config.ini.
+    dropped = ("LLAMA_", "KESTREL_API_KEY", "KESTREL_JUDGE_API_KEY")
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
+    environment["XDG_CONFIG_HOME"] = os.devnull
+    if program.is_wheel:
+        parameters = {name: value for _, name, value in _settings(setup, port)}
+        return [*program.command], environment | {"LLAMA_PARAMS": json.dumps(parameters)}
+    command = [*program.command, "--alias", "model"]
+    for form, _, value in _settings(setup, port):
+        if form.startswith("--"):
+            command += [word.format(value) for word in form.split()]
+        else:
+            variable, text = form.format(value).split("=")
+            environment[variable] = text
+    return command, environment
+
+
+def _settings(setup: _Setup, port: int) -> Iterator[tuple[str, str, object]]:
+    """Each setting as llama-server's flag or variable, then the wheel's name for it, and its value.
+
+    Newer settings are variables, which an old build ignores where it would refuse the flag.
+    """
+    info, slots = setup.file.info, setup.slots
+    yield "--model {}", "model.path", str(setup.file.path)
+    yield "--jinja", "use_jinja", True
+    yield "--no-context-shift", "ctx_shift", False
+    yield "--host 127.0.0.1", "hostnames", ["127.0.0.1"]
+    yield "--port {}", "port", port
+    yield f"LLAMA_API_KEY={setup.key}", "api_keys", [setup.key]
+    yield "--threads {}", "cpuparams.n_threads", hardware.threads()
+    yield "--ctx-size {}", "n_ctx", setup.context * slots
+    yield "--parallel {}", "n_parallel", slots
+    # Sample by the temperature alone.
+    yield "--top-k 0", "sampling.top_k", 0
+    yield "--top-p 1", "sampling.top_p", 1.0
+    yield "--min-p 0", "sampling.min_p", 0.0
+    # How like a slot's last prompt a new one must be for the prompt cache to be skipped. It is
+    # never skipped at 0 where the server picks the slot, nor at 1 where we do.
+    similarity = 1.0 if setup.shares_prompts else 0.0 if slots == 1 else 0.1
+    yield "--slot-prompt-similarity {}", "slot_prompt_similarity", similarity
+    free = hardware.memory() - info.size - slots * info.slot_bytes(setup.context, _CHECKPOINTS)
+    cache = 0 if setup.exact else max(0, min(free // 3, 8 << 30))
+    yield "LLAMA_ARG_CACHE_RAM={}", "cache_ram_mib", cache >> 20
+    yield "LLAMA_ARG_CTX_CHECKPOINTS={}", "n_ctx_checkpoints", _CHECKPOINTS
+    yield "LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT={}", "checkpoint_min_step", 256
+    # The level that names the GPU layers, under its new name and its old one.
+    yield "LLAMA_ARG_LOG_VERBOSITY={}", "verbosity", 4
+    yield "LLAMA_LOG_VERBOSITY={}", "verbosity", 4
     if setup.gpu_layers is not None:
-        flags += ["--gpu-layers", str(setup.gpu_layers)]
-    if setup.tuning:
-        flags += ["--flash-attn", "on" if setup.tuning.flash_attention else "off"]
+        yield "--gpu-layers {}", "n_gpu_layers", setup.gpu_layers
     if setup.shares_prompts:
-        flags += ["--no-cache-idle-slots"]
-    if setup.tuning and setup.tuning.unified_cache:
-        flags += ["--kv-unified", "--kv-unified-per-slot", str(setup.context)]
-    if setup.speculates:
-        flags += ["--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", str(_MATCHED)]
-        flags += ["--spec-ngram-simple-size-m", str(_GUESSED)]
-    return [*flags, "--top-k", "0", "--top-p", "1", "--min-p", "0"]  # temperature alone
-
-
-def _variables(setup: _Setup) -> dict[str, str]:
-    """A build too old for one of these ignores the variable, where it would refuse the flag."""
-    return {
-        "LLAMA_API_KEY": setup.key,
-        "LLAMA_ARG_CACHE_RAM": str(setup.cache_mebibytes),
-        "LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT": str(_CHECKPOINT_SPACING),
-        "LLAMA_ARG_CTX_CHECKPOINTS": str(_CHECKPOINTS),
-        # The level that names the GPU layers, under its new name and its old one.
-        "LLAMA_ARG_LOG_VERBOSITY": "4",
-        "LLAMA_LOG_VERBOSITY": "4",
-    }
-
-
-def _parameters(setup: _Setup, port: int) -> Json:
-    """The same as `_flags` and `_variables`, under the wheel's names."""
-    parameters: Json = {
-        "model.path": str(setup.file.path),
-        "use_jinja": True,
-        "ctx_shift": False,
-        "hostnames": ["127.0.0.1"],
-        "port": port,
-        "ui": False,
-        "cpuparams.n_threads": hardware.threads(),
-        "cpuparams_batch.n_threads": hardware.threads(),
-        "n_ctx": setup.context * setup.slots,
-        "n_parallel": setup.slots,
-        "slot_prompt_similarity": setup.similarity,
-        "sampling.top_k": 0,
-        "sampling.top_p": 1.0,
-        "sampling.min_p": 0.0,
-        "api_keys": [setup.key],
-        "cache_ram_mib": setup.cache_mebibytes,
-        "checkpoint_min_step": _CHECKPOINT_SPACING,
-        "n_ctx_checkpoints": _CHECKPOINTS,
-        "verbosity": 4,
-    }
-    if setup.gpu_layers is not None:
-        parameters["n_gpu_layers"] = setup.gpu_layers
-    if setup.tuning:
-        parameters["flash_attn_type"] = int(setup.tuning.flash_attention)
-    if setup.shares_prompts:
-        parameters["cache_idle_slots"] = False
-    if setup.tuning and setup.tuning.unified_cache:
-        parameters |= {"kv_unified": True, "kv_unified_per_slot": setup.context}
-    if setup.speculates:
-        parameters["speculative.types"] = [6]  # ngram-simple
-        parameters["speculative.ngram_simple.size_n"] = _MATCHED
-        parameters["speculative.ngram_simple.size_m"] = _GUESSED
-    return parameters
+        yield "--no-cache-idle-slots", "cache_idle_slots", False
+    if setup.tuned:
+        yield "--flash-attn off", "flash_attn_type", 0
+    if setup.tuned and not setup.exact and not info.recurrent:
+        # Where the last 8 tokens repeat earlier text, guess the next 16 and check them together.
+        yield "--spec-type ngram-simple", "speculative.types", [6]
+        yield "--spec-ngram-simple-size-n {}", "speculative.ngram_simple.size_n", 8
+        yield "--spec-ngram-simple-size-m {}", "speculative.ngram_simple.size_m", 16
 
 
 def _wait(keeper: subprocess.Popen[bytes], url: str, key: str, log: IO[bytes], name: str) -> None:

@@ -22,22 +22,12 @@ _OLDEST_WHEEL = "2026.10.11549"  # as in requirements.txt
 
 
 @dataclass(frozen=True)
-class Tuning:
-    """How a server runs on a CPU. `python -m tools.speed` measures the alternatives."""
-
-    slots: int = 4
-    unified_cache: bool = False  # one attention cache for all slots, and not one for each
-    flash_attention: bool = False
-    speculation: bool = True  # guess that a reply goes on as earlier text did, and check the guess
-
-
-@dataclass(frozen=True)
 class Program:
-    """A command that starts llama.cpp's server. One from PATH has no `build` and no `tuning`."""
+    """A command that starts llama.cpp's server. One from PATH has no `build`."""
 
     command: tuple[str, ...]
     build: str = ""  # its name and version, which a server built from the wheel's source lacks
-    tuning: Tuning | None = None
+    cpu_slots: int = 1  # unless --jobs is given; `make speed` measures other numbers
 
     @property
     def is_wheel(self) -> bool:
@@ -70,8 +60,8 @@ def wheel_program() -> Program:
     if hardware.lacks_avx2():
         raise UsageError(f"The xllamacpp wheel needs a CPU with AVX2: {OTHER_ENGINES}.")
     command = (sys.executable, str(Path(__file__).with_name("wheel.py")))
-    # Four slots made it no faster, and each call and the first result several times slower.
-    return Program(command, f"xllamacpp {version}", Tuning(slots=1))
+    # One slot: four made it no faster, and the first result several times slower.
+    return Program(command, f"xllamacpp {version}")
 
 
 def wheel_uses_gpu() -> bool:
@@ -85,7 +75,8 @@ def fast_program() -> Program | None:
     """The server that `make fast` built for this CPU, if it has."""
     if not (path := built_path()).exists():
         return None
-    return Program((str(path),), f"make fast's build of xllamacpp {source_version()}", Tuning())
+    build = f"make fast's build of xllamacpp {source_version()}"
+    return Program((str(path),), build, cpu_slots=4)
 
 
 def source_version() -> str:

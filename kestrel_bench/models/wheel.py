@@ -26,7 +26,8 @@ def _main() -> None:
         setattr(functools.reduce(getattr, parents, params), name, value)
     if "--chat-template-file" in sys.argv:
         params.chat_template = Path(sys.argv[-1]).read_bytes().decode()
-    params.model_alias = {"model"}
+    params.model_alias, params.ui = {"model"}, False
+    params.cpuparams_batch.n_threads = params.cpuparams.n_threads  # as llama-server's flag does
     _server = xllamacpp.Server(params)
     threading.Event().wait()
 

@@ -19,11 +19,11 @@ from kestrel_bench.models.engines import open_model
 from kestrel_bench.models.gguf_info import GgufInfo, ModelFile
 from kestrel_bench.models.llama_server import _details, open_llama_server, plan_slots
 from kestrel_bench.models.preflight import preflight
-from kestrel_bench.models.programs import Program, Tuning
+from kestrel_bench.models.programs import Program
 from kestrel_bench.models.round_trip import OPENING, conversation
 
 FILE = ModelFile(Path("m.gguf"), "m", "0", GgufInfo(10**9, 32768, "", 1000, layers=8))
-OURS = Program(("server",), "xllamacpp 1", Tuning())
+OURS = Program(("server",), "xllamacpp 1", cpu_slots=4)
 
 
 def started_by(pid):
