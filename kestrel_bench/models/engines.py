@@ -72,7 +72,7 @@ def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Mod
     else:
         from kestrel_bench.models.embedded.engine import open_embedded
 
-        opening = open_embedded(file, choice, template)
+        opening = open_embedded(file, template, context, choice)
     with opening as model:
         yield model
 

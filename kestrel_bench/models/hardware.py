@@ -50,9 +50,20 @@ def lacks_avx2() -> bool:
     return flags is not None and not {"avx2", "fma", "f16c", "bmi2"} <= set(flags.split())
 
 
-def has_vector_instructions(system_info: str) -> bool:
-    """Whether a build of llama.cpp uses any, by the line in which it lists its features."""
-    return bool(re.search(r"(AVX\w*|NEON|VSX|VXE|RISCV_V) = 1", system_info))
+def in_use(log: str) -> Json:
+    """What llama.cpp uses, by the log of its start; None where this build's log doesn't say."""
+    layers = re.search(r"offloaded (\d+)/(\d+) layers", log)
+    # A build without a GPU may claim to offload too, but puts no weights anywhere else.
+    buffers = re.findall(r"(\S+) model buffer size", log)
+    on_cpu = buffers and all(re.match(r"CPU|AMX|BLAS|\w+_Host", name) for name in buffers)
+    features = re.search(r"system_info: .*", log)
+    vector = r"(AVX\w*|NEON|VSX|VXE|RISCV_V) = 1"
+    return {
+        "gpu_layers": 0 if on_cpu else int(layers[1]) if layers else None,
+        "layers": int(layers[2]) if layers else None,
+        "threads": threads(),
+        "vector_instructions": bool(re.search(vector, features[0])) if features else None,
+    }
 
 
 def instructions() -> str:

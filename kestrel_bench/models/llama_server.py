@@ -157,7 +157,7 @@ def _serving(program: Program, setup: _Setup) -> Iterator[tuple[str, Json]]:
         ) as keeper:
             _wait(keeper, url, setup.key, log, setup.file.name)
             shutil.rmtree(folder)  # now, since a kill would leave it behind
-            details = _details(_read(log))
+            details = hardware.in_use(_read(log))
             if setup.shares_prompts:
                 _prime_slots(url, setup)
             yield url, details
@@ -265,18 +265,3 @@ def _wait(keeper: subprocess.Popen[bytes], url: str, key: str, log: IO[bytes], n
 def _read(log: IO[bytes]) -> str:
     log.seek(0)
     return log.read().decode("utf-8", "replace")
-
-
-def _details(log: str) -> Json:
-    """What the log of the start says; None where this build's doesn't."""
-    layers = re.search(r"offloaded (\d+)/(\d+) layers", log)
-    # A build without a GPU may claim to offload too, but puts no weights anywhere else.
-    buffers = re.findall(r"(\S+) model buffer size", log)
-    on_cpu = buffers and all(re.match(r"CPU|AMX|BLAS|\w+_Host", name) for name in buffers)
-    system = re.search(r"system_info: n_threads = (\d+).*", log)
-    return {
-        "gpu_layers": 0 if on_cpu else int(layers[1]) if layers else None,
-        "layers": int(layers[2]) if layers else None,
-        "threads": int(system[1]) if system else None,
-        "vector_instructions": hardware.has_vector_instructions(system[0]) if system else None,
-    }

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from prompts import prompt_of
 
 from kestrel_bench.core.model import ModelChoice
 from kestrel_bench.models.catalogue import MODELS, chat_template
@@ -28,6 +29,7 @@ def history(content, *arguments):
     return {"messages": [{"role": "user", "content": "Hi"}, reply, result]}
 
 
+@pytest.mark.more
 def test_smollm3_sees_its_earlier_calls_alike_on_both_engines(
     smollm3, tiny_model, tmp_path, monkeypatch
 ):
@@ -45,6 +47,7 @@ def test_smollm3_sees_its_earlier_calls_alike_on_both_engines(
         assert model.prompt(request) == prompt
 
 
+@pytest.mark.more
 def test_smollm3s_prompt_without_calls_is_its_publishers(smollm3):
     assert render(chat_template(smollm3), history("\nSo. ")) == render(smollm3, history("\nSo. "))
 
@@ -60,4 +63,4 @@ def test_smollm3s_prompt_without_calls_is_its_publishers(smollm3):
 )
 def test_no_template_learns_todays_date(source, prompt):
     assert "strftime_now" not in chat_template(source)
-    assert render(chat_template(source), history("")) == prompt
+    assert prompt_of(chat_template(source), history("")) == prompt

@@ -17,7 +17,7 @@ from kestrel_bench.models import hardware, llama_server, programs
 from kestrel_bench.models.connection import Connection
 from kestrel_bench.models.engines import open_model
 from kestrel_bench.models.gguf_info import GgufInfo, ModelFile
-from kestrel_bench.models.llama_server import _details, open_llama_server, plan_slots
+from kestrel_bench.models.llama_server import open_llama_server, plan_slots
 from kestrel_bench.models.preflight import preflight
 from kestrel_bench.models.programs import Program
 from kestrel_bench.models.round_trip import OPENING, conversation
@@ -214,7 +214,7 @@ def test_layers_count_as_on_the_gpu_only_if_weights_are_there(buffer, on_gpu):
     log = f"""load_tensors: offloaded 65/65 layers to GPU
 load_tensors:   CPU_Mapped model buffer size = 682.03 MiB
 load_tensors:   {buffer} model buffer size = 15272.77 MiB"""
-    assert _details(log)["gpu_layers"] == on_gpu
+    assert hardware.in_use(log)["gpu_layers"] == on_gpu
 
 
 def test_a_run_says_which_server_it_took_and_that_server_needs_its_key(choice, source, monkeypatch):

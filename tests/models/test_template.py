@@ -2,6 +2,7 @@ import json
 import random
 
 import pytest
+from prompts import prompt_of
 
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.models.catalogue import chat_template
@@ -39,24 +40,17 @@ def test_without_tools_ours_renders_what_smollm2s_own_does(own):
         request = {
             "messages": [{"role": r, "content": t} for r, t in zip(roles, texts, strict=True)]
         }
-        assert render(ours, request) == render(own, request)
+        assert prompt_of(ours, request) == prompt_of(own, request)
 
 
 def test_smollm2_sees_its_tools_its_calls_and_each_result_in_order(own):
-    prompt = render(chat_template(own), conversation("first\n", "second"))
+    prompt = prompt_of(chat_template(own), conversation("first\n", "second"))
     system, _, assistant, results = prompt.split("<|im_end|>", 3)
     assert json.dumps(TOOLS, ensure_ascii=False) in system
     calls = parse_reply(assistant, TOOLS)["tool_calls"]
     assert [json.loads(c["function"]["arguments"])["at"] for c in calls] == ["first\n", "second"]
     assert results.index("first\n") < results.index("second")
     assert results.endswith("<|im_start|>assistant\n")
-
-
-def test_a_spelt_control_token_is_seamed_wherever_it_stands(own):
-    source, end = chat_template(own), "<|im_end|>"
-    seamed = render(source, conversation(end), controls=[end])
-    assert seamed.count(end) == render(source, conversation("x")).count(end)
-    assert seamed.replace(SEAM, "") == render(source, conversation(end))
 
 
 def test_other_models_keep_their_own_template(own):
@@ -73,12 +67,36 @@ def test_the_users_template_comes_before_any_other(own, tmp_path, monkeypatch):
         chat_template(own)
 
 
+def test_smollm2_is_led_into_prose_only_after_repeating_a_call_and_reads_a_result_once(own):
+    source, document = chat_template(own), "policy " * 50
+    _, *again = (once := conversation(document))["messages"]
+    _, *other = conversation("elsewhere")["messages"]
+
+    def after(*messages):
+        return prompt_of(source, {**once, "messages": [*once["messages"], *messages]})
+
+    assert after().endswith("assistant\n") and after(*other).endswith("assistant\n")
+    assert after(*again).endswith("assistant\nBased on")
+    assert after(*again).count(f"returned:\n{document}") == 1
+    assert after(*again, {"role": "assistant", "content": "So."}).endswith("assistant\n")
+
+
+@pytest.mark.more
+def test_a_spelt_control_token_is_seamed_wherever_it_stands(own):
+    source, end = chat_template(own), "<|im_end|>"
+    seamed = render(source, conversation(end), controls=[end])
+    assert seamed.count(end) == render(source, conversation("x")).count(end)
+    assert seamed.replace(SEAM, "") == render(source, conversation(end))
+
+
 @pytest.mark.parametrize(("source", "cause"), [("", "no chat template"), ("{% if %}", "valid")])
+@pytest.mark.more
 def test_a_missing_or_broken_template_is_refused(source, cause):
     with pytest.raises(UsageError, match=cause):
         render(chat_template(source), HELLO)
 
 
+@pytest.mark.more
 def test_templates_get_what_transformers_gives_them():
     source = "{{ {'b': '<', 'a': 'é'} | tojson }} {{ strftime_now('%Y') }} {{ enable_thinking }}"
     assert render(source, HELLO) == '{"b": "<", "a": "é"} 2026 False'
@@ -89,20 +107,18 @@ def test_templates_get_what_transformers_gives_them():
     "source",
     ["{{ raise_exception('no') }}", "{{ ''.__class__.__mro__ }}", "{{ messages.clear() }}"],
 )
+@pytest.mark.more
 def test_a_template_that_refuses_or_leaves_its_sandbox_is_not_the_models_fault(source):
     with pytest.raises(ServerError, match="chat template"):
         render(source, HELLO)
 
 
-def test_smollm2_is_led_into_prose_only_after_repeating_a_call_and_reads_a_result_once(own):
-    source, document = chat_template(own), "policy " * 50
-    _, *again = (once := conversation(document))["messages"]
-    _, *other = conversation("elsewhere")["messages"]
+@pytest.mark.more
+def test_the_generation_tag_renders_its_body_and_hides_no_variable():
+    source = "a {%- generation -%} {% set x = 'c' %}b{% endgeneration %}{{ x }}"
+    assert render(source, {"messages": []}) == "abc"
 
-    def after(*messages):
-        return render(source, {**once, "messages": [*once["messages"], *messages]})
 
-    assert after().endswith("assistant\n") and after(*other).endswith("assistant\n")
-    assert after(*again).endswith("assistant\nBased on")
-    assert after(*again).count(f"returned:\n{document}") == 1
-    assert after(*again, {"role": "assistant", "content": "So."}).endswith("assistant\n")
+@pytest.mark.more
+def test_a_template_is_given_no_variable_that_the_request_lacks():
+    assert render("{{ tool_choice is defined or functions is defined }}", HELLO) == "False"

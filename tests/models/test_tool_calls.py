@@ -2,8 +2,8 @@ import json
 import random
 
 import pytest
+from prompts import prompt_of
 
-from kestrel_bench.models.embedded.render import render
 from kestrel_bench.models.tool_calls import parse_reply, reads_calls
 
 TYPES = {"text": "string", "count": "integer", "flag": "boolean", "items": "array"}
@@ -174,4 +174,4 @@ def test_a_stop_string_can_close_a_whole_call_and_no_other(form):
 def test_the_templates_own_call_shows_whether_calls_can_be_read(told, call, readable):
     source = "{{ tools | tojson }}" + told + "{% for m in messages %}{{ m.content }}"
     source += "{% for f in m.tool_calls | map(attribute='function') %}" + call + "{% endfor %}" * 2
-    assert reads_calls(lambda request: render(source, request)) == readable
+    assert reads_calls(lambda request: prompt_of(source, request)) == readable

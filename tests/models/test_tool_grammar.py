@@ -6,11 +6,11 @@ import random
 from ctypes import pointer
 
 import pytest
+from prompts import prompt_of
 
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.model import Model, ModelChoice
 from kestrel_bench.models.embedded.llama import library
-from kestrel_bench.models.embedded.render import render
 from kestrel_bench.models.refusals import BadAnswer
 from kestrel_bench.models.round_trip import OPENING, PLAIN, conversation
 from kestrel_bench.models.tool_grammar import grammar, with_our_grammar
@@ -36,7 +36,7 @@ def served(form, text="", thinking=False, extra_body=(), **fields):
         message = {"role": "assistant", "content": text[:end], "reasoning_content": "Hm."}
         return {"choices": [{"message": message, "finish_reason": "stop"}], "written": text[:end]}
 
-    fields = {"server": "llama-server", "prompt": lambda body: render(source, body), **fields}
+    fields = {"server": "llama-server", "prompt": lambda body: prompt_of(source, body), **fields}
     model = Model("m", identity={}, details={}, context=None, slots=1, complete=complete, **fields)
     return with_our_grammar(
         model, ModelChoice(thinking=thinking, extra_body=dict(extra_body))

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -14,13 +13,7 @@ import psutil
 from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import Json, Model, ModelChoice
 from kestrel_bench.models import hardware
-from kestrel_bench.models.embedded.llama import (
-    DEFAULT_CONTEXT,
-    detokenizer,
-    library,
-    load,
-    loading_log,
-)
+from kestrel_bench.models.embedded.llama import detokenizer, library, load, loading_log
 from kestrel_bench.models.embedded.render import SEAM, compile_template, render
 from kestrel_bench.models.gguf_info import ModelFile
 from kestrel_bench.models.tool_calls import call_form, parse_reply, reads_calls, stop_strings
@@ -32,14 +25,13 @@ _turn = threading.Lock()  # a call takes every core and isn't thread-safe, so al
 
 
 @contextmanager
-def open_embedded(file: ModelFile, choice: ModelChoice, template: str) -> Iterator[Model]:
+def open_embedded(
+    file: ModelFile, template: str, context: int, choice: ModelChoice
+) -> Iterator[Model]:
     """Load the model. Leaving the context aborts the call in flight, then frees the memory."""
     compile_template(template)
-    context, threads = choice.ctx or min(DEFAULT_CONTEXT, file.info.context), hardware.threads()
-    with closing(load(file.path, context, threads)) as llama:
-        offloaded = re.search(r"offloaded (\d+)/", loading_log())
-        layers = file.info.layers + 1  # llama.cpp counts the output too
-        features = library().llama_print_system_info().decode()
+    with closing(load(file.path, context, hardware.threads())) as llama:
+        log = f"{loading_log()}system_info: {library().llama_print_system_info().decode()}"
         engine = _Engine(file, llama, template, context, choice)
         with closing(engine):
             yield Model(
@@ -55,13 +47,7 @@ def open_embedded(file: ModelFile, choice: ModelChoice, template: str) -> Iterat
                     "thinking": choice.thinking,
                     "exact": choice.exact,
                 },
-                details={
-                    "gpu_layers": min(int(offloaded[1]), layers) if offloaded else 0,
-                    "layers": layers,
-                    "threads": threads,
-                    "slots": 1,
-                    "vector_instructions": hardware.has_vector_instructions(features),
-                },
+                details={**hardware.in_use(log), "slots": 1},
                 context=context,
                 slots=1,
                 complete=engine.complete,

@@ -3,20 +3,16 @@
 import functools
 import json
 from collections.abc import Iterable
-from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any
 
-from jinja2 import Template, TemplateError, nodes
-from jinja2.ext import Extension
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2 import TemplateError, Undefined
 
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.model import Json
+from kestrel_bench.models.catalogue import DATE
+from kestrel_bench.models.embedded.llama import library
 
 SEAM = "\ufdd0"  # a code point that Unicode keeps for a program's own use
-
-_TODAY = datetime(2026, 1, 1)  # a template that prints the date must not change the requests
 
 
 def render(
@@ -32,18 +28,19 @@ def render(
     Where the request spells one of the `controls`, such as `<|im_end|>`, a SEAM is put inside it.
     Tokenise the parts between seams one by one, and that text stays text.
     """
-    template, controls = compile_template(source), [text for text in controls if len(text) > 1]
+    formatter = compile_template(source, bos, eos)
+    controls = [text for text in controls if len(text) > 1]
     try:
-        return template.render(
+        rendered = formatter(
             messages=_seamed([_for_template(message) for message in request["messages"]], controls),
             tools=_seamed(request.get("tools") or None, controls),
-            add_generation_prompt=True,
             enable_thinking=thinking,
-            bos_token=bos,
-            eos_token=eos,
+            # The formatter would define these as None, and transformers doesn't define them.
+            **dict.fromkeys(("functions", "function_call", "tool_choice"), Undefined()),
         )
     except Exception as error:  # a template is a program, and may raise anything
         raise ServerError(f"the chat template refused the request: {error}") from error
+    return str(rendered.prompt)
 
 
 def _seamed(value: Any, controls: list[str]) -> Any:
@@ -72,31 +69,15 @@ def _with_mapping(function: Json) -> Json:
     return {**function, "arguments": arguments}
 
 
-class _Generation(Extension):
-    """transformers' tag around the text to train on, which changes nothing in a prompt."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: Parser) -> list[nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
 @functools.lru_cache(maxsize=8)
-def compile_template(source: str) -> Template:
-    def raise_exception(message: str) -> NoReturn:
-        raise TemplateError(message)
-
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
-    )
-    # Jinja's own tojson sorts keys and escapes HTML, which no model was trained on.
-    environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
-    environment.globals.update(raise_exception=raise_exception, strftime_now=_TODAY.strftime)
+def compile_template(source: str, bos: str = "", eos: str = "") -> Any:
+    """llama-cpp-python's formatter for this template, with our date for today's."""
     try:
-        return environment.from_string(source)
+        formatter = library().llama_chat_format.Jinja2ChatFormatter(source, eos, bos)
     except TemplateError as error:
         raise UsageError(
             f"The chat template isn't valid Jinja ({error}); "
             "name a working one in KESTREL_CHAT_TEMPLATE"
         ) from error
+    formatter.strftime_now = DATE.strftime
+    return formatter

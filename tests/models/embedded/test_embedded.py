@@ -22,9 +22,9 @@ SMOLLM2 = (files("kestrel_bench.models") / "smollm2.jinja").read_text("utf-8")
 CAPITAL = "What is the capital of France?"
 
 
-def opened(path, template=SMOLLM2, **choice):
+def opened(path, template=SMOLLM2, ctx=8192, **choice):
     file = ModelFile(path, "tiny", "0" * 64, read_info(path))
-    return open_embedded(file, ModelChoice(**choice), template)
+    return open_embedded(file, template, ctx, ModelChoice(**choice))
 
 
 def ask(text, **settings):
@@ -170,7 +170,6 @@ def test_exact_mode_uses_no_cache_and_the_seed_decides_the_sample(tiny_model):
 def test_leaving_aborts_the_call_in_flight_and_refuses_later_ones(tiny_model):
     with ThreadPoolExecutor(1) as pool:
         with opened(tiny_model) as model:
-            assert model.context == 8192
             call = pool.submit(model.complete, ask("word " * 7000))
             while not (model.activity().startswith("reading") or call.done()):
                 time.sleep(0.01)
