@@ -21,13 +21,11 @@ QUANTS = ("Q4_K_M", "Q8_0", "F16", "Q4_0")
 
 def convert(source: Path, target: Path, quant: str) -> None:
     """Write the model in the folder `source` to `target`: the same bytes each time, or nothing."""
-    if quant not in QUANTS:
-        raise UsageError(f"Can't convert to {quant}; use one of {', '.join(QUANTS)}")
     if quant == "Q4_K_M":
         library()  # fail before a minute of work, not after it
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".converting-", dir=target.parent) as folder:
+        # In `source`, so that what a killed attempt leaves is deleted with the download.
+        with tempfile.TemporaryDirectory(prefix=".converting-", dir=source) as folder:
             part = Path(folder, "weights.part")
             _write(source, part, "F16" if quant == "Q4_K_M" else quant)
             if quant == "Q4_K_M":

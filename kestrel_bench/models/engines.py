@@ -1,6 +1,5 @@
 """Picks the engine for the command line's choice of model, and says what it got."""
 
-import importlib.util
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -13,8 +12,6 @@ from kestrel_bench.models.llama_server import open_llama_server
 from kestrel_bench.models.programs import Program, find_program, wheel_program
 from kestrel_bench.models.remote import open_remote
 from kestrel_bench.models.tool_grammar import with_our_grammar
-
-_SMALLEST_CONTEXT = 256
 
 
 @contextmanager
@@ -30,20 +27,14 @@ def open_model(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Mode
 
 
 def _check(choice: ModelChoice) -> None:
-    if choice.engine not in (None, "embedded", "llama-server", "wheel"):
-        raise UsageError(f"Unknown engine {choice.engine!r}: give llama-server, wheel or embedded.")
     if not choice.model.strip():
         raise UsageError("--model is empty: give a model's name, or auto.")
     if choice.base_url is not None and choice.engine:
         raise UsageError("--base-url names a running server and --engine starts one: drop either.")
     if choice.base_url is not None and choice.ctx is not None:
         raise UsageError("--ctx can't change a running server: set its context there instead.")
-    if choice.jobs is not None and choice.jobs < 1:
-        raise UsageError("--jobs is the number of calls in flight: give 1 or more.")
     if choice.exact and (choice.jobs or 1) > 1:
         raise UsageError("--exact makes one call at a time: drop it or --jobs.")
-    if choice.ctx is not None and choice.ctx < _SMALLEST_CONTEXT:
-        raise UsageError(f"--ctx is in tokens: give {_SMALLEST_CONTEXT} or more.")
 
 
 @contextmanager
@@ -54,11 +45,6 @@ def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Mod
         program = wheel_program() if choice.engine == "wheel" else find_program()
     if not program and choice.extra_body:
         raise UsageError("--extra-body is for a server, and the embedded engine is none: drop it.")
-    if not program and not importlib.util.find_spec("llama_cpp"):
-        raise UsageError(
-            "The embedded engine is not installed: run `pip install llama-cpp-python`, "
-            "or drop --engine for llama.cpp's server, which needs no compiler."
-        )
     gpu_memory = _usable_gpu_memory(program)
     file = files.resolve(choice.model, say, gpu_memory)
     context = choice.ctx or min(DEFAULT_CONTEXT, file.info.context)
@@ -78,10 +64,10 @@ def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Mod
 
 
 def _usable_gpu_memory(program: Program | None) -> int:
-    """A GPU counts only if the engine was built for it."""
+    """A GPU counts only if the engine was built for it. Raises if there is no engine to ask."""
+    has_gpu = program.has_gpu if program else library().llama_supports_gpu_offload
     memory = sum(gpu.memory for gpu in hardware.gpus())
-    usable = memory and (program.has_gpu() if program else library().llama_supports_gpu_offload())
-    return memory if usable else 0
+    return memory if memory and has_gpu() else 0
 
 
 def _summary(model: Model) -> str:

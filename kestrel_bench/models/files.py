@@ -107,7 +107,7 @@ def _fetch(repo: str, quant: str, say: Say) -> Path:
     for first in _matching(kept, quant)[:1]:
         if all(part.exists() for part in parts(folder / first)):
             return folder / first
-    if known and repo.startswith("unsloth/") and quant == "Q4_K_M":  # needs no listing
+    if known and quant == known.quant:  # its name is known without a listing
         first = f"{repo.partition('/')[2].removesuffix('-GGUF')}-{quant}.gguf"
     else:
         first = _look_up(repo, quant)
@@ -158,9 +158,7 @@ def _convert(model: Known, quant: str, say: Say) -> Path:
             # Conversion holds a 16-bit copy and the result beside the download.
             _download(repo, wanted, size, source, say, spare=size * 3 // 2)
             say(f"Converting it to {target.name}, once.")
-            made = source / target.name  # so what a killed attempt left goes with the download
-            convert(source, made, quant)
-            made.replace(target)
+            convert(source, target, quant)
             shutil.rmtree(source, ignore_errors=True)
     return target
 

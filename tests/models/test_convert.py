@@ -47,8 +47,8 @@ def publish(folder):
 )
 def test_the_bytes_do_not_depend_on_the_paths(tmp_path, quant):
     for name in ("one", "two"):
-        convert(publish(tmp_path / name), tmp_path / "out" / f"{name}.gguf", quant)
-    one, two = (tmp_path / "out").iterdir()
+        convert(publish(tmp_path / name), tmp_path / f"{name}.gguf", quant)
+    one, two = tmp_path.glob("*.gguf")
     assert one.read_bytes() == two.read_bytes()
     assert gguf.GGUFReader(one).fields["general.file_type"].contents() == int(
         gguf.LlamaFileType[f"MOSTLY_{quant}"]
@@ -76,9 +76,11 @@ def test_an_interruption_leaves_nothing(tmp_path, monkeypatch, fault, raised):
         raise fault
 
     monkeypatch.setattr(gguf.GGUFWriter, "write_tensors_to_file", fail)
+    source = publish(tmp_path / "in")
+    before = set(tmp_path.rglob("*"))
     with pytest.raises(raised):
-        convert(publish(tmp_path / "in"), tmp_path / "out" / "m.gguf", "Q8_0")
-    assert not list((tmp_path / "out").iterdir())
+        convert(source, tmp_path / "m.gguf", "Q8_0")
+    assert set(tmp_path.rglob("*")) == before
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "config.json", "tokenizer.json"])
@@ -87,11 +89,6 @@ def test_a_broken_download_names_the_fix(tmp_path, name):
     (source / name).write_bytes((source / name).read_bytes()[:-5])
     with pytest.raises(UsageError, match="download it again"):
         convert(source, tmp_path / "m.gguf", "F16")
-
-
-def test_an_unknown_quantisation_lists_the_known_ones(tmp_path):
-    with pytest.raises(UsageError, match="Q4_K_M, Q8_0, F16"):
-        convert(tmp_path, tmp_path / "m.gguf", "Q3")
 
 
 def test_smollm3_is_joined_from_its_parts_with_its_added_tokens_and_template(tmp_path):

@@ -10,6 +10,8 @@ import huggingface_hub
 import numpy
 import pytest
 
+import bench
+from kestrel_bench import main
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Model, ModelChoice
 from kestrel_bench.models import convert, engines, files, hardware
@@ -117,7 +119,7 @@ def test_without_the_embedded_engine_smollm2_is_converted_to_eight_bits(hub, mon
 
 def test_what_a_killed_conversion_left_goes_with_the_download(hub, monkeypatch):
     def killed(source, target, quant):
-        write_gguf(target.parent / ".converting-1" / "weights.part")
+        write_gguf(source / ".converting-1" / "weights.part")
         raise KeyboardInterrupt
 
     hub.repos = {SMOL: None}
@@ -162,6 +164,11 @@ def test_a_quantisation_is_matched_whole(hub):
     hub.repos = {"a/b": ["mmproj-F16.gguf", "m-BF16.gguf", "m-Q4_K_M.gguf", "model-F16.gguf"]}
     assert files.resolve("a/b:f16", print).name == "model-F16"
     assert "choose one of BF16, F16, Q4_K_M" in refusal("a/b:Q4_K")
+
+
+def test_a_quantisation_that_cannot_be_made_lists_those_that_can(hub):
+    assert "Q4_K_M, Q8_0, F16" in refusal("smollm3-3b:Q3")
+    assert not hub.downloads
 
 
 def test_a_split_model_is_fetched_whole_even_after_an_interruption(hub):
@@ -249,9 +256,6 @@ def test_gpus_are_those_that_the_driver_lists_and_cuda_may_see(monkeypatch, visi
         ({"base_url": "", "engine": "embedded"}, "drop either"),
         ({"base_url": "", "ctx": 4096}, "set its context there"),
         ({"exact": True, "jobs": 2}, "one call at a time"),
-        ({"jobs": 0}, "1 or more"),
-        ({"ctx": 0}, "256 or more"),
-        ({"engine": "ollama"}, "Unknown engine"),
         ({"engine": "llama-server", "ctx": 10**9}, "of memory"),
         ({"ctx": 10**9 + 1}, "at most"),
         ({"ctx": 10**9}, "of memory"),
@@ -286,3 +290,9 @@ def test_a_run_says_its_engine_and_warns_of_wasted_hardware(
     with engines.open_model(choice, said.append):
         assert f"Engine: embedded, model m, {on_gpu} of 30 layers on the GPU" in said[1]
         assert [warning in line for line in said[2:]] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize("flag", ["--jobs=0", "--ctx=255", "--engine=ollama"])
+def test_a_bad_value_is_refused_by_its_flag(tmp_path, capsys, flag):
+    assert main(bench.EXPERIMENT, ["--results", str(tmp_path), flag]) == 2
+    assert flag.partition("=")[0] in capsys.readouterr().err

@@ -32,8 +32,8 @@ def library() -> Any:
         import llama_cpp
     except (ImportError, OSError, RuntimeError) as error:
         raise UsageError(
-            f"llama-cpp-python can't be loaded ({_one_line(str(error))}); run "
-            "`pip install llama-cpp-python`, or name a running server with --base-url"
+            f"llama-cpp-python can't be loaded ({_one_line(str(error))}); run `pip install "
+            "llama-cpp-python`, or do without --engine embedded and conversion to Q4_K_M"
         ) from error
     llama_cpp.llama_log_set(_log_callback, None)
     llama_cpp.llama_backend_init()
