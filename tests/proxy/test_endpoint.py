@@ -1,13 +1,16 @@
 """`episode.base_url`, called as frameworks call it. tests/examples has the real frameworks."""
 
+import json
 import os
 import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime, timezone
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import httpx2
 import pytest
@@ -354,18 +357,21 @@ def test_parallel_calls_keep_the_budget_and_resume_in_any_order(run, calls):
 
 @pytest.mark.parametrize("asks_again", [True, False])
 def test_a_clients_time_out_is_neither_paid_twice_nor_scored(run, asks_again):
-    timed_out = threading.Event()
+    arrived, timed_out = threading.Event(), threading.Event()
 
     def respond(body):
-        timed_out.wait(10)
+        arrived.set()
+        timed_out.wait()
         return completion(body, RIGHT)
 
     def pattern(episode):
-        try:
-            return chat(episode, timeout=0.3)["content"]
-        except httpx2.TimeoutException:
-            timed_out.set()
-            return chat(episode)["content"] if asks_again else "Sorry."
+        # The client gives up when the model has its request, however long that took to arrive.
+        url = urlsplit(f"{episode.base_url}/chat/completions")
+        with closing(HTTPConnection(url.netloc)) as client:
+            client.request("POST", url.path, json.dumps({"model": "main", "messages": HELLO}))
+            arrived.wait(600)
+        timed_out.set()
+        return chat(episode, timeout=600)["content"] if asks_again else "Sorry."
 
     done = run(pattern, respond=respond)
     assert len(done.requests) == len(done.record.calls) == 1
