@@ -1,14 +1,13 @@
 """A chat request in the form that one server takes, and the checks on its reply."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from kestrel_bench.core.errors import CallFailed, ModelFault, ServerError, model_changed
 from kestrel_bench.core.model import Json, ModelChoice
 from kestrel_bench.core.replies import as_object
 from kestrel_bench.models.connection import Connection
 from kestrel_bench.models.refusals import BadAnswer, billed
-from kestrel_bench.models.reshape import one_call_each, signed, with_chosen_tools
 from kestrel_bench.models.served import Served, without_path
 
 _NO_PENALTY = {
@@ -34,6 +33,8 @@ _OPTIONAL = {
     "random_seed": "random.?seed",
     "max_tokens": r"\bmax.?tokens",
 }
+# Gemini's documented stand-in, for a call in the history that it did not sign.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _SCHEMA_WITH_TOOLS = (
     "llama.cpp can't take response_format together with tools, as the model could then call none; "
     "drop the agent's output_type, or make the final answer a tool"
@@ -73,7 +74,7 @@ class Chat:
         request, served = self._request(body), self._served
         characters = sum(len(message.get("content") or "") for message in body["messages"])
         seconds = self._queue * time_limit(characters, body.get("max_tokens") or 4096)
-        reply = self._fitted(request, lambda each: self._connection.send(self._url, each, seconds))
+        reply = self._send(request, seconds)
         try:
             _check_message(reply, served, characters)
             if name := without_path(reply.get("model")):
@@ -99,11 +100,11 @@ class Chat:
         if body.get("tools"):
             request.setdefault("parallel_tool_calls", self._served.parallel_calls)
         if not self._served.parallel_calls:
-            request["messages"] = list(one_call_each(body["messages"]))
+            request["messages"] = list(_one_call_each(body["messages"]))
         request |= self._extra
         return {k: v for k, v in request.items() if v is not None or k not in self._extra}
 
-    def _fitted(self, wanted: Json, send: Callable[[Json], Json]) -> Json:
+    def _send(self, wanted: Json, seconds: float) -> Json:
         """Send the request. If the server refuses an optional field, send it again without."""
         refused, is_signed = dict(self._refused), False
         while True:
@@ -113,7 +114,7 @@ class Chat:
                     value = request.pop(field)
                     request.update({name: value} if name else {})
             try:
-                reply = send(request)
+                reply = self._connection.send(self._url, request, seconds)
                 break
             except BadAnswer as error:
                 if error.status not in (400, 422):
@@ -124,7 +125,7 @@ class Chat:
                     # OpenAI's words. To drop the field would run the model with thinking off.
                     raise ServerError(f"{error} (run without --thinking)", gone=True) from None
                 if "thought_signature" in str(error) and not is_signed:
-                    wanted = {**wanted, "messages": list(map(signed, wanted["messages"]))}
+                    wanted = {**wanted, "messages": list(map(_signed, wanted["messages"]))}
                     is_signed = True
                 elif named := _first_named(str(error), request.keys() - {*refused, *self._extra}):
                     refused[named] = _other_name(named, str(error))
@@ -149,6 +150,42 @@ class Chat:
 def time_limit(characters: int, max_tokens: int) -> float:
     """Seconds for a call, ample for a CPU that reads five tokens a second and writes one."""
     return 120 + characters / 4 / 5 + max_tokens
+
+
+def with_chosen_tools(request: Json) -> Json:
+    """Offer only the tools that `tool_choice` names, since llama.cpp ignores the names."""
+    if not isinstance(choice := request.get("tool_choice"), dict):
+        return request
+    allowed = choice.get("allowed_tools") or {"mode": "required", "tools": [choice]}
+    names = [_tool_name(tool) for tool in allowed["tools"]]
+    tools = [tool for tool in request.get("tools", ()) if _tool_name(tool) in names]
+    if not tools:
+        raise ServerError("tool_choice names a tool that is not among the request's tools")
+    return {**request, "tools": tools, "tool_choice": allowed["mode"]}
+
+
+def _tool_name(tool: object) -> object:
+    """The name in a tool's schema, or None."""
+    return as_object(as_object(tool).get("function")).get("name")
+
+
+def _one_call_each(messages: list[Json]) -> Iterator[Json]:
+    """Split a reply with several tool calls, for a template that can show only one in a reply."""
+    later: dict[str, Json] = {}
+    for message in messages:
+        first, *others = message.get("tool_calls") or [None]
+        for call in others:
+            later[call["id"]] = {"role": "assistant", "content": "", "tool_calls": [call]}
+        if message.get("tool_call_id") in later:
+            yield later.pop(message["tool_call_id"])
+        yield {**message, "tool_calls": [first]} if others else message
+
+
+def _signed(message: Json) -> Json:
+    """Give a tool call the signature that Gemini demands, unless it has one."""
+    if not (calls := message.get("tool_calls")):
+        return message
+    return {**message, "tool_calls": [{"extra_content": _UNSIGNED, **calls[0]}, *calls[1:]]}
 
 
 def _first_named(refusal: str, sent: set[str]) -> str | None:

@@ -1,5 +1,6 @@
 """Requests to one server, through the `openai` client. Retrying is left to the caller."""
 
+import ipaddress
 import json
 import re
 import ssl
@@ -12,7 +13,6 @@ import httpx2
 
 from kestrel_bench.core.errors import ServerError
 from kestrel_bench.core.model import Json
-from kestrel_bench.models.address import is_loopback
 from kestrel_bench.models.refusals import BadAnswer, billed, read_refusal
 
 _CONNECT_SECONDS = 10
@@ -120,3 +120,12 @@ class Connection:
         """One short line without the key or the host, since a log may be shared."""
         line = " ".join(self._secret.sub("***", str(text)).split())[:400]
         return "".join(char if char.isprintable() else "?" for char in line)
+
+
+def is_loopback(host: str) -> bool:
+    """Whether the host is this machine, judged without looking up its name."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified

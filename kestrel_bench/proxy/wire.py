@@ -12,7 +12,7 @@ from kestrel_bench.core.errors import ServerError
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.replies import read_tool_call
 from kestrel_bench.core.task import Task
-from kestrel_bench.models.reshape import one_system_message, with_chosen_tools
+from kestrel_bench.models.chat import with_chosen_tools
 
 # The fields that can change a reply. Others, such as `user`, are neither sent nor logged.
 _FIELDS = re.compile(
@@ -43,7 +43,7 @@ def read_request(body: Json, sampling: Json, flags: Json, task: Task) -> Json:
     if limit > 0:  # llama.cpp takes -1 for no limit
         body["max_tokens"] = min(limit, flags.get("max_tokens", limit))
     given = {k: v for k, v in body.items() if _FIELDS.fullmatch(k) and v not in (None, [])}
-    if not (messages := one_system_message(list(_messages(body["messages"])))):
+    if not (messages := _one_system_message(list(_messages(body["messages"])))):
         raise ValueError("there are no messages")
     request = with_chosen_tools({"model": "main", "messages": messages, **sampling, **given})
     found = [each[0] for each in _FRESH.finditer(request_text(request)) if _is_new(each)]
@@ -75,6 +75,18 @@ def _messages(given: list[Json]) -> Iterator[Json]:
         elif old.get("name"):
             new["name"] = old["name"]
         yield new
+
+
+def _one_system_message(messages: list[Json]) -> list[Json]:
+    """Merge the system messages into one at the start, the only place where Qwen3.5 takes it."""
+    texts = [message["content"] for message in messages if message["role"] == "system"]
+    others = [message for message in messages if message["role"] != "system"]
+    if not any(message["role"] == "system" for message in messages[1:]):
+        return messages
+    if others and others[-1]["role"] == "assistant" and messages[-1]["role"] == "system":
+        # If the assistant's message came last, a server would continue it instead of replying.
+        return _one_system_message([*messages[:-1], {**messages[-1], "role": "user"}])
+    return [{"role": "system", "content": "\n\n".join(texts)}, *others]
 
 
 def _text(content: str | list[Json] | None) -> str:

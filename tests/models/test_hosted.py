@@ -13,9 +13,8 @@ from kestrel_bench.core.client import Client, Live
 from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import ModelChoice
 from kestrel_bench.core.replies import has_reasoning, read_usage
-from kestrel_bench.models.address import read_address
 from kestrel_bench.models.refusals import read_refusal
-from kestrel_bench.models.remote import open_remote
+from kestrel_bench.models.remote import open_remote, read_address
 
 HI = {"role": "user", "content": "Hi"}
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
