@@ -13,7 +13,6 @@ from kestrel_bench.core.model import Json, Model, ModelChoice
 from kestrel_bench.models import served
 from kestrel_bench.models.chat import Chat
 from kestrel_bench.models.connection import Connection, is_loopback
-from kestrel_bench.models.ollama import LOAD_SECONDS, ollama
 from kestrel_bench.models.refusals import BadAnswer
 
 ADAPTER = 1  # raise it when a change here can change a reply
@@ -102,19 +101,10 @@ def _open(
 
     kind = served.kind_of(entries, page)
     asked, entry = _pick(typed, entries, kind)
-    if kind == "llama-server":
-        server = served.llama_server(entry, page)
-    elif kind == "ollama":
-        server = ollama(entry, page, say)
-    elif kind == "lm-studio":
-        server = served.lm_studio(entry, page)
-        if server.context is None:
-            connection.send(f"{base}/chat/completions", {"model": asked, **_HELLO}, LOAD_SECONDS)
-            server = served.lm_studio(entry, page)
-    elif kind == "vllm":
-        server = served.vllm(entry, page)
-    else:
-        server = served.unknown(entry)
+    server = served.describe(kind, entry, page, say)
+    if kind == "lm-studio" and server.context is None:  # a call makes it load the model
+        connection.send(f"{base}/chat/completions", {"model": asked, **_HELLO}, served.LOAD_SECONDS)
+        server = served.describe(kind, entry, page, say)
     chat = Chat(connection, base, asked, server, choice)
     if barred:  # only a call tells a wrong key from one that may not list the models
         chat({**_HELLO, "max_tokens": 16})
