@@ -37,16 +37,14 @@ def build() -> None:
     if wheel_uses_gpu():
         print("The model runs on this machine's GPU, so a build for the CPU would be no faster.")
         return
-    if target.exists():
-        print(f"{target} is already built.")
-        return
-    _check_compiler()
-    # A fixed folder, so that an interrupted build goes on from where it stopped.
-    work = target.with_name(f"{target.name}.build")
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_name(f".{target.name}.lock")):
-        if target.exists():  # another `make fast` built it while we waited
+        if target.exists():
+            print(f"{target} is already built.")
             return
+        _check_compiler()
+        # A fixed folder, so that an interrupted build goes on from where it stopped.
+        work = target.with_name(f"{target.name}.build")
         source, objects = fetch_source(work), work / "objects"
         jobs = max(1, min(os.cpu_count() or 1, hardware.memory() // _MEMORY_PER_COMPILER))
         print("Compiling llama.cpp's server. It takes about 9 minutes on two cores.", flush=True)
