@@ -13,6 +13,7 @@ from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
 
+DEFAULT_CONTEXT = 16384  # tokens a slot
 DATE = datetime(2026, 1, 1)  # every template's "today", or the same request would change overnight
 
 

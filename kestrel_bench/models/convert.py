@@ -14,7 +14,7 @@ from gguf import TokenType
 from safetensors import SafetensorError, safe_open
 
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.models.embedded.llama import library
+from kestrel_bench.models.embedded import library
 
 QUANTS = ("Q4_K_M", "Q8_0", "F16", "Q4_0")
 

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Model, ModelChoice
-from kestrel_bench.models import files, hardware
-from kestrel_bench.models.catalogue import chat_template
-from kestrel_bench.models.embedded.llama import DEFAULT_CONTEXT, library
+from kestrel_bench.models import embedded, files, hardware
+from kestrel_bench.models.catalogue import DEFAULT_CONTEXT, chat_template
 from kestrel_bench.models.llama_server import open_llama_server
 from kestrel_bench.models.programs import Program, find_program, wheel_program
 from kestrel_bench.models.remote import open_remote
@@ -56,16 +55,14 @@ def _open_local(choice: ModelChoice, say: Callable[[str], None]) -> Iterator[Mod
     if program:
         opening = open_llama_server(program, file, template, context, choice, say, gpu_memory)
     else:
-        from kestrel_bench.models.embedded.engine import open_embedded
-
-        opening = open_embedded(file, template, context, choice)
+        opening = embedded.open_embedded(file, template, context, choice)
     with opening as model:
         yield model
 
 
 def _usable_gpu_memory(program: Program | None) -> int:
     """A GPU counts only if the engine was built for it. Raises if there is no engine to ask."""
-    has_gpu = program.has_gpu if program else library().llama_supports_gpu_offload
+    has_gpu = program.has_gpu if program else embedded.library().llama_supports_gpu_offload
     memory = sum(gpu.memory for gpu in hardware.gpus())
     return memory if memory and has_gpu() else 0
 
@@ -85,9 +82,9 @@ def _summary(model: Model) -> str:
 
 def _warnings(model: Model) -> Iterator[str]:
     on_gpu, layers = model.details.get("gpu_layers"), model.details.get("layers")
-    embedded = model.server == "embedded"
+    is_embedded = model.server == "embedded"
     if on_gpu == 0 and (gpus := hardware.gpus()):
-        if embedded:
+        if is_embedded:
             fix = "drop --engine embedded"
         elif model.details.get("program") == "PATH":
             fix = "replace the llama-server on PATH with a build for it"
@@ -97,5 +94,5 @@ def _warnings(model: Model) -> Iterator[str]:
     elif on_gpu and layers and on_gpu < layers:
         yield "the model is partly on the CPU, which is slow. A smaller --model or --ctx may fit."
     if model.details.get("vector_instructions") is False and not (on_gpu and on_gpu == layers):
-        fix = "Build it on this machine" + ("" if embedded else ", or take it off PATH")
+        fix = "Build it on this machine" + ("" if is_embedded else ", or take it off PATH")
         yield f"this engine was built without vector instructions and will be very slow. {fix}."

@@ -7,7 +7,7 @@ from prompts import prompt_of
 
 from kestrel_bench.core.model import ModelChoice
 from kestrel_bench.models.catalogue import MODELS, chat_template
-from kestrel_bench.models.embedded.render import render
+from kestrel_bench.models.embedded import render
 from kestrel_bench.models.engines import open_model
 
 

@@ -14,8 +14,7 @@ import bench
 from kestrel_bench import main
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Model, ModelChoice
-from kestrel_bench.models import convert, engines, files, hardware
-from kestrel_bench.models.embedded import engine as embedded
+from kestrel_bench.models import convert, embedded, engines, files, hardware
 from kestrel_bench.models.gguf_info import read_info
 
 BIG, SMALL = "unsloth/Qwen3.5-27B-GGUF", "unsloth/Qwen3.5-4B-GGUF"

@@ -6,7 +6,7 @@ from prompts import prompt_of
 
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.models.catalogue import chat_template
-from kestrel_bench.models.embedded.render import SEAM, render
+from kestrel_bench.models.embedded import SEAM, render
 from kestrel_bench.models.gguf_info import read_info
 from kestrel_bench.models.tool_calls import parse_reply
 

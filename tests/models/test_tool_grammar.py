@@ -10,7 +10,7 @@ from prompts import prompt_of
 
 from kestrel_bench.core.errors import ServerError, UsageError
 from kestrel_bench.core.model import Model, ModelChoice
-from kestrel_bench.models.embedded.llama import library
+from kestrel_bench.models.embedded import library
 from kestrel_bench.models.refusals import BadAnswer
 from kestrel_bench.models.round_trip import OPENING, PLAIN, conversation
 from kestrel_bench.models.tool_grammar import grammar, with_our_grammar

@@ -11,8 +11,7 @@ from openai.types.chat import ChatCompletion
 
 from kestrel_bench.core.errors import ModelFault, ServerError, UsageError
 from kestrel_bench.core.model import ModelChoice
-from kestrel_bench.models.embedded.engine import open_embedded
-from kestrel_bench.models.embedded.llama import library, load
+from kestrel_bench.models.embedded import library, load, open_embedded
 from kestrel_bench.models.gguf_info import ModelFile, read_info
 from kestrel_bench.models.preflight import preflight
 
@@ -209,8 +208,8 @@ def test_a_bad_thread_count_is_refused(tiny_model, monkeypatch, value):
 
 def test_a_missing_library_names_the_fix():
     code = "import sys; sys.modules['llama_cpp'] = None\n"
-    code += "from kestrel_bench.models.embedded.llama import library; library()"
-    root = Path(__file__).parents[3]
+    code += "from kestrel_bench.models.embedded import library; library()"
+    root = Path(__file__).parents[2]
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root)
     assert "UsageError" in done.stderr.splitlines()[-1]
     assert "pip install llama-cpp-python" in done.stderr.splitlines()[-1]

@@ -1,1 +1,0 @@
-"""The fallback engine: llama-cpp-python in this process."""
