@@ -101,7 +101,7 @@ def _ollama(entry: Json, page: Page, say: Callable[[str], None]) -> Served:
         page("/api/generate", {"model": model}, LOAD_SECONDS)
     shown = page("/api/show", {"model": model})
     digest = _row(page("/api/tags"), "models", "name", model).get("digest")
-    context = _count(_loaded(model, digest, shown, page).get("context_length"))
+    context = _count(_running_entry(model, digest, shown, page).get("context_length"))
     stated = re.search(r"^repeat_penalty\s+(\d+\.?\d*)", str(shown.get("parameters")), re.MULTILINE)
     numbers = tuple(map(int, re.findall(r"\d{1,9}", str(version))[:3]))
     default = 1.0 if numbers >= _NO_PENALTY_SINCE else 1.1
@@ -114,7 +114,7 @@ def _ollama(entry: Json, page: Page, say: Callable[[str], None]) -> Served:
             "--model NAME."
         )
     hello = {"model": model, "messages": [{"role": "user", "content": "Hello"}]}
-    renders = _rendered(hello, page, truncate=False) is not None
+    renders = _ollama_prompt(hello, page, truncate=False) is not None
 
     def check_whole(request: Json, reply: Json) -> None:
         if context and (
@@ -135,7 +135,7 @@ def _ollama(entry: Json, page: Page, say: Callable[[str], None]) -> Served:
     )
 
 
-def _loaded(model: str, digest: object, shown: Json, page: Page) -> Json:
+def _running_entry(model: str, digest: object, shown: Json, page: Page) -> Json:
     """The running model's entry. It may be listed under another name for the same weights."""
 
     def weights(description: Json) -> list[str]:
@@ -168,16 +168,16 @@ def _dropped(request: Json, reply: Json, context: int, page: Page) -> bool:
     largest = max(len(json.dumps(message)) for message in request["messages"]) + 256
     if (read_usage(reply).prompt_tokens or context) + largest < context:
         return False
-    sent, whole = (_rendered(request, page, truncate) for truncate in (True, False))
+    sent, whole = (_ollama_prompt(request, page, truncate) for truncate in (True, False))
     if sent is None or whole is None:
         raise ServerError("Ollama failed to show the prompt, which it may have cut", retry=True)
     return sent != whole
 
 
-def _rendered(request: Json, page: Page, truncate: bool) -> object:
+def _ollama_prompt(request: Json, page: Page, truncate: bool) -> object:
     body = {
         "model": request["model"],
-        "messages": list(map(_native, request["messages"])),
+        "messages": list(map(_ollama_message, request["messages"])),
         "tools": request.get("tools"),
         "think": False if request.get("reasoning_effort") == "none" else None,
         "truncate": truncate,
@@ -185,12 +185,11 @@ def _rendered(request: Json, page: Page, truncate: bool) -> object:
         "_debug_render_only": True,
         "options": {"num_predict": 1},  # for a build that knows no such flag, and answers
     }
-    return as_object(page("/api/chat", body, LOAD_SECONDS).get("_debug_info")).get(
-        "rendered_template"
-    )
+    shown = page("/api/chat", body, LOAD_SECONDS).get("_debug_info")
+    return as_object(shown).get("rendered_template")
 
 
-def _native(message: Json) -> Json:
+def _ollama_message(message: Json) -> Json:
     calls = [
         {"function": {**call["function"], "arguments": json.loads(call["function"]["arguments"])}}
         for call in message.get("tool_calls") or ()
