@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.text import markdown
-from kestrel_bench.reports import plot
+from kestrel_bench.reports.plot import Plot as Plot
 from kestrel_bench.reports.study import marked_shareable
 from kestrel_bench.reports.tables import Table
 
@@ -17,19 +17,6 @@ Records = Iterable[Record]
 class Heading:
     text: str
     level: int = 2
-
-
-@dataclass(frozen=True)
-class Plot:
-    """Lines if there is an `x_label`, and otherwise bars."""
-
-    name: str  # of its file
-    caption: str
-    panels: plot.Panels  # title: series: x: y
-    y_label: str = ""
-    x_label: str = ""
-    percent: bool = True
-    stacked: bool = False  # bars of shares that add up
 
 
 Part = str | Heading | Table | Plot  # a text is a paragraph, and never markup
@@ -56,13 +43,10 @@ def render(
     return marked_shareable(whole) if whole and quotes_nothing else whole
 
 
-def _markdown(part: Part, folder: Path) -> str | None:
+def _markdown(part: Part, folder: Path) -> str:
     match part:
         case Heading(text, level):
             return f"{'#' * level} {markdown(text)}"
-        case Plot(name, caption, panels, y_label, x_label, percent, stacked):
-            form = {"x_label": x_label} if x_label else {"stacked": stacked}
-            draw = plot.line_panels if x_label else plot.bar_panels
-            files = draw(folder / name, panels, y_label=y_label, percent=percent, **form)
-            return " ".join(f"![{markdown(caption)}]({file})" for file in files or ())
+        case Plot():
+            return " ".join(f"![{markdown(part.caption)}]({file})" for file in part.save(folder))
     return markdown(part) if isinstance(part, str) else part.as_markdown()

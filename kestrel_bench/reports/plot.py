@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kestrel_bench.core.log import write_whole
 from kestrel_bench.core.text import plain
@@ -21,9 +21,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Series = Mapping[str, Mapping[Any, float | None]]  # name: x: y
-Panels = Mapping[str, Series]  # by title
 
-MOST_PANELS = 12
+_MOST_PANELS = 12
 _COLOURS = ["#2f6db3", "#d9772b", "#2a8c6a", "#b0489b", "#8c8c8c", "#b58f12", "#c24a45", "#1f8fa8"]
 _WIDTH = 3.7  # inches; the page shows 100 pixels for each
 _LOST_TO = {
@@ -37,10 +36,33 @@ _STYLE = {
     "text.parse_math": False,
     "font.size": 8.5,
     "axes.edgecolor": "#c9c7c0",
-    **dict.fromkeys(
-        ("axes.spines.top", "axes.spines.right", "ytick.left", "legend.frameon"), False
-    ),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "ytick.left": False,
+    "legend.frameon": False,
 }
+
+
+class Plot(NamedTuple):
+    """A study's picture: lines over a numeric x if there is an `x_label`, and otherwise bars."""
+
+    name: str  # of its file
+    caption: str
+    panels: Mapping[str, Series]  # by title. A y that is None or absent is not drawn as zero
+    y_label: str = ""
+    x_label: str = ""
+    percent: bool = True
+    stacked: bool = False  # bars of shares that add up
+
+    def save(self, folder: Path) -> list[str]:
+        """Draw each panel that has a value, and return the files' names."""
+        draw = _lines if self.x_label else _bars
+        panels = {
+            title: partial(draw, self, series)
+            for title, series in self.panels.items()
+            if any(y is not None for values in series.values() for y in values.values())
+        }
+        return _save(folder / self.name, panels)
 
 
 def write_plot(folder: Path, rows: Sequence[Row]) -> list[str]:
@@ -50,21 +72,11 @@ def write_plot(folder: Path, rows: Sequence[Row]) -> list[str]:
     return _save(folder / "plot.png", {t: partial(_scores, own) for t, own in titles.items()})
 
 
-def line_panels(path: Path, panels: Panels, **labels: Any) -> list[str]:
-    """Lines over a numeric x. A y that is None or absent leaves a gap."""
-    return _save(path, {t: partial(_lines, s, **labels) for t, s in panels.items() if _any(s)})
-
-
-def bar_panels(path: Path, panels: Panels, **labels: Any) -> list[str]:
-    """A row of bars for each x. A y that is None or absent says so, and is not drawn as zero."""
-    return _save(path, {t: partial(_bars, s, **labels) for t, s in panels.items() if _any(s)})
-
-
 def _save(path: Path, panels: Mapping[str, Callable[[Figure], object]]) -> list[str]:
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    names = [path.name, *(f"{path.stem}-{n + 1}.png" for n in range(1, MOST_PANELS))]
+    names = [path.name, *(f"{path.stem}-{n + 1}.png" for n in range(1, _MOST_PANELS))]
     for name in names[len(panels) :]:  # an earlier picture would contradict the tables
         path.with_name(name).unlink(missing_ok=True)
     for name, (title, draw) in zip(names, panels.items(), strict=False):
@@ -92,20 +104,22 @@ def _scores(rows: Sequence[Row], figure: Figure) -> None:
         if row.interval and row.accuracy == row.mean_score and len(series) == 1:
             scores.plot(row.interval, [n + 0.3] * 2, color="#20242a", linewidth=1, clip_on=False)
     scores.set_xlabel("Hidden tests passed" if rows[0].round == CODING else "Score")
-    _grouped(costs, {"": {row.pattern: row.avg_tokens for row in rows}}, False, _COLOURS[4:])
+    _grouped(
+        costs, {"": {row.pattern: row.avg_tokens for row in rows}}, percent=False, first_colour=4
+    )
     costs.set(xlabel="Tokens a task", xticks=[])
     _legend(figure, scores)
 
 
-def _bars(series: Series, figure: Figure, *, y_label: str, percent: bool, stacked: bool) -> None:
-    bars = len(_xs(series)) * (1 if stacked else max(1, 0.7 * len(series)))
+def _bars(plot: Plot, series: Series, figure: Figure) -> None:
+    bars = len(_xs(series)) * (1 if plot.stacked else max(1, 0.7 * len(series)))
     figure.set_size_inches(_WIDTH, 0.9 + 0.21 * bars + 0.12 * len(series))
     axes = figure.subplots()
-    if stacked:
+    if plot.stacked:
         _stacked(axes, series)
     else:
-        _grouped(axes, series, percent, _COLOURS)
-    axes.set_xlabel(plain(y_label))
+        _grouped(axes, series, plot.percent)
+    axes.set_xlabel(plain(plot.y_label))
     _legend(figure, axes)
 
 
@@ -125,11 +139,11 @@ def _stacked(axes: Axes, series: Series) -> None:
     axes.set_xlim(0, 1)
 
 
-def _grouped(axes: Axes, series: Series, percent: bool, colours: Sequence[str]) -> None:
+def _grouped(axes: Axes, series: Series, percent: bool, first_colour: int = 0) -> None:
     xs, height = _name_rows(axes, series), 0.75 / len(series)
     for number, (name, values) in enumerate(series.items()):
         places = [n - 0.375 + height * (number + 0.5) for n in range(len(xs))]
-        ys, colour = [values.get(x) for x in xs], colours[number % len(colours)]
+        ys, colour = [values.get(x) for x in xs], _colour(first_colour + number)
         bars = axes.barh(places, [y or 0 for y in ys], height, color=colour, label=_label(name))
         texts = ["n/a" if y is None else f"{y:.0%}" if percent else f"{y:,.0f}" for y in ys]
         axes.bar_label(bars, texts, padding=2, fontsize=7.5)
@@ -145,7 +159,7 @@ def _name_rows(axes: Axes, series: Series) -> list[Any]:
     return xs
 
 
-def _lines(series: Series, figure: Figure, *, x_label: str, y_label: str, percent: bool) -> None:
+def _lines(plot: Plot, series: Series, figure: Figure) -> None:
     figure.set_size_inches(_WIDTH, 2.4 + 0.09 * len(series))
     axes, xs = figure.subplots(), sorted(_xs(series))
     for number, (name, values) in enumerate(series.items()):
@@ -153,9 +167,10 @@ def _lines(series: Series, figure: Figure, *, x_label: str, y_label: str, percen
         # Hollow markers of several shapes, so that lines with the same values all show.
         [line] = axes.plot(xs, ys, color=_colour(number), label=_label(name), clip_on=False)
         line.set(marker="os^Dv<>PX"[number % 9], fillstyle="none")
-    axes.set(xlabel=plain(x_label), ylabel=plain(y_label), ylim=(0, 1 if percent else None))
+    axes.set(xlabel=plain(plot.x_label), ylabel=plain(plot.y_label))
+    axes.set_ylim(0, 1 if plot.percent else None)
     axes.locator_params(axis="x", nbins=5, integer=True)
-    axes.yaxis.set_major_formatter(lambda y, _: f"{y:.0%}" if percent else f"{y:,.10g}")
+    axes.yaxis.set_major_formatter(lambda y, _: f"{y:.0%}" if plot.percent else f"{y:,.10g}")
     axes.grid(axis="y", color="#e6e4de")
     _legend(figure, axes)
 
@@ -169,10 +184,6 @@ def _legend(figure: Figure, axes: Axes) -> None:
 
 def _xs(series: Series) -> list[Any]:
     return list(dict.fromkeys(x for values in series.values() for x in values))
-
-
-def _any(series: Series) -> bool:
-    return any(y is not None for values in series.values() for y in values.values())
 
 
 def _colour(number: int) -> str:

@@ -6,11 +6,10 @@ import pytest
 from logs import coding, record, scores, summary_of
 from matplotlib.figure import Figure
 
-from kestrel_bench.reports.plot import bar_panels, line_panels, write_plot
+from kestrel_bench.reports.plot import Plot, write_plot
 
 pytestmark = pytest.mark.pixels
 MATHS = r"$\nosuch{$ 日本"  # mathtext raises on this, and the font lacks the last two
-LABELS = {"y_label": MATHS, "percent": True}
 
 
 @pytest.fixture
@@ -71,7 +70,7 @@ def test_with_nothing_to_plot_no_old_picture_is_left(tmp_path, lines):
 
 def test_a_missing_value_is_a_gap_in_a_line(tmp_path, saved):
     panels = {MATHS: {"_a": {100: 0.5, 1: 0, 10: None}, MATHS: {10: 1}}, "empty": {"_a": {}}}
-    assert line_panels(tmp_path / "l.png", panels, x_label="x", **LABELS) == ["l.png"]
+    assert Plot("l.png", "", panels, y_label=MATHS, x_label="x").save(tmp_path) == ["l.png"]
     [axes] = saved[0].axes
     assert list(axes.lines[0].get_ydata()) == pytest.approx([0, math.nan, 0.5], nan_ok=True)
     assert [text.get_text().strip() for text in saved[0].legends[0].texts] == ["_a", MATHS]
@@ -79,7 +78,7 @@ def test_a_missing_value_is_a_gap_in_a_line(tmp_path, saved):
 
 def test_bars_of_zero_are_told_from_missing_ones_and_their_labels_do_not_overlap(tmp_path, saved):
     series = {name: {f"arm {n}": 0 for n in range(13)} | {"lacks it": None} for name in "ab"}
-    bar_panels(tmp_path / "b.png", {"": series}, stacked=False, **LABELS)
+    Plot("b.png", "", {"": series}, y_label=MATHS).save(tmp_path)
     texts = saved[0].axes[0].texts
     assert [text.get_text() for text in texts] == (["0%"] * 13 + ["n/a"]) * 2
     middles = sorted(text.get_window_extent().y0 / saved[0].dpi * 72 for text in texts)
