@@ -5,48 +5,32 @@ from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.log import Log
-from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Record
-from kestrel_bench.core.text import block, count, plain
+from kestrel_bench.core.text import block, count, listed, plain
 from kestrel_bench.reports.entries import natural
 from kestrel_bench.reports.transcript import Step, explanation_of, facts_of, outcome_of, steps_of
-
-_MOST_LISTED = 30
 
 
 def show(
     folder: Path, pattern: str, task: str, *, seed: int | None = None, condition: str | None = None
 ) -> str:
     """The transcript of each episode of the pattern on the task, or of one seed or condition."""
-    given = {"pattern": pattern, "task": task, "condition": condition, "seed": seed}
-    wanted = {field: value for field, value in given.items() if value is not None}
-    known: dict[str, set[str]] = {field: set() for field in wanted}
-    found = []
-    for record in Log(folder):
-        for field, value in wanted.items():
-            known[field].add(str(getattr(record, field)))
-            if getattr(record, field) != value:
-                break
-        else:
-            found.append(record)
-    if not found:
-        raise UsageError(plain(_missing(folder, wanted, known)))
-    found.sort(key=lambda r: (natural(r.condition), natural(r.round), natural(str(r.seed))))
-    return "\n\n\n".join("\n".join(_episode(record)) for record in found)
-
-
-def _missing(folder: Path, wanted: Json, known: dict[str, set[str]]) -> str:
-    """An error message that names the first field with no match, and the values that it has."""
-    if not (reached := [field for field in wanted if known[field]]):
-        return f"{folder} has no episodes yet"
-    *matched, field = reached
-    among = " for " + ", ".join(str(wanted[each]) for each in matched) if matched else ""
-    names = [name or "''" for name in sorted(known[field], key=natural)]
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return (
-        f"{folder} has no {field} {wanted[field]!r}{among}; "
-        f"choose from: {', '.join(names[:_MOST_LISTED])}{more}"
-    )
+    log = Log(folder)
+    if not (keys := [record.key for record in log]):
+        raise UsageError(plain(f"{folder} has no episodes yet"))
+    wanted = {"pattern": pattern, "task": task, "condition": condition, "seed": seed}
+    matched: list[str] = []
+    for field, value in wanted.items():
+        if value is None:
+            continue
+        known = sorted({str(getattr(key, field)) or "''" for key in keys}, key=natural)
+        if not (keys := [key for key in keys if getattr(key, field) == value]):
+            among = f" for {', '.join(matched)}" if matched else ""
+            missing = f"{folder} has no {field} {value!r}{among}"
+            raise UsageError(plain(f"{missing}; choose from: {listed(known, 'or', most=30)}"))
+        matched.append(str(value))
+    keys.sort(key=lambda key: (natural(key.condition), natural(key.round), key.seed))
+    return "\n\n\n".join("\n".join(_episode(record)) for record in log.standing(keys))
 
 
 def _episode(record: Record) -> Iterator[str]:

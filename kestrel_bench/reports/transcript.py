@@ -1,7 +1,7 @@
 """A logged episode, call by call. Each call lists only the messages that are new to its agent."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 from kestrel_bench.core.model import Json
@@ -11,42 +11,26 @@ from kestrel_bench.core.text import as_text
 from kestrel_bench.reports.entries import answer_text
 
 
-@dataclass(frozen=True)
 class Step:
     """One call. `new` and `reply` hold pairs of a label and a text."""
 
-    agent: str
-    docs: list[str]
-    tools: list[str]
-    cost: str
-    ending: str
-    earlier: int  # how many messages are left out, because the agent's last call had them
-    new: list[tuple[str, str]]
-    reply: list[tuple[str, str]]
+    def __init__(self, call: LoggedCall, agents_last: LoggedCall | None) -> None:
+        messages, tools = call.request["messages"], _list(call.request.get("tools"))
+        self.agent, self.docs, self.ending = call.agent, call.docs, call.ending
+        self.tools = [as_text(_function(tool).get("name")) for tool in tools]
+        self.cost = _cost(call.usage, call.seconds)
+        self.earlier = _already_read(messages, agents_last) if agents_last else 0  # left out
+        unread = messages[self.earlier :]
+        self.new = [part for each in unread for part in _parts(each, as_text(each.get("role")))]
+        self.reply = _reply(call)
 
 
-def steps_of(record: Record) -> list[Step]:
+def steps_of(record: Record) -> Iterator[Step]:
     """A step for each of the episode's calls, in order."""
-    steps = []
-    last: dict[str, tuple[list[Json], Json]] = {}  # by agent: what it was sent, and what it said
+    last: dict[str, LoggedCall] = {}  # by agent
     for call in record.calls:
-        agent, messages, said = call.agent, call.request["messages"], _message_in(call.reply)
-        earlier = _already_read(messages, *last.get(agent, ([], {})))
-        last[agent] = messages, said
-        step = Step(
-            agent=agent,
-            docs=call.docs,
-            tools=[
-                as_text(_function(tool).get("name")) for tool in _list(call.request.get("tools"))
-            ],
-            cost=_cost(call.usage, call.seconds),
-            ending=call.ending,
-            earlier=earlier,
-            new=[part for m in messages[earlier:] for part in _parts(m, as_text(m.get("role")))],
-            reply=_reply(call, said),
-        )
-        steps.append(step)
-    return steps
+        yield Step(call, last.get(call.agent))
+        last[call.agent] = call
 
 
 def outcome_of(record: Record) -> str:
@@ -59,6 +43,7 @@ def outcome_of(record: Record) -> str:
 
 
 def explanation_of(record: Record) -> str:
+    """Why the episode had that outcome; empty for a correct one."""
     if record.stale:
         return "Today's code would send other requests, so the tables leave this episode out."
     return record.explanation or ""
@@ -90,33 +75,34 @@ def rounded(value: Any) -> Any:
 
 def _cost(counts: Record | Usage, seconds: float) -> str:
     cached = f" ({counts.cached_tokens:,} cached)" if counts.cached_tokens else ""
-    sent, written = _count(counts.prompt_tokens), _count(counts.completion_tokens)
+    both = counts.prompt_tokens, counts.completion_tokens
+    sent, written = ("?" if tokens is None else f"{tokens:,}" for tokens in both)
     return f"{sent} in{cached}, {written} out, {seconds:,.1f} s"
 
 
-def _already_read(messages: list[Json], sent: list[Json], said: Json) -> int:
+def _already_read(messages: list[Json], last: LoggedCall) -> int:
     """How many of the first messages the agent was sent, or wrote itself, in its last call."""
-    same = 0
+    sent, same = last.request["messages"], 0
     while same < min(len(messages), len(sent)) and messages[same] == sent[same]:
         same += 1
-    if not sent or same < len(sent) or same == len(messages):
+    if same < len(sent) or same == len(messages):
         return same
-    following, content = messages[same], without_reasoning(as_text(said.get("content"))).strip()
-    is_own = following.get("role") == "assistant" and as_text(following.get("content")) == content
+    following, said = messages[same], without_reasoning(as_text(_said(last).get("content"))).strip()
+    is_own = following.get("role") == "assistant" and as_text(following.get("content")) == said
     return same + is_own
 
 
-def _reply(call: LoggedCall, said: Json) -> list[tuple[str, str]]:
-    parts = [("retried after", error) for error in call.retries]
-    aside = {"reasoning": said.get("reasoning_content") or said.get("reasoning")}
-    aside["refusal"] = said.get("refusal")
-    aside["fault"] = as_object(call.fault).get("message")
-    parts += [(label, as_text(text)) for label, text in aside.items() if text]
-    if said:
-        parts += _parts(said, "reply")
-    elif call.reply is not None:
-        parts.append(("unreadable reply", as_text(call.reply)))
-    return parts
+def _reply(call: LoggedCall) -> list[tuple[str, str]]:
+    said = _said(call)
+    asides = [
+        *(("retried after", error) for error in call.retries),
+        ("reasoning", said.get("reasoning_content") or said.get("reasoning")),
+        ("refusal", said.get("refusal")),
+        ("fault", as_object(call.fault).get("message")),
+        ("unreadable reply", None if said else as_text(call.reply)),
+    ]
+    parts = [(label, as_text(text)) for label, text in asides if text]
+    return parts + _parts(said, "reply") if said else parts
 
 
 def _parts(message: Json, label: str) -> list[tuple[str, str]]:
@@ -143,17 +129,13 @@ def _arguments(raw: object) -> str:
     return "\n".join(name + (":\n" if "\n" in text else ": ") + text for name, text in pairs)
 
 
-def _message_in(response: object) -> Json:
-    choices = _list(as_object(response).get("choices"))
+def _said(call: LoggedCall) -> Json:
+    choices = _list(as_object(call.reply).get("choices"))
     return as_object(as_object(choices[0]).get("message")) if choices else {}
 
 
 def _function(value: object) -> Json:
     return as_object(as_object(value).get("function"))
-
-
-def _count(value: int | None) -> str:
-    return "?" if value is None else f"{value:,}"
 
 
 def _list(value: object) -> list[Any]:

@@ -109,7 +109,7 @@ def test_a_seed_or_a_condition_narrows_the_episodes(tmp_path):
 @pytest.mark.parametrize(
     ("pattern", "task", "seed", "message"),
     [
-        ("skill", "q01", None, "no pattern 'skill'; choose from: single, skills$"),
+        ("skill", "q01", None, "no pattern 'skill'; choose from: single or skills$"),
         ("single", "q01", None, "no task 'q01' for single; choose from: q02$"),
         ("skills", "q01", 7, "no seed 7 for skills, q01; choose from: 42$"),
     ],

@@ -4,20 +4,17 @@ import base64
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from kestrel_bench.core.log import write_whole
-from kestrel_bench.core.text import count, plain
+from kestrel_bench.core.text import plain
 from kestrel_bench.reports import about, tables
 from kestrel_bench.reports.entries import Entry
 from kestrel_bench.reports.page.data import lines_of
 from kestrel_bench.reports.study import embedded, is_shareable, study_html
 from kestrel_bench.reports.summary import Summary, summarise
-
-if TYPE_CHECKING:
-    from jinja2 import Template
 
 SHARED = "report-shared.html"
 
@@ -54,7 +51,7 @@ def _without_text(entry: Entry) -> Entry:
 def _page(
     folder: Path, summary: Summary, images: Sequence[str], script: str, **more: object
 ) -> Iterator[str]:
-    return _template().generate(
+    return _JINJA.get_template("report.html.jinja").generate(
         summary=summary,
         about=about,
         study=study_html(folder, summary.study),
@@ -66,16 +63,11 @@ def _page(
     )
 
 
-@cache
-def _template() -> "Template":
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-    jinja = Environment(
-        loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    jinja.filters.update(plain=plain, count=count, digest=_digest)
-    return jinja.get_template("report.html.jinja")
-
-
 def _digest(text: str) -> str:
     return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
+
+
+_JINJA = Environment(
+    loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+_JINJA.filters.update(plain=plain, digest=_digest)

@@ -6,18 +6,27 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kestrel_bench.core.log import Log
+from kestrel_bench.core.model import Json
 from kestrel_bench.core.records import Record
-from kestrel_bench.core.text import block, plain
+from kestrel_bench.core.replies import as_object
+from kestrel_bench.core.text import as_text, block, plain
 from kestrel_bench.reports.advice import OUTCOMES
 from kestrel_bench.reports.entries import value_text
-from kestrel_bench.reports.page.evidence import coding_of, measures_of
 from kestrel_bench.reports.summary import Summary
-from kestrel_bench.reports.transcript import explanation_of, facts_of, outcome_of, steps_of
+from kestrel_bench.reports.transcript import (
+    Step,
+    explanation_of,
+    facts_of,
+    outcome_of,
+    rounded,
+    steps_of,
+)
 
 MOST_TRANSCRIPTS = 10_000
 MOST_MEGABYTES = 50  # of transcripts
 _SHARED_FROM = 120  # characters; a shorter text costs less to repeat than to refer to
 _LONGEST = 1000  # of a question or an explanation in the index
+_CASE = ("name", "call", "expected", "got")
 
 
 def lines_of(folder: Path, summary: Summary) -> Iterator[str]:
@@ -33,15 +42,14 @@ def lines_of(folder: Path, summary: Summary) -> Iterator[str]:
     for record in Log(folder):
         line = None
         if kept < MOST_TRANSCRIPTS and size < MOST_MEGABYTES * 1e6:
-            for text in map(_json, _transcript(written, record, shared)):
+            for text in map(_json, _episode(written, record, shared)):
                 size += len(text.encode(errors="replace"))
                 written += 1
                 yield text
             kept, line = kept + 1, written - 1
         why = plain(value_text(explanation_of(record), _LONGEST) or "")
-        asked = questions.setdefault(
-            block(value_text(_question(record), _LONGEST) or ""), len(questions)
-        )
+        question = block(value_text(_question(record), _LONGEST) or "")
+        asked = questions.setdefault(question, len(questions))
         score = None if record.stale else record.score
         cells.append((*record.key, record.kind, outcome_of(record), score, why, asked, line))
     left_out = (
@@ -70,7 +78,7 @@ def _question(record: Record) -> str:
     return (value_text(asked) or "").partition("\n\n")[0]
 
 
-def _transcript(first_line: int, record: Record, shared: dict[bytes, int]) -> list[object]:
+def _episode(first_line: int, record: Record, shared: dict[bytes, int]) -> list[object]:
     """An episode's line, after one for each long text that no earlier episode had."""
     texts: list[str] = []
 
@@ -83,19 +91,19 @@ def _transcript(first_line: int, record: Record, shared: dict[bytes, int]) -> li
             texts.append(block(text))
         return plain(label), shared[digest]
 
-    calls = steps_of(record)
+    calls = list(steps_of(record))
     steps = [
         vars(step)
         | {"agent": plain(step.agent), "new": [stored(*part) for part in step.new]}
         | {"reply": [stored(*part) for part in step.reply]}
         for step in calls
     ]
-    measures, tables = measures_of(record)
+    measures, tables = _measures(record)
     facts = [(plain(name), plain(value)) for name, value in facts_of(record, measures)]
-    episode = {"facts": facts, "tables": tables, "coding": coding_of(record, calls)}
+    episode = {"facts": facts, "tables": tables, "coding": _coding(record, calls)}
     episode["repairs"] = [
         {**repair, "reply": block(str(repair["reply"])), "messages": None}
-        for repair in record.line.get("repairs") or ()
+        for repair in record.repairs
     ]
     return [*texts, episode | {"steps": steps, "failed": record.failed_call}]
 
@@ -103,3 +111,55 @@ def _transcript(first_line: int, record: Record, shared: dict[bytes, int]) -> li
 def _json(value: object) -> str:
     # With no "<" in it, nothing can end the script element that holds it.
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _measures(record: Record) -> tuple[dict[str, str], list[object]]:
+    """Short texts by name, and a table for each measure that is a list or a mapping of objects."""
+    texts: dict[str, str] = {}
+    tables: list[object] = []
+    for name, value in record.measures.items():
+        title, rows = name.replace("_", " ").capitalize(), value
+        if isinstance(value, dict) and all(isinstance(row, dict) for row in value.values()):
+            rows = [{"": key, **row} for key, row in value.items()]
+        if isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows):
+            heads = list(dict.fromkeys(head for row in rows for head in row))
+            cells = [[_cell(row[head]) if head in row else "" for head in heads] for row in rows]
+            tables.append((plain(title), list(map(plain, heads)), cells))
+        elif value not in (None, [], {}) and (name != "writer" or record.passed is None):
+            texts[title] = _cell(value)
+    return texts, tables
+
+
+def _coding(record: Record, steps: list[Step]) -> Json | None:
+    """The saved file, and its failed cases by rule, the worst first, where the log has them."""
+    if record.passed is None:
+        return None
+    writer, file = record.measures.get("writer"), record.coding.get("file")
+    if not record.coding:  # the first release logged the file only as a tool's argument
+        said = (part for step in steps if step.agent == writer for part in step.reply)
+        saves = [text for label, text in said if label == "calls write_file"]
+        file = next((t[len("content: ") :] for t in saves[::-1] if t.startswith("content:")), None)
+    failed: dict[str, list[list[str]]] = {}
+    for case in map(as_object, record.coding.get("failed") or ()):
+        for rule in case.get("rules") or ["no rule named"]:
+            failed.setdefault(_cell(rule), []).append([_cell(case.get(key)) for key in _CASE])
+    totals = as_object(record.coding.get("cases"))
+    rules = [(rule, totals.get(rule) or len(cases), cases) for rule, cases in failed.items()]
+    rules.sort(key=lambda rule: (-len(rule[2]) / rule[1], -len(rule[2])))
+    return {
+        "file": None if file is None else block(as_text(file)),
+        "writer": plain(as_text(writer)),
+        "rules": rules if record.coding or record.score == 1 else None,
+    }
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, dict):
+        return "; ".join(f"{plain(key)}: {_word(each)}" for key, each in value.items())
+    return ", ".join(map(_word, value)) if isinstance(value, list) else _word(value)
+
+
+def _word(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "?" if value is None else plain(value_text(rounded(value)) or "")
