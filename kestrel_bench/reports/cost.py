@@ -3,7 +3,6 @@
 import json
 from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
 from kestrel_bench.core.model import Json
@@ -14,20 +13,6 @@ from kestrel_bench.reports.entries import Entry
 _Path = list[tuple[int, int]]  # for each message: the hash and the length of the request up to it
 _COUNTED = 1  # a flag: a request ended with this prefix, so the server counted its tokens
 _WRITTEN = 2  # a flag: the model wrote this prefix's last message
-
-
-@dataclass(frozen=True)
-class Cost:
-    """Averages per episode, over the scored episodes that have the count. None if none has."""
-
-    sent: float | None  # prompt tokens
-    cached: float | None
-    read: float | None  # sent minus cached
-    written: float | None  # completion tokens
-    new: float | None  # an estimate: written, plus what a perfect prefix cache leaves to read
-    seconds: float | None
-    tokens_per_correct: float | None
-    money: float | None  # dollars
 
 
 class PrefixCache:
@@ -88,28 +73,25 @@ class PrefixCache:
         return int(np.maximum(size - before, 0)[~anywhere(_WRITTEN)].sum())
 
 
-def cost_of(scored: Sequence[Entry], cache: PrefixCache) -> Cost:
-    """The average cost of one pattern's scored episodes."""
-    written = mean(entry.completion_tokens for entry in scored)
-    tokens = mean(entry.tokens for entry in scored)
-    correct = sum(entry.correct for entry in scored)
-    new = None
-    if cache.episodes and written is not None:
-        new = cache.tokens_read() / cache.episodes + written
-    return Cost(
-        sent=mean(entry.prompt_tokens for entry in scored),
-        cached=mean(entry.cached_tokens for entry in scored),
-        read=mean(
+class Cost:
+    """Averages per episode, over the scored episodes that have the count. None if none has."""
+
+    def __init__(self, scored: Sequence[Entry], cache: PrefixCache) -> None:
+        self.sent = mean(entry.prompt_tokens for entry in scored)
+        self.cached = mean(entry.cached_tokens for entry in scored)
+        self.read = mean(
             entry.prompt_tokens - entry.cached_tokens
             for entry in scored
             if entry.prompt_tokens is not None and entry.cached_tokens is not None
-        ),
-        written=written,
-        new=new,
-        seconds=mean(entry.seconds for entry in scored),
-        tokens_per_correct=tokens * len(scored) / correct if tokens and correct else None,
-        money=mean(entry.money for entry in scored),
-    )
+        )
+        self.written = mean(entry.completion_tokens for entry in scored)
+        self.new: float | None = None  # an estimate: written, plus what a perfect cache must read
+        if cache.episodes and self.written is not None:
+            self.new = cache.tokens_read() / cache.episodes + self.written
+        self.seconds = mean(entry.seconds for entry in scored)
+        tokens, correct = mean(e.tokens for e in scored), sum(e.correct for e in scored)
+        self.tokens_per_correct = tokens * len(scored) / correct if tokens and correct else None
+        self.money = mean(entry.money for entry in scored)  # dollars
 
 
 def mean(values: Iterable[float | None]) -> float | None:

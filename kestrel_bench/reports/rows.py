@@ -8,7 +8,7 @@ from operator import attrgetter
 from statistics import fmean
 
 from kestrel_bench.reports import stats
-from kestrel_bench.reports.cost import Cost, PrefixCache, cost_of, mean
+from kestrel_bench.reports.cost import Cost, PrefixCache, mean
 from kestrel_bench.reports.entries import CODING, Entry, grouped, natural
 
 _MOST_REPEATS = 8  # pass^k is given up to this k
@@ -16,38 +16,55 @@ _MOST_REPEATS = 8  # pass^k is given up to this k
 Differences = Sequence[tuple[Entry, float]]  # one for each episode that both sides finished
 
 
-@dataclass(frozen=True)
 class Row:
-    """Counts are of episodes. Shares are of tasks, each averaged over its seeds first."""
+    """One pattern's figures in one round, under the names that they have in summary.json.
 
-    condition: str
-    pattern: str
-    round: str
-    correct: int
-    scored: int
-    errors: int
-    unfinished: int  # stopped by a budget
-    unsure: int  # scored 0 while their marks are open
-    tasks: int
-    strict: int  # correct, with no reply cut off anywhere
-    right_form_aside: int  # correct, or right in a form that the rule does not accept
-    accuracy: float | None
-    interval: stats.Interval | None
-    mean_score: float | None  # differs from accuracy where scores are fractions
-    avg_tokens: float | None
-    avg_calls: float | None
-    unknown_tokens: int  # scored episodes that avg_tokens leaves out
-    cost: Cost
-    kinds: dict[str, tuple[int, int]]  # correct, scored
-    topics: dict[str, tuple[int, int]]
-    causes: dict[str, int]
-    lost_to: dict[str, int]
-    repeated: int  # tasks with more than one seed
-    agreed: int  # those whose seeds all got the same score
-    pass_k: tuple[float, ...]  # from k = 1; empty at temperature 0
-    passed: tuple[int, ...]  # hidden tests, seed by seed
-    hidden: int | None
-    writers: tuple[str | None, ...]
+    Counts are of episodes. Shares are of tasks, each averaged over its seeds first.
+    """
+
+    def __init__(self, entries: Sequence[Entry], cache: PrefixCache, sampled: bool) -> None:
+        scored = [entry for entry in entries if entry.score is not None]
+        failed = [e for e in entries if not (e.correct or e.unsure or e.unfinished)]
+        causes = Counter(entry.cause or entry.ending for entry in failed)
+        tasks = grouped(scored, lambda entry: entry.task).values()
+        shares = by_cluster(((e, e.correct) for e in scored), lambda e: e.problem or e.cluster)
+
+        first = entries[0]
+        self.condition, self.pattern, self.round = first.condition, first.pattern, first.round
+        self.correct = sum(entry.correct for entry in scored)
+        self.scored = len(scored)
+        self.errors = sum(entry.score is None and not entry.unfinished for entry in entries)
+        self.unfinished = sum(entry.unfinished for entry in entries)  # stopped by a budget
+        self.unsure = sum(entry.unsure for entry in scored)  # scored 0 while their marks are open
+        self.tasks = len(tasks)
+        self.strict = sum(entry.correct and not entry.cut_offs for entry in scored)
+        self.right_form_aside = self.correct + causes["wrong_format"]
+        self.accuracy = mean(share for cluster in shares for share in cluster)
+        self.interval = stats.interval(shares) if scored and self.round != CODING else None
+        self.mean_score = mean_score(scored) if scored else None  # counts partial scores too
+
+        self.avg_tokens = mean(entry.tokens for entry in scored)
+        self.avg_calls = mean(entry.calls for entry in scored)
+        self.unknown_tokens = sum(entry.tokens is None for entry in scored)  # not in avg_tokens
+        self.cost = Cost(scored, cache)
+
+        self.kinds = _correct_of_scored(scored, lambda entry: entry.kind)
+        self.topics = _correct_of_scored(scored, lambda entry: entry.topic)
+        self.causes = dict(sorted(causes.items(), key=lambda item: (-item[1], item[0])))
+        self.lost_to = dict(Counter(e.lost_to for e in scored if e.lost_to and not e.correct))
+
+        repeated = [task for task in tasks if len(task) > 1]
+        self.repeated = len(repeated)  # tasks with more than one seed
+        self.agreed = sum(len({entry.score for entry in task}) == 1 for task in repeated)
+        trials = [(sum(entry.correct for entry in task), len(task)) for task in tasks]
+        repeats = min(*map(len, tasks), _MOST_REPEATS) if sampled and repeated else 0
+        self.pass_k = tuple(stats.pass_k(trials, k) for k in range(1, repeats + 1))
+
+        files = scored if self.round == CODING else []
+        self.passed = tuple(entry.passed or 0 for entry in files)  # hidden tests, seed by seed
+        totals = (int(e.expected) for e in files if e.expected and e.expected.isdecimal())
+        self.hidden = next(totals, None)
+        self.writers = tuple(entry.writer for entry in files)
 
 
 @dataclass(frozen=True)
@@ -76,58 +93,16 @@ class Comparison:
         return self.p_holm <= stats.ALPHA
 
 
-def row_of(entries: Sequence[Entry], cache: PrefixCache, sampled: bool) -> Row:
-    first = entries[0]
-    scored = [entry for entry in entries if entry.score is not None]
-    ended = [entry for entry in entries if not entry.unfinished]
-    tasks = list(grouped(scored, lambda entry: entry.task).values())
-    shares = by_cluster(((entry, float(entry.correct)) for entry in scored), _problem_or_cluster)
-    repeated = [task for task in tasks if len(task) > 1]
-    trials = [(sum(entry.correct for entry in task), len(task)) for task in tasks]
-    repeats = min(*map(len, tasks), _MOST_REPEATS) if sampled and repeated else 0
-    causes = Counter(e.cause or e.ending for e in ended if not (e.correct or e.unsure))
-    files = scored if first.round == CODING else []
-    return Row(
-        condition=first.condition,
-        pattern=first.pattern,
-        round=first.round,
-        correct=sum(entry.correct for entry in scored),
-        scored=len(scored),
-        errors=len(ended) - len(scored),
-        unfinished=len(entries) - len(ended),
-        unsure=sum(entry.unsure for entry in scored),
-        tasks=len(tasks),
-        strict=sum(entry.correct and not entry.cut_offs for entry in scored),
-        right_form_aside=sum(entry.correct for entry in scored) + causes["wrong_format"],
-        accuracy=mean(share for cluster in shares for share in cluster),
-        interval=stats.interval(shares) if scored and first.round != CODING else None,
-        mean_score=mean_score(scored) if scored else None,
-        avg_tokens=mean(entry.tokens for entry in scored),
-        avg_calls=mean(entry.calls for entry in scored),
-        unknown_tokens=sum(entry.tokens is None for entry in scored),
-        cost=cost_of(scored, cache),
-        kinds=_counts(scored, attrgetter("kind")),
-        topics=_counts(scored, attrgetter("topic")),
-        lost_to=dict(Counter(e.lost_to for e in scored if e.lost_to and not e.correct)),
-        causes=dict(sorted(causes.items(), key=lambda item: (-item[1], item[0]))),
-        repeated=len(repeated),
-        agreed=sum(len({entry.score for entry in task}) == 1 for task in repeated),
-        pass_k=tuple(stats.pass_k(trials, k) for k in range(1, repeats + 1)),
-        passed=tuple(entry.passed or 0 for entry in files),
-        hidden=next(
-            (int(e.expected) for e in files if e.expected and e.expected.isdecimal()), None
-        ),
-        writers=tuple(entry.writer for entry in files),
-    )
-
-
-def _counts(scored: Sequence[Entry], by: Callable[[Entry], str]) -> dict[str, tuple[int, int]]:
+def _correct_of_scored(
+    scored: Sequence[Entry], by: Callable[[Entry], str]
+) -> dict[str, tuple[int, int]]:
     groups = grouped(filter(by, scored), by)
     names = sorted(groups, key=kind_order)
     return {name: (sum(e.correct for e in groups[name]), len(groups[name])) for name in names}
 
 
 def kind_order(kind: str) -> tuple[bool, tuple[str, str]]:
+    """A sort key that puts "2 turns" after "3 docs"."""
     return kind.endswith("turns"), natural(kind)
 
 
@@ -154,10 +129,6 @@ def by_problem(values: Sequence[tuple[Entry, float]]) -> list[list[float]]:
     named = by_cluster((v for v in values if v[0].task not in unnamed), attrgetter("problem"))
     clustered = by_cluster(v for v in values if v[0].task in unnamed)
     return [[fmean(tasks)] for tasks in named] + clustered
-
-
-def _problem_or_cluster(entry: Entry) -> str:
-    return entry.problem or entry.cluster
 
 
 def differences(a: Iterable[Entry], b: Iterable[Entry]) -> Differences:

@@ -5,7 +5,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kestrel_bench.core.log import Log, read_run
@@ -23,7 +23,6 @@ from kestrel_bench.reports.rows import (
     differences,
     least_favourable,
     pairs_of,
-    row_of,
 )
 from kestrel_bench.reports.sent import Sent
 from kestrel_bench.reports.study import read_study, split_findings
@@ -88,7 +87,7 @@ def summarise(
     entries = _in_order(entries, run["patterns"])
     sampled = run["settings"]["temperature"] > 0
     cells = grouped(entries, lambda entry: (entry.condition, entry.round, entry.pattern))
-    rows = [row_of(cell, caches[name], sampled) for name, cell in cells.items()]
+    rows = [Row(cell, caches[name], sampled) for name, cell in cells.items()]
     notes = [
         *([f"The drafted questions are by {listed(sorted(writers), most=5)}."] if writers else []),
         *_markers(run, entries),
@@ -101,7 +100,8 @@ def summarise(
     ]
     advice, study = list(advice_of(entries)), read_study(folder)
     if "plan" in run:  # it stopped when it liked what it saw, so no fixed-size test holds
-        rows = [replace(row, interval=None) for row in rows]
+        for row in rows:
+            row.interval = None
         notes.append(
             "This run stops as soon as it can decide, so its patterns may have done different "
             "tasks. Its tables only describe, and a test of fixed size does not hold for it."

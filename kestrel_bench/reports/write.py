@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from kestrel_bench.core.errors import UsageError
@@ -27,7 +26,7 @@ def write_reports(folder: Path, about: Json | None = None) -> str:
     try:
         images = plot.write_plot(folder, summary.rows) or []
         write_whole(folder / "README.md", _joined(_readme(summary, images)))
-        write_whole(folder / "summary.json", _as_json(summary))
+        write_whole(folder / "summary.json", as_json(summary))
         of = grouped(summary.entries, lambda entry: entry.pattern)
         for pattern in dict.fromkeys([*of, *summary.run["patterns"]]):
             page = folder / page_name(pattern)
@@ -101,17 +100,18 @@ def _terminal(summary: Summary) -> Iterator[str]:
     yield from verdict if summary.decision else []
 
 
-def _as_json(summary: Summary) -> str:
+def as_json(summary: Summary) -> str:
+    """The text of summary.json."""
     content = {
         "format": FORMAT,
         "verdicts": [*summary.verdicts, *summary.statistics],
         "advice": summary.advice,
         "notes": summary.notes,
-        "rows": [asdict(row) for row in summary.rows],
-        "comparisons": [{**asdict(c), "established": c.established} for c in summary.comparisons],
+        "rows": summary.rows,
+        "comparisons": [{**vars(c), "established": c.established} for c in summary.comparisons],
         **({"decision": summary.decision} if summary.decision else {}),
     }
-    return json.dumps(content, indent=1, allow_nan=False) + "\n"
+    return json.dumps(content, indent=1, allow_nan=False, default=vars) + "\n"
 
 
 def _joined(paragraphs: Iterable[str]) -> str:

@@ -3,6 +3,8 @@ import random
 import pytest
 from logs import call, record, summary_of
 
+from kestrel_bench.reports.write import as_json
+
 SYSTEM = "s" * 894  # 900 characters with its role
 TOOLS = [{"type": "function", "function": {"name": "load_skill"}}]
 
@@ -110,4 +112,5 @@ def test_the_order_of_the_log_changes_nothing(tmp_path):
     assert 0 < expected.rows[0].cost.new < expected.rows[0].avg_tokens
     for _ in range(3):
         rng.shuffle(log)
-        assert summary_of(tmp_path, log) == expected
+        found = summary_of(tmp_path, log)
+        assert (found.entries, as_json(found)) == (expected.entries, as_json(expected))
