@@ -1,7 +1,7 @@
 """A `Record` without its transcript, so that a report can hold 100,000 episodes in memory."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from sys import intern, maxsize
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +13,18 @@ CODING = "coding"  # the round that hidden tests score
 
 _Item = TypeVar("_Item")
 _Name = TypeVar("_Name")
+
+
+class Group(NamedTuple):
+    """One pattern's episodes in one round."""
+
+    condition: str
+    round: str
+    pattern: str
+
+    def __str__(self) -> str:
+        within = [self.condition, "" if self.round == "questions" else self.round]
+        return self.pattern + (f" ({', '.join(filter(None, within))})" if any(within) else "")
 
 
 class Entry(NamedTuple):
@@ -29,11 +41,16 @@ class Entry(NamedTuple):
     topic: str
     ending: str
     score: float | None
+    unfinished: bool
+    crashed: bool  # the pattern's own code raised an exception
     unsure: bool
     marked_by: str
     lost_to: str | None
-    drafted: bool  # a model wrote the question
+    drafted_by: str  # the model that wrote the question, if one did
+    turns: tuple[str, ...]  # the question
+    opening: str  # in a log that lacks the turns, the first as far as the first request shows it
     answer: str | None  # as text, perhaps shortened
+    open_answer: str | None  # the whole answer, while its mark is open
     expected: str | None
     passed: int | None
     writer: str | None
@@ -41,43 +58,59 @@ class Entry(NamedTuple):
     explanation: str | None
     cut_offs: int
     calls: int
+    tokens: int | None
     prompt_tokens: int | None
     completion_tokens: int | None
     cached_tokens: int | None
     seconds: float
     money: float | None  # dollars; None without prices
-    question: str | None  # its last turn, perhaps shortened; None if the log lacks it
 
     @property
     def correct(self) -> bool:
         return self.score == 1
 
     @property
-    def unfinished(self) -> bool:
-        return self.ending == "unfinished"
+    def group(self) -> Group:
+        return Group(self.condition, self.round, self.pattern)
 
-    @property
-    def tokens(self) -> int | None:
-        if self.prompt_tokens is None or self.completion_tokens is None:
-            return None
-        return self.prompt_tokens + self.completion_tokens
+
+ByPattern = Mapping[str, Sequence[Entry]]
 
 
 def entry_of(record: Record, prices: Prices | None = None) -> Entry:
     """The record as an entry. Long texts are shortened, and other fields are copied."""
-    values = vars(record) | {
+    own = {
+        "crashed": record.error_by == "pattern",
+        "turns": tuple(map(intern, record.turns)),
+        # The last paragraph is the prompt's own.
+        "opening": "" if record.turns else first_message(record).rpartition("\n\n")[0],
         "answer": answer_text(record.answer, 80),
+        "open_answer": as_text(record.answer) if record.unsure else None,
         "expected": answer_text(record.expected, 80),
-        "question": value_text(" ".join(record.turns[-1].split()), 200) if record.turns else None,
         "writer": value_text(record.measures.get("writer"), 80),
         "cause": value_text(record.cause, 80),
         "explanation": value_text(record.explanation, 600),
-        "drafted": bool(record.drafted_by),
         "calls": len(record.calls),
         "money": money(record, prices) if prices else None,
     }
-    kept = (values[name] for name in Entry._fields)
-    return Entry._make(intern(value) if isinstance(value, str) else value for value in kept)
+    values = (own[name] if name in own else getattr(record, name) for name in Entry._fields)
+    return Entry._make(intern(value) if isinstance(value, str) else value for value in values)
+
+
+def first_message(record: Record) -> str:
+    """What the user's first message to the first agent said."""
+    sent = (message for call in record.calls[:1] for message in call.request["messages"])
+    return next((as_text(each["content"]) for each in sent if each.get("role") == "user"), "")
+
+
+def by_round(entries: Iterable[Entry]) -> dict[tuple[str, str], ByPattern]:
+    """Each pattern's entries, for each condition and round."""
+    rounds = grouped(entries, lambda entry: (entry.condition, entry.round))
+    return {key: grouped(own, lambda entry: entry.pattern) for key, own in rounds.items()}
+
+
+def count_tasks(entries: Iterable[Entry]) -> int:
+    return len({entry.task for entry in entries})
 
 
 def grouped(items: Iterable[_Item], by: Callable[[_Item], _Name]) -> dict[_Name, list[_Item]]:

@@ -5,7 +5,7 @@ template. Only the episodes of one question, across seeds and patterns, are test
 """
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,28 +14,18 @@ from typing import NamedTuple
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.model import Json
-from kestrel_bench.core.text import count, listed, p_value, plain, table, wrapped
+from kestrel_bench.core.text import count, listed, p_value, plain, wrapped
 from kestrel_bench.reports import stats
-from kestrel_bench.reports.entries import CODING, Entry, grouped
-from kestrel_bench.reports.pairing import Pair, Run, describe_flip, flipped, load, paired
+from kestrel_bench.reports.entries import CODING, Entry, Group, grouped
+from kestrel_bench.reports.pairing import Pair, describe_changes, flipped, paired
+from kestrel_bench.reports.summary import Summary, summarise
+from kestrel_bench.reports.tables import Table
 
 PASSED, FAILED, UNCHECKED = 0, 1, 2  # exit codes
 _HEADLINES = {PASSED: "Passed", FAILED: "Failed", UNCHECKED: "Could not check"}
 _MOST_MISSING = 1 / 10  # of a pattern's episodes in a round
 _CODING_DROP = 10  # points
 _FEWEST_QUESTIONS = 6  # with five, even a loss on every one is not significant
-
-
-class Group(NamedTuple):
-    """One pattern's episodes in one round."""
-
-    condition: str
-    round: str
-    pattern: str
-
-    def __str__(self) -> str:
-        within = [self.condition, "" if self.round == "questions" else self.round]
-        return self.pattern + (f" ({', '.join(filter(None, within))})" if any(within) else "")
 
 
 POOLED = Group("", "questions", "all patterns together")
@@ -48,9 +38,8 @@ class Scores(NamedTuple):
     task: str
     before: float | None
     after: float
-    open_before: bool = False  # the mark is open, so the score is 0 and may become 1
-    open_after: bool = False
-    same_answer: bool = False  # two open marks on one answer will be settled alike
+    open_before: str | None = None  # the answer, if its mark is open: a score of 0 may become 1
+    open_after: str | None = None
 
 
 class Limits(NamedTuple):
@@ -79,8 +68,8 @@ def decide(
     scores: Sequence[Scores], limits: Limits, crashes: Sequence[str] = (), gaps: Sequence[str] = ()
 ) -> tuple[int, list[str]]:
     """Return the exit code and its reasons. `crashes` and `gaps` are reasons already found."""
-    open_marks = sum(each.open_before + each.open_after for each in scores)
-    at_best = _settled(scores, for_after=True) if open_marks else scores
+    open_marks = sum((s.open_before is not None) + (s.open_after is not None) for s in scores)
+    at_best = _settled(scores, for_after=True)
     changes = changes_in(at_best)
     if reasons := [*crashes, *_failures(at_best, changes, limits)]:
         return FAILED, reasons
@@ -142,10 +131,12 @@ def _fails(scores: Sequence[Scores], limits: Limits) -> bool:
 def _settled(scores: Iterable[Scores], for_after: bool) -> list[Scores]:
     """The scores if every open mark were settled in favour of AFTER, or else against it."""
     settled = []
-    for each in scores:
-        after = float(for_after) if each.open_after else each.after
-        before = float(not for_after) if each.open_before else each.before
-        settled.append(Scores(each.group, each.task, after if each.same_answer else before, after))
+    for group, task, before, after, open_before, open_after in scores:
+        if open_after is not None:
+            after = float(for_after)
+        if open_before is not None:  # two open marks on one answer will be settled alike
+            before = after if open_after and open_after == open_before else float(not for_after)
+        settled.append(Scores(group, task, before, after))
     return settled
 
 
@@ -181,113 +172,87 @@ def gate(folders: Sequence[Path], limits: Limits, as_json: bool) -> tuple[str, i
     """Judge the second run against the first. Return what to print, and the exit code."""
     if len(folders) != 2 or folders[0].resolve() == folders[1].resolve():
         raise UsageError("the gate and --json take two different runs: BEFORE AFTER")
-    before, after = map(load, folders)
+    before, after = map(summarise, folders)
     pairs = paired(before, after)
-    scores = list(_scores(before, after, pairs))
-    crashes, gaps = list(_new_crashes(before, after, pairs)), list(_gaps(before, after, pairs))
-    code, reasons = decide(scores, limits, crashes, gaps)
-    verdict = f"{_HEADLINES[code]}: {' '.join(reasons)}"
+    scores, gaps = list(_scores(after, pairs)), list(_gaps(before, after, pairs))
+    code, reasons = decide(scores, limits, list(_new_crashes(after, pairs)), gaps)
+    verdict, changes = f"{_HEADLINES[code]}: {' '.join(reasons)}", changes_in(scores)
     notes = gaps * (code == FAILED)
-    notes += [f"BEFORE: {note}" for note in before.summary.notes]
-    notes += [f"AFTER: {note}" for note in after.summary.notes]
-    changes, flips = changes_in(scores), flipped(pairs)
-    compared = sum(pair.is_scored for pair in pairs)
+    notes += [f"BEFORE: {note}" for note in before.notes]
+    notes += [f"AFTER: {note}" for note in after.notes]
     if as_json:
         content = {
             "before": before.folder.name,
             "after": after.folder.name,
-            "paired": compared,
+            "paired": sum(pair.is_scored for pair in pairs),
             "regression": code == FAILED,
             "exit_code": code,
             "verdict": verdict,
             "comparisons": [_change_as_json(*item) for item in changes.items()],
-            "flipped": list(map(_flip_as_json, flips)),
+            "flipped": list(map(_flip_as_json, flipped(pairs))),
             "notes": notes,
         }
         return json.dumps(content, indent=1, allow_nan=False), code
-    losses = sum(pair.is_loss for pair in flips)
-    tally = (
-        f"BEFORE is {before.folder.name}, and AFTER is {after.folder.name}. Of "
-        f"{count(compared, 'paired episode')}, {losses:,} got worse and {len(flips) - losses:,} "
-        "better."
-    )
-    parts = [plain(verdict), wrapped(tally), _table(changes), "\n".join(map(describe_flip, flips))]
-    parts.append("\n".join(wrapped(note, "Note: ") for note in notes))
+    parts = [
+        plain(verdict),
+        wrapped(f"BEFORE is {before.folder.name}, and AFTER is {after.folder.name}."),
+        Table(_change_as_line(*item) for item in changes.items()).for_terminal(),
+        describe_changes(pairs),
+        "\n".join(wrapped(note, "Note: ") for note in notes),
+    ]
     return "\n\n".join(filter(None, parts)), code
 
 
-def _group(entry: Entry) -> Group:
-    return Group(entry.condition, entry.round, entry.pattern)
+def _scores(after: Summary, pairs: Sequence[Pair]) -> Iterator[Scores]:
+    earlier = {new: (old.score, old.open_answer) for old, new in pairs}
+    for new in after.entries:
+        if new.score is not None:
+            score, open_answer = earlier.get(new, (None, None))
+            yield Scores(new.group, new.task, score, new.score, open_answer, new.open_answer)
 
 
-def _scores(before: Run, after: Run, pairs: Sequence[Pair]) -> Iterator[Scores]:
-    earlier = {pair.after: pair.before for pair in pairs if pair.is_scored}
-    for entry in after.summary.entries:
-        if entry.score is not None:
-            old, answer = earlier.get(entry), after.about(entry).open_answer
-            old_answer = before.about(old).open_answer if old else None
-            yield Scores(
-                _group(entry),
-                entry.task,
-                old.score if old else None,
-                entry.score,
-                open_before=old_answer is not None,
-                open_after=answer is not None,
-                same_answer=bool(answer) and answer == old_answer,
-            )
-
-
-def _new_crashes(before: Run, after: Run, pairs: Sequence[Pair]) -> Iterator[str]:
-    known = {pair.after for pair in pairs if before.about(pair.before).crashed}
-    new = (e for e in after.summary.entries if after.about(e).crashed and e not in known)
-    for group, own in grouped(new, _group).items():
+def _new_crashes(after: Summary, pairs: Sequence[Pair]) -> Iterator[str]:
+    known = {pair.after for pair in pairs if pair.before.crashed}
+    new = (entry for entry in after.entries if entry.crashed and entry not in known)
+    for group, own in grouped(new, lambda entry: entry.group).items():
         yield f"{group} newly crashes in {count(len(own), 'episode')}, with {own[0].explanation}."
 
 
-def _gaps(before: Run, after: Run, pairs: Sequence[Pair]) -> Iterator[str]:
+def _gaps(before: Summary, after: Summary, pairs: Sequence[Pair]) -> Iterator[str]:
     """Name each group of which over a tenth could not be compared, and say why."""
-    checked: Counter[Group] = Counter()
-    gaps: Counter[tuple[Group, str]] = Counter()
-    for old, new, _ in pairs:
+    fates: defaultdict[Group, Counter[str]] = defaultdict(Counter)  # "" is for those compared
+    for old, new in pairs:
         if new.score is None:
-            gaps[_group(new), f"{_why_unscored(after, new)} in AFTER"] += 1
-        elif old.score is None and not before.about(old).crashed:  # a mended crash is no loss
-            gaps[_group(old), f"{_why_unscored(before, old)} in BEFORE"] += 1
+            fates[new.group][f"{_why_unscored(new)} in AFTER"] += 1
+        elif old.score is None and not old.crashed:  # a mended crash is no loss
+            fates[new.group][f"{_why_unscored(old)} in BEFORE"] += 1
         else:
-            checked[_group(new)] += 1
-    matched = Counter(_group(pair.after) for pair in pairs)
-    logged = matched.copy()
+            fates[new.group][""] += 1
+    matched = Counter(pair.after.group for pair in pairs)
     for run, other in ((before, "AFTER"), (after, "BEFORE")):
-        for group, number in (Counter(map(_group, run.summary.entries)) - matched).items():
-            gaps[group, f"missing from {other}"] = number
-            logged[group] += number
-    for group, number in ((_planned(before) | _planned(after)) - logged).items():
-        gaps[group, "played in neither run"] = number
-    for group, keys in grouped(gaps, lambda key: key[0]).items():
-        lacking = sum(gaps[key] for key in keys)
-        if lacking / (total := lacking + checked[group]) > _MOST_MISSING:
-            why = listed(f"{gaps[key]:,} {key[1]}" for key in keys)
-            yield f"{group} lacks {lacking:,} of {count(total, 'episode')}: {why}."
+        for group, number in (Counter(entry.group for entry in run.entries) - matched).items():
+            fates[group][f"missing from {other}"] = number
+    for group, number in (before.planned | after.planned).items():
+        fates[group] += Counter({"played in neither run": max(number - fates[group].total(), 0)})
+    for group, own in fates.items():
+        if (lacking := own.total() - own[""]) and lacking / own.total() > _MOST_MISSING:
+            why = listed(f"{number:,} {fate}" for fate, number in own.items() if fate)
+            yield f"{group} lacks {lacking:,} of {count(own.total(), 'episode')}: {why}."
 
 
-def _planned(run: Run) -> Counter[Group]:
-    rows = run.summary.run["planned"]
-    return Counter({Group(r["condition"], r["round"], r["pattern"]): r["episodes"] for r in rows})
-
-
-def _why_unscored(run: Run, entry: Entry) -> str:
+def _why_unscored(entry: Entry) -> str:
     if entry.unfinished:
         return "left unfinished by the budget"
-    return "crashed" if run.about(entry).crashed else "ended in an error"
+    return "crashed" if entry.crashed else "ended in an error"
 
 
-def _table(changes: Mapping[Group, Change]) -> str:
-    rows = [
-        (group, len(c.changes), f"{c.points:+.1f}", None if c.p_holm is None else p_value(c.p_holm))
-        for group, c in changes.items()
-    ]
-    headers = ("Pattern", "Tasks", "Change in points", "p (Holm)")
-    return table(rows, headers, markdown=False) if rows else ""
+def _change_as_line(group: Group, change: Change) -> Json:
+    return {
+        "Pattern": group,
+        "Tasks": len(change.changes),
+        "Change in points": f"{change.points:+.1f}",
+        "p (Holm)": None if change.p_holm is None else p_value(change.p_holm),
+    }
 
 
 def _change_as_json(group: Group, change: Change) -> Json:
@@ -306,7 +271,7 @@ def _change_as_json(group: Group, change: Change) -> Json:
 def _flip_as_json(pair: Pair) -> Json:
     fields = ("task", "score", "answer", "expected", "cause")
     return {
-        **_group(pair.after)._asdict(),
+        **pair.after.group._asdict(),
         "seed": pair.after.seed,
         "question": pair.question,
         "before": {name: getattr(pair.before, name) for name in fields},

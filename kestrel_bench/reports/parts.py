@@ -1,6 +1,6 @@
 """An experiment's own report, as data: headings, paragraphs, tables and plots."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,12 +20,7 @@ class Heading:
 
 
 Part = str | Heading | Table | Plot  # a text is a paragraph, and never markup
-
-
-def table(rows: Iterable[Mapping[str, object]]) -> Table:
-    """Each row gives its cells by header. None is a cell without a value."""
-    given = list(rows)
-    return Table("", {header: [row[header] for row in given] for header in given[0]})
+table = Table  # from lines, each of which gives its cells by header
 
 
 def render(

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from kestrel_bench.reports import stats
 from kestrel_bench.reports.cost import Cost, PrefixCache, mean
-from kestrel_bench.reports.entries import CODING, Entry, grouped, natural
+from kestrel_bench.reports.entries import CODING, ByPattern, Entry, count_tasks, grouped, natural
 
 _MOST_REPEATS = 8  # pass^k is given up to this k
 
@@ -142,7 +142,18 @@ def differences(a: Iterable[Entry], b: Iterable[Entry]) -> Differences:
     ]
 
 
-def least_favourable(a: Sequence[Entry], b: Sequence[Entry]) -> Differences:
+def compare_patterns(
+    condition: str, round_: str, entries: ByPattern, baselines: Mapping[str, str]
+) -> list[Comparison]:
+    """Test each pattern against its baseline, or with no baselines against every other."""
+    variants = [(name, baselines[name]) for name in entries if baselines.get(name) in entries]
+    pairs = variants if baselines else list(combinations(entries, 2))
+    samples = {(a, b): differences(entries[a], entries[b]) for a, b in pairs}
+    at_worst = {(a, b): _least_favourable(entries[a], entries[b]) for a, b in pairs}
+    return compare_pairs(condition, round_, samples, at_worst)
+
+
+def _least_favourable(a: Sequence[Entry], b: Sequence[Entry]) -> Differences:
     """The `differences` if each unfinished episode and open mark went against the leader."""
     a_leads = sum(gap for _, gap in differences(a, b)) > 0
 
@@ -150,16 +161,6 @@ def least_favourable(a: Sequence[Entry], b: Sequence[Entry]) -> Differences:
         return (e._replace(score=float(score)) if e.unfinished or e.unsure else e for e in side)
 
     return differences(filled(a, not a_leads), filled(b, a_leads))
-
-
-def tasks_in(sample: Differences) -> int:
-    return len({entry.task for entry, _ in sample})
-
-
-def pairs_of(patterns: Sequence[str], baselines: Mapping[str, str]) -> list[tuple[str, str]]:
-    if baselines:
-        return [(name, baselines[name]) for name in patterns if baselines.get(name) in patterns]
-    return list(combinations(patterns, 2))
 
 
 def _p(seen: list[list[float]], at_worst: list[list[float]]) -> float:
@@ -177,9 +178,10 @@ def compare_pairs(
 ) -> list[Comparison]:
     """Test one family of pairs, each given as its `differences`.
 
-    A gap must also hold in `at_worst`, the same pairs' `least_favourable` differences.
+    A gap must also hold in `at_worst`, the same pairs' least favourable differences.
     """
-    units = {pair: by_problem(sample) for pair, sample in samples.items() if tasks_in(sample) > 1}
+    tasks = {pair: count_tasks(entry for entry, _ in sample) for pair, sample in samples.items()}
+    units = {pair: by_problem(sample) for pair, sample in samples.items() if tasks[pair] > 1}
     ps = [_p(own, by_problem((at_worst or samples)[pair])) for pair, own in units.items()]
     comparisons = []
     for ((a, b), own), p, p_holm in zip(units.items(), ps, stats.holm(ps), strict=True):
@@ -193,7 +195,7 @@ def compare_pairs(
             round=round_,
             a=a,
             b=b,
-            tasks=tasks_in(sample),
+            tasks=tasks[a, b],
             problems=sum(map(len, own)) if fixed else None,
             difference=round(fmean(value for unit in own for value in unit), 12),
             interval=stats.difference_interval(own),

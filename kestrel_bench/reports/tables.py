@@ -1,46 +1,56 @@
 """The tables of a run, as cells that are not yet escaped or laid out."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from kestrel_bench.core.prices import dollars
 from kestrel_bench.core.text import WIDTH, count, p_value, table, wrapped
 from kestrel_bench.reports.advice import OUTCOMES
-from kestrel_bench.reports.entries import CODING, Entry, grouped
+from kestrel_bench.reports.entries import CODING, Entry, grouped, value_text
 from kestrel_bench.reports.rows import Comparison, Row, kind_order
-from kestrel_bench.reports.stats import Interval
 
-_Item = TypeVar("_Item", Row, Comparison, Entry)
-MONEY = "$ per 1,000"
-_CAPTIONS = {
-    MONEY: f"{MONEY} is what a thousand episodes cost at the run's prices.",
-    "95% CI": "95% CI is the range in which the true score probably lies.",
+Line = dict[str, object]  # cells by header; None is a cell without a value
+
+_KEYS = ("Condition", "Round", "Pattern", "Run", "A", "B")  # these say what a line is about
+# A table's caption explains the columns that it has.
+_MEANINGS = {
+    "$ per 1,000": "$ per 1,000 is what a thousand episodes cost at the run's prices.",
+    "95% CI": "95% CI is the range in which the true figure probably lies.",
     "Unsure": "Unsure are the episodes that code could not mark. They count as wrong for now.",
     "Strict": "Strict also counts an episode as wrong if any reply in it was cut off.",
     "Right, form aside": "Right, form aside also counts a right answer in the wrong form.",
+    "New (est.)": "New is an estimate: the tokens written, plus those that a perfect prefix cache "
+    "would leave to read.",
+    "Per correct": "Per correct is the tokens sent and written for each correct answer.",
+    "Problems": "Where Problems is given, the figures count each distinct problem once, and are "
+    "about questions like this suite's.",
+    "Significant": "p is how often luck alone would give such a gap. A gap is significant if p is "
+    "at most 0.05 after Holm's correction for the number of pairs. No other column is corrected.",
+    "p_templates": "p_templates is about new kinds of question: it counts each template once.",
+    "Tasks needed": "Tasks needed is rough, and assumes that the gap seen is the true one.",
+    "pass^1": "pass^k is the chance that k repeats of a task are all correct.",
 }
 
 
-@dataclass(frozen=True)
 class Table:
-    title: str
-    columns: Mapping[str, Sequence[object]]  # by header
-    keys: int = 1  # the first columns, which say what a line is about
-    caption: str = ""
+    """A table of these lines. A column with nothing in it is left out."""
 
-    def __post_init__(self) -> None:
-        """A column with nothing in it is left out."""
-        kept = {
-            name: cells
-            for place, (name, cells) in enumerate(self.columns.items())
-            if place < self.keys or any(cell not in (None, "") for cell in cells)
+    def __init__(
+        self, lines: Iterable[Mapping[str, object]], title: str = "", note: str = ""
+    ) -> None:
+        given = list(lines)
+        headers = dict.fromkeys(header for line in given for header in line)
+        columns = {header: [line.get(header) for line in given] for header in headers}
+        self.columns = {
+            header: cells
+            for header, cells in columns.items()
+            if any(cell not in (None, "") for cell in cells)
         }
-        object.__setattr__(self, "columns", kept)
+        self.title = title[:1].upper() + title[1:]
+        self.caption = " ".join(filter(None, [note, *map(_MEANINGS.get, self.columns)]))
 
-    def rows(self) -> Iterator[Sequence[object]]:
-        return zip(*self.columns.values(), strict=True)
+    def rows(self, headers: Sequence[str] = ()) -> Iterator[Sequence[object]]:
+        """The cells of each line, under these headers or else under all."""
+        return zip(*(self.columns[header] for header in headers or self.columns), strict=True)
 
     def as_markdown(self) -> str:
         return table(self.rows(), list(self.columns))
@@ -48,281 +58,183 @@ class Table:
     def for_terminal(self) -> str:
         """What is too wide goes on in a second table, with the key columns repeated."""
 
-        def text(names: list[str]) -> str:
-            rows = zip(*(self.columns[name] for name in names), strict=True)
-            return table(rows, names, markdown=False)
+        def text(headers: list[str]) -> str:
+            return table(self.rows(headers), headers, markdown=False)
 
-        keys = list(self.columns)[: self.keys]
-        parts: list[list[str]] = [[]]
-        for name in list(self.columns)[self.keys :]:
-            if parts[-1] and len(text([*keys, *parts[-1], name]).split("\n")[1]) > WIDTH:
+        keys = [name for place, name in enumerate(self.columns) if not place or name in _KEYS]
+        parts: list[list[str]] = []
+        for name in (name for name in self.columns if name not in keys):
+            if not parts or len(text([*keys, *parts[-1], name]).split("\n")[1]) > WIDTH:
                 parts.append([])
             parts[-1].append(name)
         body = (text(keys + part) for part in parts)
         return "\n\n".join(filter(None, [wrapped(self.title), *body, wrapped(self.caption)]))
 
 
-def all_tables(rows: Sequence[Row], pairs: Sequence[Comparison]) -> Iterator[Table]:
-    if rows:
-        yield from (*score_tables(rows), *topic_tables(rows), cost_table(rows))
-        yield from filter(None, [cause_table(rows), comparison_table(pairs), repeat_table(rows)])
+def all_tables(rows: Sequence[Row], pairs: Sequence[Comparison]) -> list[Table]:
+    """Every table of a run that has something in it."""
+    tables = [*main_tables(rows), _cause_table(rows), comparison_table(pairs), _repeat_table(rows)]
+    return [each for each in tables if each.columns]
 
 
-def score_tables(rows: Sequence[Row]) -> Iterator[Table]:
-    """One for each round. A column is a line here, and a new figure a field of `rows.Row`."""
-    for round_, own in grouped(rows, lambda row: row.round).items():
-        columns = _coding(own) if round_ == CODING else _scores(own)
-        columns["Avg tokens"] = [tokens(row) for row in own]
-        columns["Avg calls"] = [number(row.avg_calls, 1) for row in own]
-        if is_priced(own):
-            columns[MONEY] = [money(row) for row in own]
-        if round_ == CODING:
-            columns["Who wrote the file"] = [_writers(row) for row in own]
-        caption = " ".join(text for name, text in _CAPTIONS.items() if name in columns)
-        yield _table(title(round_), own, columns, caption)
-
-
-def topic_tables(rows: Sequence[Row]) -> Iterator[Table]:
+def main_tables(rows: Sequence[Row]) -> Iterator[Table]:
+    """The scores of each round, the scores by topic, and the cost."""
+    yield from map(score_table, grouped(rows, lambda row: row.round).values())
     for (condition, _), own in grouped(rows, lambda row: (row.condition, row.round)).items():
         if topics := sorted({topic for row in own for topic in row.topics}):
-            columns = {row.pattern: [_of(row.topics.get(t)) for t in topics] for row in own}
-            caption = "Right answers on each topic. These few questions are not tested for luck."
-            yield Table(f"By topic {condition}".strip(), {"Topic": topics, **columns}, 1, caption)
+            lines = ({"Topic": t} | {r.pattern: _of(r.topics.get(t)) for r in own} for t in topics)
+            note = "Right answers on each topic. These few questions are not tested for luck."
+            yield Table(lines, f"By topic {condition}".strip(), note)
+    if rows:
+        yield Table(map(_cost_line, rows), "Cost", "Tokens and seconds are for one episode.")
 
 
-def cost_table(rows: Sequence[Row]) -> Table:
-    def column(value: Callable[[Row], float | None]) -> list[str | None]:
-        known = any(value(row) is not None for row in rows)
-        return [number(value(row)) or ("unknown" if known and row.scored else None) for row in rows]
+def score_table(rows: Sequence[Row]) -> Table:
+    """The table of one round."""
+    kinds = sorted({kind for row in rows for kind in row.kinds}, key=kind_order)
+    lines = []
+    for row in rows:
+        line = {"Condition": row.condition, "Pattern": row.pattern, **score_cells(row, rows)}
+        line |= {kind: _of(row.kinds.get(kind)) for kind in kinds if row.round != CODING}
+        writers = ", ".join(dict.fromkeys(writer or "nobody" for writer in row.writers))
+        lines.append(line | cost_cells(row) | {"Who wrote the file": writers})
+    return Table(lines, rows[0].round)
 
-    columns: dict[str, Sequence[object]] = {
-        "Sent": column(lambda row: row.cost.sent),
-        "Cached": column(lambda row: row.cost.cached),
-        "Newly read": column(lambda row: row.cost.read),
-        "Written": column(lambda row: row.cost.written),
-        "New (est.)": column(lambda row: row.cost.new),
-        "Seconds": [number(row.cost.seconds, 1) for row in rows],
-        "Per correct": [
-            (number(row.cost.tokens_per_correct) or "unknown") if row.correct else None
-            for row in rows
-        ],
+
+def score_cells(row: Row, among: Sequence[Row], strict: bool = False) -> Line:
+    """A row's score. What only repeats Correct in every row `among` those shown is left empty."""
+    left_out = [count(row.errors, "error")] if row.errors else []
+    left_out += [f"{row.unfinished:,} unfinished"] if row.unfinished else []
+    aside = f" ({', '.join(left_out)})" if left_out else ""
+    if row.round == CODING:
+        passed = f"{', '.join(map(str, row.passed))} of {row.hidden}"
+        return {"Hidden tests passed": (passed if row.passed else "none scored") + aside}
+    fractions = any(abs((r.mean_score or 0) - (r.accuracy or 0)) > 1e-9 for r in among)
+    strict = strict or any(each.strict != each.correct for each in among)
+    other_forms = any(each.right_form_aside != each.correct for each in among)
+    return {
+        "Correct": f"{row.correct:,}/{row.scored:,}{aside}",
+        "Unsure": row.unsure or None,
+        "95% CI": row.interval and f"{row.interval[0] * 100:.0f}-{row.interval[1]:.0%}",
+        "Mean score": _number(row.mean_score, ".1%") if fractions else None,
+        "Strict": _of((row.strict, row.scored)) if strict else None,
+        "Right, form aside": _of((row.right_form_aside, row.scored)) if other_forms else None,
     }
-    caption = (
-        "Tokens and seconds an episode, and tokens sent and written per correct answer. New is an "
-        "estimate: the tokens written, plus those that a perfect prefix cache would leave to read."
+
+
+def cost_cells(row: Row) -> Line:
+    """What stands beside a row's score."""
+    aside = f" ({row.unknown_tokens:,} unknown)" if row.unknown_tokens else ""
+    tokens = "unknown" if row.avg_tokens is None else f"{row.avg_tokens:,.0f}{aside}"
+    money = row.cost.money
+    return {
+        "Avg tokens": tokens if row.scored else None,
+        "Avg calls": _number(row.avg_calls, ",.1f"),
+        "$ per 1,000": None if money is None else dollars(1000 * money).removeprefix("$"),
+    }
+
+
+def _cost_line(row: Row) -> Line:
+    return _keys(row) | {
+        "Sent": _number(row.cost.sent),
+        "Cached": _number(row.cost.cached),
+        "Newly read": _number(row.cost.read),
+        "Written": _number(row.cost.written),
+        "New (est.)": _number(row.cost.new),
+        "Seconds": _number(row.cost.seconds, ",.1f"),
+        "Per correct": _number(row.cost.tokens_per_correct),
+    }
+
+
+def _cause_table(rows: Sequence[Row]) -> Table:
+    def line(row: Row) -> Line:
+        causes = {"Episodes": f"{sum(row.causes.values()):,}", "Causes": _tally(row.causes)}
+        return {**_keys(row), **causes, "Lost to": _tally(row.lost_to)}
+
+    named = {cause for row in rows for cause in row.causes}
+    note = " ".join(f"{name}: {what}." for name, (what, _) in OUTCOMES.items() if name in named)
+    return Table((line(row) for row in rows if row.causes), "Causes of failure", note)
+
+
+def comparison_table(pairs: Sequence[Comparison]) -> Table:
+    """The paired tests, with their rounds if there are several."""
+    several = len({pair.round for pair in pairs}) > 1
+    lines = (
+        {
+            "Condition": pair.condition,
+            "Round": pair.round if several else None,
+            "A": pair.a,
+            "B": pair.b,
+            "Tasks": _number(pair.tasks),
+            "Problems": _number(pair.problems),
+            "A - B": _signed(pair.difference),
+            "95% CI": " to ".join(map(_signed, pair.interval)),
+            "p": p_value(pair.p),
+            "p (Holm)": p_value(pair.p_holm),
+            "Significant": "yes" if pair.established else "no",
+            "p_templates": p_value(pair.p_templates) if pair.problems else None,
+            "Tasks needed": _number(pair.tasks_needed),
+        }
+        for pair in pairs
     )
-    return _table("Cost", rows, columns, caption, rounds=True)
+    note = "A's score less B's in percentage points, on the tasks and seeds that both finished."
+    return Table(lines, "Comparisons", note)
 
 
-def cause_table(rows: Sequence[Row]) -> Table | None:
-    if not (failing := [row for row in rows if row.causes]):
-        return None
-    columns = {
-        "Episodes": [f"{sum(row.causes.values()):,}" for row in failing],
-        "Causes": [", ".join(f"{c} ({n:,})" for c, n in row.causes.items()) for row in failing],
-    }
-    columns["Lost to"] = [", ".join(f"{k} ({n:,})" for k, n in r.lost_to.items()) for r in failing]
-    named = {cause for row in failing for cause in row.causes}
-    caption = " ".join(f"{name}: {what}." for name, (what, _) in OUTCOMES.items() if name in named)
-    return _table("Causes of failure", failing, columns, caption, rounds=True)
+def _repeat_table(rows: Sequence[Row]) -> Table:
+    def line(row: Row) -> Line:
+        chances = {f"pass^{k}": f"{share:.3f}" for k, share in enumerate(row.pass_k, 1)}
+        return {**_keys(row), "Seeds agreed": _of((row.agreed, row.repeated)), **chances}
 
-
-def comparison_table(pairs: Sequence[Comparison]) -> Table | None:
-    if not pairs:
-        return None
-    columns = _keys(pairs, rounds=True)
-    columns["A"], columns["B"] = [pair.a for pair in pairs], [pair.b for pair in pairs]
-    caption = (
-        "A's score less B's in percentage points, on the tasks and seeds that both finished. p is "
-        "how often luck alone would give such a gap. It is significant if p is at most 0.05 after "
-        "Holm's correction for the number of pairs. The intervals are not corrected. Tasks needed "
-        "is a rough figure, and assumes that the gap seen is the true one."
-    ) + two_claims(pairs)
-    needed = {"Tasks needed": [number(pair.tasks_needed) for pair in pairs]}
-    return Table("Comparisons", {**columns, **tested(pairs), **needed}, len(columns), caption)
-
-
-def tested(pairs: Sequence[Comparison]) -> dict[str, Sequence[object]]:
-    columns: dict[str, Sequence[object]] = {
-        "Tasks": [f"{pair.tasks:,}" for pair in pairs],
-        "Problems": [number(pair.problems) for pair in pairs],
-        "A - B": [_signed(pair.difference) for pair in pairs],
-        "95% CI": [" to ".join(map(_signed, pair.interval)) for pair in pairs],
-        "p": [p_value(pair.p) for pair in pairs],
-        "p (Holm)": [p_value(pair.p_holm) for pair in pairs],
-        "Significant": ["yes" if pair.established else "no" for pair in pairs],
-        "p_templates": [p_value(pair.p_templates) for pair in pairs],
-    }
-    if not any(pair.problems for pair in pairs):
-        del columns["Problems"], columns["p_templates"]
-    return columns
-
-
-def two_claims(pairs: Sequence[Comparison]) -> str:
-    """The end of a caption for `tested`."""
-    if not any(pair.problems for pair in pairs):
-        return ""
-    return (
-        " Where Problems is given, the figures count each distinct problem once, and are about "
-        "questions like this suite's. Only p_templates, which is not corrected, is about new kinds "
-        "of question: it counts each template once."
-    )
-
-
-def repeat_table(rows: Sequence[Row]) -> Table | None:
-    if not (rows := [row for row in rows if row.repeated]):
-        return None
-    columns: dict[str, Sequence[object]] = {
-        "Seeds agreed": [f"{row.agreed:,}/{row.repeated:,}" for row in rows]
-    }
-    caption = "Tasks on which every seed got the same score. Repeats are not counted as more tasks."
-    for k in range(max(len(row.pass_k) for row in rows)):
-        shares = (row.pass_k[k] if k < len(row.pass_k) else None for row in rows)
-        columns[f"pass^{k + 1}"] = [number(share, 3) for share in shares]
-    if len(columns) > 1:
-        caption += " pass^k is the chance that k repeats of a task are all correct."
-    return _table("Repeats", rows, columns, caption, rounds=True)
+    note = "Tasks on which every seed got the same score. Repeats are not counted as more tasks."
+    return Table((line(row) for row in rows if row.repeated), "Repeats", note)
 
 
 def task_table(entries: Sequence[Entry]) -> Table:
     """One pattern's episodes in one round."""
-    columns = _keys(entries)
-    columns["Task"] = [entry.task for entry in entries]
-    if len({entry.seed for entry in entries}) > 1:
-        columns["Seed"] = [entry.seed for entry in entries]
-    keys = len(columns)
-    if entries[0].round == "questions":
-        columns["Question"] = [entry.question for entry in entries]
-    if entries[0].round == CODING:
-        columns["Passed"] = [entry.passed for entry in entries]
-        columns["Expected"] = [entry.expected for entry in entries]
-        columns["Written by"] = [None if e.score is None else e.writer or "nobody" for e in entries]
-    else:
-        columns["Score"] = ["unsure" if e.unsure else _score(e.score) for e in entries]
-        columns["Answer"] = [entry.answer for entry in entries]
-        columns["Expected"] = [entry.expected for entry in entries]
-    columns["Ending"] = [entry.ending for entry in entries]
-    columns["Tokens"] = [number(entry.tokens) or "unknown" for entry in entries]
-    columns["Calls"] = [entry.calls for entry in entries]
-    columns["Cause"] = [entry.cause or "" for entry in entries]
-    columns["Lost to"] = [entry.lost_to for entry in entries]
-    columns["Explanation"] = [entry.explanation or "" for entry in entries]
-    return Table(title(entries[0].round), columns, keys)
+    several = len({entry.seed for entry in entries}) > 1
+    has_questions = entries[0].round == "questions"
+    return Table(
+        {
+            "Condition": entry.condition,
+            "Task": entry.task,
+            "Seed": entry.seed if several else None,
+            "Question": _last_turn(entry) if has_questions else None,
+            "Score": "unsure" if entry.unsure else _number(entry.score, ".4g"),
+            "Answer": entry.answer,
+            "Passed": entry.passed,
+            "Expected": entry.expected,
+            "Written by": entry.writer,
+            "Ending": entry.ending,
+            "Tokens": _number(entry.tokens) or "unknown",
+            "Calls": entry.calls,
+            "Cause": entry.cause or "",
+            "Lost to": entry.lost_to,
+            "Explanation": entry.explanation or "",
+        }
+        for entry in entries
+    )
 
 
-def _score(score: float | None) -> str | None:
-    return None if score is None else f"{score:.4g}"
+def _last_turn(entry: Entry) -> str | None:
+    return value_text(" ".join(entry.turns[-1].split()), 200) if entry.turns else None
 
 
-def title(round_: str) -> str:
-    return round_[:1].upper() + round_[1:]
+def _keys(row: Row) -> Line:
+    return {"Condition": row.condition, "Round": row.round, "Pattern": row.pattern}
 
 
-def number(value: float | None, places: int = 0) -> str | None:
-    return None if value is None else f"{value:,.{places}f}"
-
-
-def percent(share: float | None) -> str | None:
-    return None if share is None else f"{share:.1%}"
-
-
-def has_fractions(rows: Sequence[Row]) -> bool:
-    return any(abs((row.mean_score or 0) - (row.accuracy or 0)) > 1e-9 for row in rows)
-
-
-def correct(row: Row) -> str:
-    return f"{row.correct:,}/{row.scored:,}{_errors(row)}"
-
-
-def hidden_tests(row: Row) -> str:
-    passed = f"{', '.join(map(str, row.passed))} of {row.hidden}" if row.passed else "none scored"
-    return passed + _errors(row)
-
-
-def tokens(row: Row) -> str | None:
-    if row.avg_tokens is None:
-        return "unknown" if row.scored else None
-    aside = f" ({row.unknown_tokens:,} unknown)" if row.unknown_tokens else ""
-    return f"{row.avg_tokens:,.0f}{aside}"
-
-
-def is_priced(rows: Sequence[Row]) -> bool:
-    return any(row.cost.money is not None for row in rows)
-
-
-def money(row: Row) -> str | None:
-    if row.cost.money is None:
-        return "unknown" if row.scored else None
-    return dollars(1000 * row.cost.money).removeprefix("$")
-
-
-def span(interval: Interval | None) -> str | None:
-    return interval and f"{interval[0] * 100:.0f}-{interval[1]:.0%}"
-
-
-def _scores(rows: Sequence[Row]) -> dict[str, Sequence[object]]:
-    columns: dict[str, Sequence[object]] = {"Correct": [correct(row) for row in rows]}
-    if any(row.unsure for row in rows):
-        columns["Unsure"] = [row.unsure for row in rows]
-    if any(row.interval for row in rows):
-        columns["95% CI"] = [span(row.interval) for row in rows]
-    if has_fractions(rows):
-        columns["Mean score"] = [percent(row.mean_score) for row in rows]
-    columns |= _strict(rows)
-    if any(row.right_form_aside != row.correct for row in rows):
-        columns["Right, form aside"] = [f"{row.right_form_aside:,}/{row.scored:,}" for row in rows]
-    for kind in sorted({kind for row in rows for kind in row.kinds}, key=kind_order):
-        columns[kind] = [_of(row.kinds.get(kind)) for row in rows]
-    return columns
+def _number(value: float | None, form: str = ",.0f") -> str | None:
+    return None if value is None else format(value, form)
 
 
 def _of(pair: tuple[int, int] | None) -> str | None:
     return pair and f"{pair[0]:,}/{pair[1]:,}"
 
 
-def _coding(rows: Sequence[Row]) -> dict[str, Sequence[object]]:
-    columns: dict[str, Sequence[object]] = {"Hidden tests passed": [hidden_tests(r) for r in rows]}
-    if strict := _strict(rows):
-        columns["Correct"] = [f"{row.correct}/{row.scored}" for row in rows]
-    return columns | strict
-
-
-def _strict(rows: Sequence[Row]) -> dict[str, Sequence[object]]:
-    if all(row.strict == row.correct for row in rows):
-        return {}
-    return {"Strict": [f"{row.strict:,}/{row.scored:,}" for row in rows]}
-
-
-def _errors(row: Row) -> str:
-    left_out = [count(row.errors, "error")] if row.errors else []
-    left_out += [f"{row.unfinished:,} unfinished"] if row.unfinished else []
-    return f" ({', '.join(left_out)})" if left_out else ""
-
-
-def _writers(row: Row) -> str | None:
-    names = Counter(writer or "nobody" for writer in row.writers)
-    return ", ".join(f"{n} ({names[n]})" if len(names) > 1 else n for n in names) or None
+def _tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} ({number:,})" for name, number in counts.items())
 
 
 def _signed(share: float) -> str:
     return f"{round(share * 100, 1) + 0.0:+.1f}"  # adding 0.0 turns -0.0 into 0.0
-
-
-def _keys(items: Sequence[_Item], rounds: bool = False) -> dict[str, Sequence[object]]:
-    columns: dict[str, Sequence[object]] = {}
-    if any(item.condition for item in items):
-        columns["Condition"] = [item.condition for item in items]
-    if rounds and (len({item.round for item in items}) > 1 or not columns):
-        columns["Round"] = [item.round for item in items]
-    return columns
-
-
-def _table(
-    name: str,
-    rows: Sequence[Row],
-    columns: Mapping[str, Sequence[object]],
-    caption: str,
-    rounds: bool = False,
-) -> Table:
-    keys = _keys(rows, rounds) | {"Pattern": [row.pattern for row in rows]}
-    return Table(name, {**keys, **columns}, len(keys), caption)

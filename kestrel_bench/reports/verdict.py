@@ -1,80 +1,76 @@
 """The verdict, for every report: what did best, how sure that is, its cost, and what limits it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from kestrel_bench.core.prices import dollars
 from kestrel_bench.core.text import count, listed, p_value
 from kestrel_bench.reports import stats
 from kestrel_bench.reports.cost import mean
-from kestrel_bench.reports.entries import CODING, Entry, grouped
+from kestrel_bench.reports.entries import CODING, ByPattern, Entry, by_round, count_tasks, grouped
 from kestrel_bench.reports.rows import Comparison, mean_score
-
-_ByPattern = Mapping[
-    str, Sequence[Entry]
-]  # by pattern; the same tasks and seeds, in the same order
 
 _SMOKE_TASKS = 2
 _NEAR = 0.125  # two of sixteen
-_MOST_NAMED = 6
 
 
 def smoke_conditions(entries: Sequence[Entry]) -> set[str]:
     """The conditions in which no pattern has enough tasks in a round to be ranked."""
-    cells = grouped(entries, lambda entry: (entry.condition, entry.round, entry.pattern))
-    real = {name[0] for name, cell in cells.items() if len({e.task for e in cell}) > _SMOKE_TASKS}
-    return {condition for condition, _, _ in cells} - real
+    groups = grouped(entries, lambda entry: entry.group)
+    real = {group.condition for group, own in groups.items() if count_tasks(own) > _SMOKE_TASKS}
+    return {group.condition for group in groups} - real
 
 
 def results_of(entries: Sequence[Entry], comparisons: Sequence[Comparison]) -> Iterator[str]:
     """A paragraph for each condition and round, for entries in display order."""
-    smoke = smoke_conditions(entries)
-    groups = grouped(entries, lambda entry: (entry.condition, entry.round))
-    for (condition, round_), group in groups.items():
-        pairs = [
-            pair for pair in comparisons if (pair.condition, pair.round) == (condition, round_)
-        ]
+    smoke, tests = smoke_conditions(entries), grouped(comparisons, lambda c: (c.condition, c.round))
+    for (condition, round_), patterns in by_round(entries).items():
         label = f"{round_.capitalize()} ({condition}): " if condition else ""
         if round_ == CODING:
-            yield label + _coding(grouped(group, lambda entry: entry.pattern))
+            yield label + _coding(patterns)
         elif condition in smoke:
+            tasks = count_tasks(entry for own in patterns.values() for entry in own)
             yield (
-                f"{label}This is a smoke run, with no verdict: {count(_tasks(group), 'task')} "
+                f"{label}This is a smoke run, with no verdict: {count(tasks, 'task')} "
                 "can show that the patterns run, but not which is best."
             )
         else:
-            yield label + " ".join(_result(grouped(group, lambda entry: entry.pattern), pairs))
+            yield label + " ".join(_result(patterns, tests.get((condition, round_), [])))
 
 
-def limits_of(entries: Sequence[Entry], planned: int, played: int, run: str) -> Iterator[str]:
+def limits_of(entries: Sequence[Entry], to_run: int, run: str) -> Iterator[str]:
     """A sentence for each thing that limits the whole run's results."""
-    if played < planned:
+    if to_run:
+        planned = count(to_run + sum(entry.score is not None for entry in entries), "episode")
         yield (
-            f"The run is unfinished: {planned - played:,} of its {count(planned, 'episode')} are "
-            "still to run. Repeat its command to go on."
+            f"The run is unfinished: {to_run:,} of its {planned} are still to run. "
+            "Repeat its command to go on."
         )
     if unsure := sum(entry.unsure for entry in entries):
-        rounds = grouped(entries, lambda entry: (entry.condition, entry.round)).values()
-        could = any(_open_marks_matter(grouped(own, lambda e: e.pattern)) for own in rounds)
+        could = any(map(_open_marks_matter, by_round(entries).values()))
         yield (
             f"{count(unsure, 'answer')} could not be marked by code. Unsure answers count as wrong "
             f"for now, and settling them {'could' if could else 'cannot'} change which pattern did "
             f"best: `python bench.py review {run}`."
         )
-    if drafted := {entry.task for entry in entries if entry.drafted}:
-        yield (
-            f"This rests on unreviewed drafts: a model wrote {len(drafted):,} of the "
-            f"{count(_tasks([e for e in entries if e.round != CODING]), 'question')} and their "
-            "expected answers."
-        )
+    yield from drafts_in(entries)
     questions = [entry for entry in entries if entry.round == "questions"]
     if any(e.score == 0 for e in questions) and not any(e.score or e.unsure for e in questions):
         yield f"To see why no answer was right: `python bench.py explain {run}`."
 
 
-def _result(patterns: _ByPattern, pairs: Sequence[Comparison]) -> Iterator[str]:
-    scored = {name: [e for e in own if e.score is not None] for name, own in patterns.items()}
-    field, unscored = _shared(scored), _unscored(patterns)
-    tasks = _tasks(next(iter(field.values())))
+def drafts_in(entries: Sequence[Entry]) -> Iterator[str]:
+    """A sentence, if any question is a draft that nobody has checked."""
+    if drafted := count_tasks(entry for entry in entries if entry.drafted_by):
+        questions = count_tasks(entry for entry in entries if entry.round != CODING)
+        yield (
+            f"This rests on unreviewed drafts: a model wrote {drafted:,} of the "
+            f"{count(questions, 'question')} and their expected answers."
+        )
+
+
+def _result(patterns: ByPattern, pairs: Sequence[Comparison]) -> Iterator[str]:
+    field, unscored = _shared(_scored(patterns)), _unscored(patterns)
+    tasks = count_tasks(next(iter(field.values())))
     if len(patterns) == 1 and tasks:
         [(name, own)] = field.items()
         yield f"{name} {_score(own)}, and used {_cost(own)}."
@@ -83,35 +79,30 @@ def _result(patterns: _ByPattern, pairs: Sequence[Comparison]) -> Iterator[str]:
         yield "No other pattern has run: repeat the command with --pattern all to compare."
         return
     top = _top_scorers(field) if tasks > _SMOKE_TASKS else []
-    if not top or (unscored and _could_change(top, _shared(patterns), marks_too=False)):
-        if unscored:
-            yield f"The verdict is withheld, because {unscored} could change it."
-        else:
-            yield f"There is no verdict: the patterns have only {count(tasks, 'task')} in common."
-        return
-    if not mean_score(field[top[0]]):
+    if unscored and (not top or _could_change(top, _shared(patterns), marks_too=False)):
+        yield f"The verdict is withheld, because {unscored} could change it."
+    elif not top:
+        yield f"There is no verdict: the patterns have only {count(tasks, 'task')} in common."
+    elif not (best := mean_score(field[top[0]])):
         yield f"{listed(field)} each got none of the {count(tasks, 'task')} right."
-        return
-    uneven = any(len(field[name]) < len(own) for name, own in patterns.items())
-    among = f" on the {count(tasks, 'task')} that every pattern finished" if uneven else ""
-    if len(top) == 1:
-        yield f"{top[0]} did best{among}: it {_score(field[top[0]])}."
     else:
-        yield f"{listed(top)} tied for best{among}: {_tied(field, top)}."
-    yield _how_sure(field, top, pairs)
-    yield _costs(field, top, compare=not any(e.unfinished for p in patterns.values() for e in p))
-    if unscored:
-        yield f"The {unscored} can't change who leads."
+        uneven = any(len(field[name]) < len(own) for name, own in patterns.items())
+        among = f" on the {count(tasks, 'task')} that every pattern finished" if uneven else ""
+        # Equal mean scores can hide different numbers of right answers.
+        results = {_score(field[name]) for name in top}
+        result = results.pop() if len(results) == 1 else f"had a mean score of {best:.1%}"
+        if len(top) == 1:
+            yield f"{top[0]} did best{among}: it {result}."
+        else:
+            yield f"{listed(top)} tied for best{among}: each {result}."
+        yield _how_sure(field, top, pairs)
+        finished = not any(entry.unfinished for own in patterns.values() for entry in own)
+        yield _costs(field, top, compare=finished)
+        if unscored:
+            yield f"The {unscored} can't change who leads."
 
 
-def _tied(field: _ByPattern, top: Sequence[str]) -> str:
-    """Equal mean scores can hide different numbers of right answers."""
-    results = {_score(field[name]) for name in top}
-    mean_alone = f"had a mean score of {mean_score(field[top[0]]):.1%}"
-    return f"each {results.pop() if len(results) == 1 else mean_alone}"
-
-
-def _how_sure(field: _ByPattern, top: Sequence[str], pairs: Sequence[Comparison]) -> str:
+def _how_sure(field: ByPattern, top: Sequence[str], pairs: Sequence[Comparison]) -> str:
     wins = {(c.a, c.b) if c.difference > 0 else (c.b, c.a) for c in pairs if c.established}
     others = [name for name in field if name not in top]
     beaten = [name for name in others if all((leader, name) in wins for leader in top)]
@@ -128,7 +119,7 @@ def _how_sure(field: _ByPattern, top: Sequence[str], pairs: Sequence[Comparison]
     return f"The lead over {listed(beaten, most=4)} is statistically significant{but}."
 
 
-def _costs(field: _ByPattern, top: Sequence[str], compare: bool) -> str:
+def _costs(field: ByPattern, top: Sequence[str], compare: bool) -> str:
     """With `compare`, also who was cheapest. An unfinished episode's cost could undo that."""
     tokens = _tokens(field, top)
     if not tokens:
@@ -140,14 +131,13 @@ def _costs(field: _ByPattern, top: Sequence[str], compare: bool) -> str:
     fewest = min(everyone, key=everyone.__getitem__)
     if everyone[fewest] == everyone[pick]:
         return f"{sentence}, and no pattern used fewer."
-    least = ", the fewest among the tied patterns" if len(set(tokens.values())) > 1 else ""
     own = field[fewest]
-    return f"{sentence}{least}; the one with the fewest, {fewest}, {_score(own)} for {_cost(own)}."
+    return f"{sentence}; the one with the fewest, {fewest}, {_score(own)} for {_cost(own)}."
 
 
-def _coding(patterns: _ByPattern) -> str:
+def _coding(patterns: ByPattern) -> str:
     """Every pattern's result, since one that leads on the questions may fail here."""
-    scored = {name: [e for e in own if e.score is not None] for name, own in patterns.items()}
+    scored = _scored(patterns)
     ranked = sorted(filter(scored.get, scored), key=lambda name: -mean_score(scored[name]))
     alike = grouped(ranked, lambda name: _score(scored[name]))
     results = [f"{listed(names)} {result}" for result, names in alike.items()]
@@ -156,35 +146,36 @@ def _coding(patterns: _ByPattern) -> str:
     return f"In the coding round, which is one task, {'; '.join(results)}."
 
 
-def _tasks(entries: Sequence[Entry]) -> int:
-    return len({entry.task for entry in entries})
+def _scored(patterns: ByPattern) -> ByPattern:
+    return {name: [e for e in own if e.score is not None] for name, own in patterns.items()}
 
 
-def _unscored(patterns: _ByPattern) -> str:
+def _unscored(patterns: ByPattern) -> str:
     """Such as "2 errors and 1 unfinished episode"; empty if all were scored."""
     left = (entry for own in patterns.values() for entry in own if entry.score is None)
     kinds = grouped(left, lambda entry: "unfinished episode" if entry.unfinished else "error")
     return " and ".join(count(len(own), noun) for noun, own in sorted(kinds.items()))
 
 
-def _shared(patterns: _ByPattern) -> _ByPattern:
+def _shared(patterns: ByPattern) -> ByPattern:
+    """Only the tasks and seeds that every pattern has."""
     common = set.intersection(*({(e.task, e.seed) for e in own} for own in patterns.values()))
     return {name: [e for e in own if (e.task, e.seed) in common] for name, own in patterns.items()}
 
 
-def _top_scorers(field: _ByPattern) -> list[str]:
+def _top_scorers(field: ByPattern) -> list[str]:
     scores = {name: mean_score(own) for name, own in field.items()}
     return [name for name in field if scores[name] == max(scores.values())]
 
 
-def _tokens(field: _ByPattern, names: Sequence[str]) -> dict[str, int]:
+def _tokens(field: ByPattern, names: Sequence[str]) -> dict[str, int]:
     """Totals over the episodes for which all of these patterns have a count; empty if none."""
     episodes = zip(*([entry.tokens for entry in field[name]] for name in names), strict=True)
     known = [counts for counts in episodes if None not in counts]
     return dict(zip(names, map(sum, zip(*known, strict=True)), strict=False))
 
 
-def _could_change(top: Sequence[str], tried: _ByPattern, marks_too: bool) -> bool:
+def _could_change(top: Sequence[str], tried: ByPattern, marks_too: bool) -> bool:
     """Whether some outcome of the unscored episodes, or open marks, would alter who is on top."""
 
     def best_case(own: Sequence[Entry]) -> float:
@@ -197,7 +188,7 @@ def _could_change(top: Sequence[str], tried: _ByPattern, marks_too: bool) -> boo
     )
 
 
-def _open_marks_matter(patterns: _ByPattern) -> bool:
+def _open_marks_matter(patterns: ByPattern) -> bool:
     tried = _shared(patterns)
     if not any(entry.unsure for own in tried.values() for entry in own):
         return False
@@ -228,22 +219,19 @@ def _score(own: Sequence[Entry]) -> str:
 def statistics_of(comparisons: Sequence[Comparison]) -> Iterator[str]:
     """A paragraph for each condition and round that has a test."""
     for (condition, _), pairs in grouped(comparisons, lambda c: (c.condition, c.round)).items():
-        label = f"With {condition}: " if condition else ""
-        yield label + " ".join([*_evidence(pairs), *_for_new_kinds(pairs)])
+        yield (f"With {condition}: " if condition else "") + " ".join(_evidence(pairs))
 
 
-def _evidence(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    settled = sorted((pair for pair in comparisons if pair.established), key=lambda c: c.p)
-    rest = [pair for pair in comparisons if not pair.established]
-    if settled:
-        named = [f"{_gap(pair)} ({_p(pair.p_holm)})" for pair in settled]
-        yield f"Significant: {_first_few(named)}."
-    if rest:
-        yield f"No {'other ' if settled else ''}difference is statistically significant."
-    if gaps := [pair for pair in rest if pair.tasks_needed]:
+def _evidence(pairs: Sequence[Comparison]) -> Iterator[str]:
+    significant = sorted((pair for pair in pairs if pair.established), key=lambda pair: pair.p)
+    if significant:
+        yield f"Significant: {listed(map(_gap, significant), most=6)}."
+    if len(significant) < len(pairs):
+        yield f"No {'other ' if significant else ''}difference is statistically significant."
+    if gaps := [pair for pair in pairs if pair.tasks_needed]:
         nearest = min(gaps, key=lambda pair: pair.tasks_needed or 0)
         yield (
-            f"The nearest is {_gap(nearest)} ({_p(nearest.p_holm)}); if that gap is real, about "
+            f"The nearest is {_gap(nearest)}; if that gap is real, about "
             f"{nearest.tasks_needed:,} tasks would settle it."
         )
         if nearest.problems and nearest.problems < nearest.tasks:
@@ -251,26 +239,16 @@ def _evidence(comparisons: Sequence[Comparison]) -> Iterator[str]:
                 "They must be distinct problems, and this suite has too few: the "
                 f"{nearest.tasks:,} tasks that were run pose only {nearest.problems:,}."
             )
-
-
-def _for_new_kinds(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    """On a generated shop, which of the significant gaps also hold for new kinds of question."""
-    if any(pair.problems and pair.established for pair in comparisons):
-        corrected = zip(comparisons, stats.holm([c.p_templates for c in comparisons]), strict=True)
+    if any(pair.problems for pair in significant):  # as on a generated shop
         wider = [
             f"{_order(pair)} ({_p(p, 'p_templates')})"
-            for pair, p in sorted(corrected, key=lambda item: item[1])
+            for pair, p in zip(pairs, stats.holm([c.p_templates for c in pairs]), strict=True)
             if pair.established and p <= stats.ALPHA
         ]
         yield (
             "These results apply to questions like this suite's. For new kinds of question, "
-            f"a difference is shown for {_first_few(wider) or 'no pair'}."
+            f"a difference is shown for {listed(wider or ['no pair'], most=6)}."
         )
-
-
-def _first_few(named: Sequence[str]) -> str:
-    more = len(named) - _MOST_NAMED
-    return "; ".join(named[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
 
 
 def _order(pair: Comparison) -> str:
@@ -279,7 +257,7 @@ def _order(pair: Comparison) -> str:
 
 def _gap(pair: Comparison) -> str:
     points = abs(pair.difference) * 100
-    return f"{_order(pair)} by {points:.{0 if points >= 2 else 1}f} points"
+    return f"{_order(pair)} by {points:.{0 if points >= 2 else 1}f} points ({_p(pair.p_holm)})"
 
 
 def _p(corrected: float, name: str = "p") -> str:

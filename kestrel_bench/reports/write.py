@@ -11,7 +11,6 @@ from kestrel_bench.core.log import FORMAT, write_whole
 from kestrel_bench.core.model import Json
 from kestrel_bench.core.text import markdown, wrapped
 from kestrel_bench.reports import plot, tables
-from kestrel_bench.reports.about import heading, patterns_in, question, set_up
 from kestrel_bench.reports.entries import Entry, grouped
 from kestrel_bench.reports.page import write_pages
 from kestrel_bench.reports.summary import Summary, summarise
@@ -22,7 +21,7 @@ _TAKEN = re.compile(r"readme|study|con|prn|aux|nul|com\d|lpt\d")  # by us, or by
 
 def write_reports(folder: Path, about: Json | None = None) -> str:
     """Rebuild every report of a run from its log. Returns the version for a terminal."""
-    summary = summarise(folder, about=about)
+    summary = summarise(folder, about)
     try:
         images = plot.write_plot(folder, summary.rows) or []
         write_whole(folder / "README.md", _joined(_readme(summary, images)))
@@ -32,7 +31,7 @@ def write_reports(folder: Path, about: Json | None = None) -> str:
             page = folder / page_name(pattern)
             if pattern in of or page.exists():  # an old page must not outlive its episodes
                 write_whole(page, _joined(_page(summary, pattern, of.get(pattern, []))))
-        write_pages(folder, summary, images)
+        write_pages(summary, images)
     except OSError as error:
         raise UsageError(
             f"can't write the reports in {folder}: {error.strerror}; "
@@ -52,17 +51,17 @@ def page_name(pattern: str) -> str:
 
 def _readme(summary: Summary, images: Sequence[str]) -> Iterator[str]:
     rows, plots = summary.rows, " ".join(f"![Scores and tokens]({name})" for name in images)
-    yield f"# {markdown(heading(summary.run))}"
-    yield from map(markdown, [question(summary.run), *summary.verdicts])
+    yield f"# {markdown(summary.heading)}"
+    yield from map(markdown, [summary.run["about"].get("", ""), *summary.verdicts])
     yield summary.study or plots
-    yield "\n".join(f"- **{markdown(n)}**: {markdown(t)}" for n, t in patterns_in(summary).items())
+    yield "\n".join(f"- **{markdown(n)}**: {markdown(t)}" for n, t in summary.descriptions.items())
     if summary.statistics or summary.advice:
         yield "## Statistics and advice"
         yield from map(markdown, [*summary.statistics, *summary.advice])
     yield plots if summary.study else ""
     yield from _sections(tables.all_tables(rows, summary.comparisons))
     yield "## Notes"
-    notes = [*summary.notes, set_up(summary)]
+    notes = [*summary.notes, summary.set_up]
     yield "\n".join(f"- {markdown(note)}" for note in notes)
     patterns = dict.fromkeys(row.pattern for row in rows)
     if links := ", ".join(f"[{markdown(name)}]({page_name(name)})" for name in patterns):
@@ -71,12 +70,12 @@ def _readme(summary: Summary, images: Sequence[str]) -> Iterator[str]:
 
 def _page(summary: Summary, pattern: str, entries: Sequence[Entry]) -> Iterator[str]:
     yield f"# {markdown(pattern)}"
-    yield f"{markdown(heading(summary.run))}. The comparison is in [README.md](README.md)."
+    yield f"{markdown(summary.heading)}. The comparison is in [README.md](README.md)."
     if not entries:
         yield "No episode of this pattern stands in the log. Run it again."
-    totals = tables.score_tables([row for row in summary.rows if row.pattern == pattern])
-    for total, own in zip(totals, grouped(entries, lambda e: e.round).values(), strict=True):
-        yield from _sections([total])
+    rows = grouped((row for row in summary.rows if row.pattern == pattern), lambda row: row.round)
+    for round_, own in grouped(entries, lambda entry: entry.round).items():
+        yield from _sections([tables.score_table(rows[round_])])
         yield tables.task_table(own[:_PAGE_ROWS]).as_markdown()
         if len(own) > _PAGE_ROWS:
             yield f"These are the first {_PAGE_ROWS:,} of {len(own):,}; `report --csv` gives all."
@@ -90,13 +89,11 @@ def _sections(sections: Iterable[tables.Table]) -> Iterator[str]:
 def _terminal(summary: Summary) -> Iterator[str]:
     """A race's decision comes last, where it stays in view."""
     verdict = [*map(wrapped, summary.verdicts), summary.for_terminal]
-    yield wrapped(heading(summary.run))
+    yield wrapped(summary.heading)
     yield from [] if summary.decision else verdict
     yield from map(wrapped, [*summary.statistics, *summary.advice])
-    yield "\n".join(wrapped(note, "Note: ") for note in [*summary.notes, set_up(summary)])
-    if rows := summary.rows:
-        shown = (*tables.score_tables(rows), *tables.topic_tables(rows), tables.cost_table(rows))
-        yield from (table.for_terminal() for table in shown)
+    yield "\n".join(wrapped(note, "Note: ") for note in [*summary.notes, summary.set_up])
+    yield from (table.for_terminal() for table in tables.main_tables(summary.rows))
     yield from verdict if summary.decision else []
 
 

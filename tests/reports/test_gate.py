@@ -13,7 +13,8 @@ from scripted import in_order, play
 import bench
 from kestrel_bench import main
 from kestrel_bench.core.log import find_run
-from kestrel_bench.reports.gate import FAILED, Group, Limits, Scores, decide
+from kestrel_bench.reports.entries import Group
+from kestrel_bench.reports.gate import FAILED, Limits, Scores, decide
 
 GATE = "--fail-on-regression"
 

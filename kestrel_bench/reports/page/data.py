@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from pathlib import Path
 
 from kestrel_bench.core.log import Log
 from kestrel_bench.core.model import Json
@@ -11,7 +10,7 @@ from kestrel_bench.core.records import Record
 from kestrel_bench.core.replies import as_object
 from kestrel_bench.core.text import as_text, block, plain
 from kestrel_bench.reports.advice import OUTCOMES
-from kestrel_bench.reports.entries import value_text
+from kestrel_bench.reports.entries import first_message, value_text
 from kestrel_bench.reports.summary import Summary
 from kestrel_bench.reports.transcript import (
     Step,
@@ -29,7 +28,7 @@ _LONGEST = 1000  # of a question or an explanation in the index
 _CASE = ("name", "call", "expected", "got")
 
 
-def lines_of(folder: Path, summary: Summary) -> Iterator[str]:
+def lines_of(summary: Summary) -> Iterator[str]:
     """Lines of JSON that refer to each other by number.
 
     The page parses the last, its index, as it opens, and the others on a click or a search. They
@@ -39,7 +38,7 @@ def lines_of(folder: Path, summary: Summary) -> Iterator[str]:
     shared: dict[bytes, int] = {}
     questions: dict[str, int] = {}
     size = kept = written = 0
-    for record in Log(folder):
+    for record in Log(summary.folder):
         line = None
         if kept < MOST_TRANSCRIPTS and size < MOST_MEGABYTES * 1e6:
             for text in map(_json, _episode(written, record, shared)):
@@ -48,8 +47,8 @@ def lines_of(folder: Path, summary: Summary) -> Iterator[str]:
                 yield text
             kept, line = kept + 1, written - 1
         why = plain(value_text(explanation_of(record), _LONGEST) or "")
-        question = block(value_text(_question(record), _LONGEST) or "")
-        asked = questions.setdefault(question, len(questions))
+        question = "\n".join(record.turns) or first_message(record).partition("\n\n")[0]
+        asked = questions.setdefault(block(value_text(question, _LONGEST) or ""), len(questions))
         score = None if record.stale else record.score
         cells.append((*record.key, record.kind, outcome_of(record), score, why, asked, line))
     left_out = (
@@ -58,7 +57,7 @@ def lines_of(folder: Path, summary: Summary) -> Iterator[str]:
         "prints any of the others."
     )
     index = {
-        "folder": folder.resolve().name,
+        "folder": summary.folder.resolve().name,
         "patterns": summary.run["patterns"],
         "rounds": list(dict.fromkeys(row.round for row in summary.rows)),
         "leftOut": left_out if kept < len(cells) else "",
@@ -67,15 +66,6 @@ def lines_of(folder: Path, summary: Summary) -> Iterator[str]:
         "episodes": cells,
     }
     yield _json(index)
-
-
-def _question(record: Record) -> str:
-    """Where the log has no turns, the opening paragraph of what the first agent was asked."""
-    if record.turns:
-        return "\n".join(record.turns)
-    sent = (message for call in record.calls[:1] for message in call.request["messages"])
-    asked = next((m["content"] for m in sent if m.get("role") == "user"), None)
-    return (value_text(asked) or "").partition("\n\n")[0]
 
 
 def _episode(first_line: int, record: Record, shared: dict[bytes, int]) -> list[object]:

@@ -55,7 +55,7 @@ def page(tab):
 @pytest.fixture
 def report(page, tmp_path):
     def open_report(lines, **fields):
-        html.write_pages(tmp_path, summary_of(tmp_path, lines, **fields))
+        html.write_pages(summary_of(tmp_path, lines, **fields))
         return visit(page, tmp_path)
 
     return open_report
@@ -473,7 +473,7 @@ def test_an_empty_run_has_a_page(report):
 
 
 def test_a_document_is_stored_once(tmp_path):
-    html.write_pages(tmp_path, summary_of(tmp_path, [relay(seed=seed) for seed in range(5)]))
+    html.write_pages(summary_of(tmp_path, [relay(seed=seed) for seed in range(5)]))
     assert (tmp_path / "report.html").read_text(encoding="utf-8").count(SHIPPING.text) == 1
 
 
@@ -485,5 +485,5 @@ def test_a_write_that_is_interrupted_leaves_the_old_page(tmp_path, monkeypatch):
     (tmp_path / "report.html").write_bytes(b"old")
     monkeypatch.setattr(data, "steps_of", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        html.write_pages(tmp_path, summary)
+        html.write_pages(summary)
     assert [path.read_bytes() for path in tmp_path.glob("*report*")] == [b"old"]
