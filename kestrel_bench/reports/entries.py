@@ -47,8 +47,7 @@ class Entry(NamedTuple):
     marked_by: str
     lost_to: str | None
     drafted_by: str  # the model that wrote the question, if one did
-    turns: tuple[str, ...]  # the question
-    opening: str  # in a log that lacks the turns, the first as far as the first request shows it
+    turns: tuple[str, ...]  # the question; the first release didn't log it
     answer: str | None  # as text, perhaps shortened
     open_answer: str | None  # the whole answer, while its mark is open
     expected: str | None
@@ -82,8 +81,6 @@ def entry_of(record: Record, prices: Prices | None = None) -> Entry:
     own = {
         "crashed": record.error_by == "pattern",
         "turns": tuple(map(intern, record.turns)),
-        # The last paragraph is the prompt's own.
-        "opening": "" if record.turns else first_message(record).rpartition("\n\n")[0],
         "answer": answer_text(record.answer, 80),
         "open_answer": as_text(record.answer) if record.unsure else None,
         "expected": answer_text(record.expected, 80),
@@ -95,12 +92,6 @@ def entry_of(record: Record, prices: Prices | None = None) -> Entry:
     }
     values = (own[name] if name in own else getattr(record, name) for name in Entry._fields)
     return Entry._make(intern(value) if isinstance(value, str) else value for value in values)
-
-
-def first_message(record: Record) -> str:
-    """What the user's first message to the first agent said."""
-    sent = (message for call in record.calls[:1] for message in call.request["messages"])
-    return next((as_text(each["content"]) for each in sent if each.get("role") == "user"), "")
 
 
 def by_round(entries: Iterable[Entry]) -> dict[tuple[str, str], ByPattern]:

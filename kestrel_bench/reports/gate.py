@@ -273,7 +273,7 @@ def _flip_as_json(pair: Pair) -> Json:
     return {
         **pair.after.group._asdict(),
         "seed": pair.after.seed,
-        "question": pair.question,
+        "question": "\n\n".join(pair.after.turns),
         "before": {name: getattr(pair.before, name) for name in fields},
         "after": {name: getattr(pair.after, name) for name in fields},
     }

@@ -13,10 +13,6 @@ class Pair(NamedTuple):
     after: Entry
 
     @property
-    def question(self) -> str:
-        return "\n\n".join(self.after.turns) or self.after.opening
-
-    @property
     def is_scored(self) -> bool:
         return self.before.score is not None and self.after.score is not None
 
@@ -30,12 +26,11 @@ def paired(before: Summary, after: Summary) -> list[Pair]:
     has_turns = all(e.turns for e in (*before.entries, *after.entries) if e.score is not None)
     same_tasks = all(before.run[part] == after.run[part] for part in ("experiment", "suite"))
 
-    def question(entry: Entry) -> tuple[str, ...] | str | None:
+    def question(entry: Entry) -> object:
         """Its words. Where a log lacks them, its id serves if both runs had the same tasks."""
-        words = tuple(" ".join(entry.turns or [entry.opening]).split())
         if same_tasks and not (has_turns and entry.turns):
             return entry.task
-        return words or None
+        return tuple(" ".join(entry.turns).split())
 
     ours, theirs = (
         grouped(filter(question, run.entries), lambda e: (e.group, e.seed, question(e)))
@@ -69,6 +64,6 @@ def describe_changes(pairs: Sequence[Pair]) -> str:
         place = " ".join(filter(None, (after.condition, after.pattern, after.task)))
         cause = f" ({after.cause})" if after.cause else ""
         change = f"{place}, seed {after.seed}: {before.score:.2g} to {after.score:.2g}{cause}."
-        asked = value_text(" ".join(pair.question.split()), 300)
+        asked = value_text(" ".join(" ".join(after.turns).split()), 300)
         paragraphs.append(wrapped(f"{change} {asked}", "Worse:  " if pair.is_loss else "Better: "))
     return "\n".join(paragraphs)

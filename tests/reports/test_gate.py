@@ -7,7 +7,7 @@ import random
 import shutil
 
 import pytest
-from logs import PATTERNS, call, coding, record, write_run
+from logs import PATTERNS, coding, record, scores, write_run
 from scripted import in_order, play
 
 import bench
@@ -173,15 +173,15 @@ def simulated_failures(drop, runs=2000):
     rng, failures = random.Random(drop), 0
     groups = [Group("", "questions", pattern) for pattern in PATTERNS]
     for _ in range(runs):
-        easiness, scores = [rng.gauss(0, 1.5) for _ in range(50)], []
+        easiness, drawn = [rng.gauss(0, 1.5) for _ in range(50)], []
         for group, skill in zip(groups, (0.2, 0.6, 1.0, 1.4, 1.8), strict=True):
             rates = [1 / (1 + math.exp(-skill - each)) for each in easiness]
             kept = 1 - drop / (sum(rates) / len(rates))  # so that the mean rate falls by `drop`
-            scores += [
+            drawn += [
                 Scores(group, task, rng.random() < rate, rng.random() < rate * kept)
                 for task, rate in enumerate(rates)
             ]
-        failures += decide(scores, Limits())[0] == FAILED
+        failures += decide(drawn, Limits())[0] == FAILED
     return failures / runs
 
 
@@ -225,12 +225,11 @@ def test_a_program_gets_the_same_as_json(gate):
     )
 
 
-def test_a_log_without_its_questions_pairs_by_its_first_requests(gate):
-    def old(mark, closing):
-        calls = ([call("Be brief.", f"Question {n}?\n\n{closing}")] for n in range(6))
-        return [record(task=f"{mark}{n}", score=mark, calls=each) for n, each in enumerate(calls)]
-
-    assert gate(old(1, "Answer."), old(0, "Answer, please."), GATE)[0] == 1
+def test_logs_without_their_questions_pair_by_id_only_on_the_same_suite(gate, tmp_path):
+    before, after = scores("skills", [1] * 6), scores("skills", [0] * 6)
+    assert gate(before, after, GATE)[0] == 2
+    runs = [str(tmp_path / "a"), str(write_run(tmp_path / "b", after))]
+    assert main(bench.EXPERIMENT, ["compare", *runs, GATE]) == 1
 
 
 def test_a_named_run_is_the_before_of_a_change_to_documents_and_prompts(

@@ -10,7 +10,7 @@ from kestrel_bench.core.records import Record
 from kestrel_bench.core.replies import as_object
 from kestrel_bench.core.text import as_text, block, plain
 from kestrel_bench.reports.advice import OUTCOMES
-from kestrel_bench.reports.entries import first_message, value_text
+from kestrel_bench.reports.entries import value_text
 from kestrel_bench.reports.summary import Summary
 from kestrel_bench.reports.transcript import (
     Step,
@@ -47,8 +47,8 @@ def lines_of(summary: Summary) -> Iterator[str]:
                 yield text
             kept, line = kept + 1, written - 1
         why = plain(value_text(explanation_of(record), _LONGEST) or "")
-        question = "\n".join(record.turns) or first_message(record).partition("\n\n")[0]
-        asked = questions.setdefault(block(value_text(question, _LONGEST) or ""), len(questions))
+        question = block(value_text(_question(record), _LONGEST) or "")
+        asked = questions.setdefault(question, len(questions))
         score = None if record.stale else record.score
         cells.append((*record.key, record.kind, outcome_of(record), score, why, asked, line))
     left_out = (
@@ -66,6 +66,13 @@ def lines_of(summary: Summary) -> Iterator[str]:
         "episodes": cells,
     }
     yield _json(index)
+
+
+def _question(record: Record) -> str:
+    """Where the log has no turns, the opening paragraph of what the first agent was asked."""
+    sent = (message for call in record.calls[:1] for message in call.request["messages"])
+    asked = next((each["content"] for each in sent if each.get("role") == "user"), None)
+    return "\n".join(record.turns) or as_text(asked).partition("\n\n")[0]
 
 
 def _episode(first_line: int, record: Record, shared: dict[bytes, int]) -> list[object]:
