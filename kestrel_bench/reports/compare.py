@@ -57,8 +57,8 @@ def _side_by_side(runs: Mapping[str, Summary], published: Mapping[Group, Line]) 
         for group, alike in groups.items():
             keys = {"Condition": group.condition, "Pattern": group.pattern}
             for name, row in alike:
-                cells = score_cells(row, rows, strict=bool(published)) | cost_cells(row)
-                lines.append({**keys, "Run": name, **cells})
+                scores = score_cells(row, rows, strict=bool(published))
+                lines.append({**keys, "Run": name, **scores, **cost_cells(row)})
             if group in published:
                 lines.append({**keys, "Run": article.LABEL, **published[group]})
         yield Table(lines, round_)

@@ -1,9 +1,10 @@
 """results/README.md: for each suite, a table of the models against the patterns."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from urllib.parse import quote
 
 from kestrel_bench.core.errors import UsageError
@@ -36,7 +37,7 @@ def write_index(results: Path, create: bool) -> None:
     for own in grouped(on_suites, lambda each: each[0]["suite"]).values():
         name, lines = _suite_name(own[0][0]), [line for _, line in own]
         if name == "built-in":
-            lines.append((published.LABEL, _cells(list(_published_rows()))))
+            lines.append((published.LABEL, _published_cells()))
         parts += [f"## Suite: {markdown(name)}\n", _table(lines, own[0][0]["patterns"])]
         parts += [f"{markdown(published.CREDIT)}\n"] * (name == "built-in")
     parts += ["## Studies\n", "".join(f"- {link}\n" for link in studies)] * bool(studies)
@@ -55,20 +56,19 @@ def _cells(rows: Sequence[Json]) -> dict[str, str]:
             return f"hidden tests {sum(row['passed']) / row['scored']:.3g}/{row['hidden']}"
         tokens = "" if row["avg_tokens"] is None else f", {row['avg_tokens']:,.0f} tokens"
         left = [f"{row[key]:,} {key}" for key in ("unsure", "unfinished") if row.get(key)]
-        return f"{row['correct']:,}/{row['scored']:,}{tokens}" + f" ({', '.join(left)})" * bool(
-            left
-        )
+        aside = f" ({', '.join(left)})" if left else ""
+        return f"{row['correct']:,}/{row['scored']:,}{tokens}{aside}"
 
     patterns = grouped((row for row in rows if row["scored"]), lambda row: str(row["pattern"]))
     return {name: "; ".join(map(text, own)) for name, own in patterns.items()}
 
 
-def _published_rows() -> Iterator[Json]:
-    for pattern, figures in published.FIGURES.items():
-        scores = {"correct": figures.correct, "scored": published.EPISODES}
-        yield {"pattern": pattern, "round": "questions", "avg_tokens": figures.tokens, **scores}
-        tests = {"passed": figures.passed, "scored": 3, "hidden": published.HIDDEN_TESTS}
-        yield {"pattern": pattern, "round": CODING, **tests}
+def _published_cells() -> dict[str, str]:
+    return {
+        pattern: f"{figures.correct}/{published.EPISODES}, {figures.tokens:,} tokens; "
+        f"hidden tests {fmean(figures.passed):g}/{published.HIDDEN_TESTS}"
+        for pattern, figures in published.FIGURES.items()
+    }
 
 
 def _suite_name(run: Json) -> str:

@@ -1,8 +1,8 @@
 """An experiment's own report, as data: headings, paragraphs, tables and plots."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from kestrel_bench.core.records import Record
 from kestrel_bench.core.text import markdown
@@ -13,8 +13,7 @@ from kestrel_bench.reports.tables import Table
 Records = Iterable[Record]
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(NamedTuple):
     text: str
     level: int = 2
 

@@ -35,6 +35,7 @@ _LOST_TO = {
 _STYLE = {
     "text.parse_math": False,
     "font.size": 8.5,
+    "axes.prop_cycle": f"cycler(color={_COLOURS})",
     "axes.edgecolor": "#c9c7c0",
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -104,9 +105,8 @@ def _scores(rows: Sequence[Row], figure: Figure) -> None:
         if row.interval and row.accuracy == row.mean_score and len(series) == 1:
             scores.plot(row.interval, [n + 0.3] * 2, color="#20242a", linewidth=1, clip_on=False)
     scores.set_xlabel("Hidden tests passed" if rows[0].round == CODING else "Score")
-    _grouped(
-        costs, {"": {row.pattern: row.avg_tokens for row in rows}}, percent=False, first_colour=4
-    )
+    costs.set_prop_cycle(color=["#8c8c8c"])
+    _grouped(costs, {"": {row.pattern: row.avg_tokens for row in rows}}, percent=False)
     costs.set(xlabel="Tokens a task", xticks=[])
     _legend(figure, scores)
 
@@ -127,9 +127,9 @@ def _stacked(axes: Axes, series: Series) -> None:
     """Shares that add up to 1 at most."""
     xs = _name_rows(axes, series)
     left = [0.0] * len(xs)
-    for number, (name, values) in enumerate(series.items()):
+    for name, values in series.items():
         ys = [values.get(x) or 0 for x in xs]
-        bars = axes.barh(range(len(xs)), ys, 0.75, left, color=_colour(number), label=_label(name))
+        bars = axes.barh(range(len(xs)), ys, 0.75, left, label=_label(name))
         texts = [f"{y:.0%}" if y >= 0.22 else "" for y in ys]
         axes.bar_label(bars, texts, label_type="center", color="white", fontsize=7.5)
         if len(series) == 1:
@@ -139,12 +139,12 @@ def _stacked(axes: Axes, series: Series) -> None:
     axes.set_xlim(0, 1)
 
 
-def _grouped(axes: Axes, series: Series, percent: bool, first_colour: int = 0) -> None:
+def _grouped(axes: Axes, series: Series, percent: bool) -> None:
     xs, height = _name_rows(axes, series), 0.75 / len(series)
     for number, (name, values) in enumerate(series.items()):
         places = [n - 0.375 + height * (number + 0.5) for n in range(len(xs))]
-        ys, colour = [values.get(x) for x in xs], _colour(first_colour + number)
-        bars = axes.barh(places, [y or 0 for y in ys], height, color=colour, label=_label(name))
+        ys = [values.get(x) for x in xs]
+        bars = axes.barh(places, [y or 0 for y in ys], height, label=_label(name))
         texts = ["n/a" if y is None else f"{y:.0%}" if percent else f"{y:,.0f}" for y in ys]
         axes.bar_label(bars, texts, padding=2, fontsize=7.5)
     axes.set_xlim(0, 1.18 if percent else 1.7 * max(1, axes.dataLim.x1))
@@ -165,8 +165,8 @@ def _lines(plot: Plot, series: Series, figure: Figure) -> None:
     for number, (name, values) in enumerate(series.items()):
         ys = [math.nan if (y := values.get(x)) is None else y for x in xs]
         # Hollow markers of several shapes, so that lines with the same values all show.
-        [line] = axes.plot(xs, ys, color=_colour(number), label=_label(name), clip_on=False)
-        line.set(marker="os^Dv<>PX"[number % 9], fillstyle="none")
+        marker = "os^Dv<>PX"[number % 9]
+        axes.plot(xs, ys, marker=marker, fillstyle="none", label=_label(name), clip_on=False)
     axes.set(xlabel=plain(plot.x_label), ylabel=plain(plot.y_label))
     axes.set_ylim(0, 1 if plot.percent else None)
     axes.locator_params(axis="x", nbins=5, integer=True)
@@ -184,10 +184,6 @@ def _legend(figure: Figure, axes: Axes) -> None:
 
 def _xs(series: Series) -> list[Any]:
     return list(dict.fromkeys(x for values in series.values() for x in values))
-
-
-def _colour(number: int) -> str:
-    return _COLOURS[number % len(_COLOURS)]
 
 
 def _label(name: str) -> str:

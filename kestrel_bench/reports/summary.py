@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
+from operator import itemgetter
 from pathlib import Path
 
 from kestrel_bench.core.log import Log, read_run
@@ -58,10 +60,8 @@ class Summary:
     @property
     def planned(self) -> Counter[Group]:
         """How many episodes the latest command asked for."""
-        cells = self.run["planned"]
-        return Counter(
-            {Group(c["condition"], c["round"], c["pattern"]): c["episodes"] for c in cells}
-        )
+        group = itemgetter(*Group._fields)
+        return Counter({Group(*group(each)): each["episodes"] for each in self.run["planned"]})
 
 
 def summarise(folder: Path, about: Json | None = None, shareable: bool = False) -> Summary:
@@ -136,9 +136,7 @@ def _add_verdict(summary: Summary) -> None:
 
 def _add_decision(summary: Summary, log: Log) -> None:
     """Take what a race's own report decided, unless the log has grown since."""
-    summary.verdicts = [
-        "There is no decision for this log yet. `python bench.py report` makes one."
-    ]
+    summary.verdicts = ["This log has no decision yet. `python bench.py report` makes one."]
     with suppress(OSError, *UNREADABLE):
         decided = json.loads((log.folder / DECISION).read_bytes())
         if decided.get("log_size", log.size) == log.size:
@@ -167,17 +165,11 @@ def _without_text(entry: Entry) -> Entry:
 
 def _in_order(entries: list[Entry], patterns: Sequence[str]) -> list[Entry]:
     """Sorted, so that no figure and no table depends on the order of the log."""
-    names = {name for e in entries for name in (e.condition, e.round, e.pattern, e.task)}
-    rank = {name: place for place, name in enumerate(sorted(names, key=natural))}
-    first = {name: place - len(patterns) for place, name in enumerate(patterns)}
-    return sorted(
-        entries,
-        key=lambda e: (
-            rank[e.condition],
-            e.round == CODING,
-            rank[e.round],
-            first.get(e.pattern, rank[e.pattern]),
-            rank[e.task],
-            e.seed,
-        ),
-    )
+    rank, first = cache(natural), {name: place for place, name in enumerate(patterns)}
+
+    def key(entry: Entry) -> tuple[object, ...]:
+        round_ = entry.round == CODING, rank(entry.round)
+        pattern = first.get(entry.pattern, len(patterns)), rank(entry.pattern)
+        return rank(entry.condition), *round_, *pattern, rank(entry.task), entry.seed
+
+    return sorted(entries, key=key)

@@ -8,7 +8,7 @@ from kestrel_bench.reports.advice import OUTCOMES
 from kestrel_bench.reports.entries import CODING, Entry, grouped, value_text
 from kestrel_bench.reports.rows import Comparison, Row, kind_order
 
-Line = dict[str, object]  # cells by header; None is a cell without a value
+Line = Mapping[str, object]  # cells by header; None is a cell without a value
 
 _KEYS = ("Condition", "Round", "Pattern", "Run", "A", "B")  # these say what a line is about
 # A table's caption explains the columns that it has.
@@ -34,9 +34,7 @@ _MEANINGS = {
 class Table:
     """A table of these lines. A column with nothing in it is left out."""
 
-    def __init__(
-        self, lines: Iterable[Mapping[str, object]], title: str = "", note: str = ""
-    ) -> None:
+    def __init__(self, lines: Iterable[Line], title: str = "", note: str = "") -> None:
         given = list(lines)
         headers = dict.fromkeys(header for line in given for header in line)
         columns = {header: [line.get(header) for line in given] for header in headers}
@@ -94,10 +92,10 @@ def score_table(rows: Sequence[Row]) -> Table:
     kinds = sorted({kind for row in rows for kind in row.kinds}, key=kind_order)
     lines = []
     for row in rows:
-        line = {"Condition": row.condition, "Pattern": row.pattern, **score_cells(row, rows)}
-        line |= {kind: _of(row.kinds.get(kind)) for kind in kinds if row.round != CODING}
+        scores = {"Condition": row.condition, "Pattern": row.pattern, **score_cells(row, rows)}
+        by_kind = {kind: _of(row.kinds.get(kind)) for kind in kinds if row.round != CODING}
         writers = ", ".join(dict.fromkeys(writer or "nobody" for writer in row.writers))
-        lines.append(line | cost_cells(row) | {"Who wrote the file": writers})
+        lines.append({**scores, **by_kind, **cost_cells(row), "Who wrote the file": writers})
     return Table(lines, rows[0].round)
 
 
@@ -135,7 +133,8 @@ def cost_cells(row: Row) -> Line:
 
 
 def _cost_line(row: Row) -> Line:
-    return _keys(row) | {
+    return {
+        **_keys(row),
         "Sent": _number(row.cost.sent),
         "Cached": _number(row.cost.cached),
         "Newly read": _number(row.cost.read),

@@ -96,8 +96,10 @@ def _result(patterns: ByPattern, pairs: Sequence[Comparison]) -> Iterator[str]:
         else:
             yield f"{listed(top)} tied for best{among}: each {result}."
         yield _how_sure(field, top, pairs)
-        finished = not any(entry.unfinished for own in patterns.values() for entry in own)
-        yield _costs(field, top, compare=finished)
+        # An episode that is unfinished or uncounted could change who was cheapest.
+        unfinished = any(entry.unfinished for own in patterns.values() for entry in own)
+        uncounted = any(entry.tokens is None for own in field.values() for entry in own)
+        yield _costs(field, top, compare=not (unfinished or uncounted))
         if unscored:
             yield f"The {unscored} can't change who leads."
 
@@ -120,18 +122,17 @@ def _how_sure(field: ByPattern, top: Sequence[str], pairs: Sequence[Comparison])
 
 
 def _costs(field: ByPattern, top: Sequence[str], compare: bool) -> str:
-    """With `compare`, also who was cheapest. An unfinished episode's cost could undo that."""
-    tokens = _tokens(field, top)
-    if not tokens:
+    """What the leader cost, or the cheapest of a tie. With `compare`, also who was cheapest."""
+    means = {name: mean(entry.tokens for entry in own) for name, own in field.items()}
+    tokens = {name: used for name, used in means.items() if used is not None}
+    if not tokens.keys() >= set(top):
         return "The cost is unknown, because the server counted no tokens."
-    pick = min(tokens, key=tokens.__getitem__)
-    sentence = f"{pick} used {_cost(field[pick])}"
-    if not compare or len(set((everyone := _tokens(field, list(field))).values())) < 2:
+    pick, fewest = (min(names, key=tokens.__getitem__) for names in (top, tokens))
+    sentence, own = f"{pick} used {_cost(field[pick])}", field[fewest]
+    if not compare or len(set(tokens.values())) < 2:
         return f"{sentence}."
-    fewest = min(everyone, key=everyone.__getitem__)
-    if everyone[fewest] == everyone[pick]:
+    if tokens[fewest] == tokens[pick]:
         return f"{sentence}, and no pattern used fewer."
-    own = field[fewest]
     return f"{sentence}; the one with the fewest, {fewest}, {_score(own)} for {_cost(own)}."
 
 
@@ -166,13 +167,6 @@ def _shared(patterns: ByPattern) -> ByPattern:
 def _top_scorers(field: ByPattern) -> list[str]:
     scores = {name: mean_score(own) for name, own in field.items()}
     return [name for name in field if scores[name] == max(scores.values())]
-
-
-def _tokens(field: ByPattern, names: Sequence[str]) -> dict[str, int]:
-    """Totals over the episodes for which all of these patterns have a count; empty if none."""
-    episodes = zip(*([entry.tokens for entry in field[name]] for name in names), strict=True)
-    known = [counts for counts in episodes if None not in counts]
-    return dict(zip(names, map(sum, zip(*known, strict=True)), strict=False))
 
 
 def _could_change(top: Sequence[str], tried: ByPattern, marks_too: bool) -> bool:
