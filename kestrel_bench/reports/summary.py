@@ -58,6 +58,12 @@ class Summary:
         return {row.pattern: about[row.pattern] for row in self.rows if row.pattern in about}
 
     @property
+    def arms(self) -> str:
+        """What introduces the descriptions in a study, where they follow the finding."""
+        is_study = self.study and self.descriptions and "plan" not in self.run
+        return "The patterns that this study compares, also called its arms" if is_study else ""
+
+    @property
     def planned(self) -> Counter[Group]:
         """How many episodes the latest command asked for."""
         group = itemgetter(*Group._fields)

@@ -53,8 +53,9 @@ def _readme(summary: Summary, images: Sequence[str]) -> Iterator[str]:
     rows, plots = summary.rows, " ".join(f"![Scores and tokens]({name})" for name in images)
     yield f"# {markdown(summary.heading)}"
     yield from map(markdown, [summary.run["about"].get("", ""), *summary.verdicts])
-    yield summary.study or plots
-    yield "\n".join(f"- **{markdown(n)}**: {markdown(t)}" for n, t in summary.descriptions.items())
+    lines = (f"- **{markdown(name)}**: {markdown(t)}" for name, t in summary.descriptions.items())
+    about, body = "\n".join(lines), summary.study or plots
+    yield from [f"{summary.arms}:", about, body] if summary.arms else [body, about]
     if summary.statistics or summary.advice:
         yield "## Statistics and advice"
         yield from map(markdown, [*summary.statistics, *summary.advice])

@@ -249,6 +249,9 @@ def test_a_study_has_its_own_page_and_an_episode_shows_each_hop(page, use, study
     assert page.locator("#study img").first.evaluate(
         "n => n.getBoundingClientRect().right <= innerWidth"
     )
+    expect(page, "summary:text('also called its arms')").to_be_in_viewport()
+    if page.viewport_size["width"] > 1000:
+        expect(page, ".patterns dd >> nth=-1").to_be_in_viewport()
     assert "Backlog fits" in texts(page, "#study th")
     use("[title^='prose,']")
     assert texts(page, ".evidence th")[:2] == ["access", "payment"]
@@ -259,10 +262,12 @@ def test_a_race_opens_with_its_decision_and_its_candidates_and_shows_no_test(pag
     flags = ("--pattern", "single,skills", "--only", "q01,q02,q03,q04")
     folder = play(tmp_path, *flags, experiment=decide.EXPERIMENT).folder
     assert main(decide.EXPERIMENT, ["report", str(folder), "--no-transcripts"]) == 0
+    page.set_viewport_size({"width": 375, "height": 720})
     for name in ("report.html", "report-shared.html"):
         visit(page, folder, name)
         assert page.inner_text("main p >> nth=0").startswith("Build skills: one agent")
         assert texts(page, "#study tbody td:first-child") == ["skills", "single"]
+        assert page.locator("#study .scroll").evaluate("n => n.scrollWidth <= n.clientWidth")
         assert not re.search("95% (CI|interval)|Holm", page.locator("main").text_content())
 
 
