@@ -26,8 +26,6 @@ _HEADLINES = {PASSED: "Passed", FAILED: "Failed", UNCHECKED: "Could not check"}
 _MOST_MISSING = 1 / 10  # of a pattern's episodes in a round
 _CODING_DROP = 10  # points
 _FEWEST_QUESTIONS = 6  # with five, even a loss on every one is not significant
-
-
 POOLED = Group("", "questions", "all patterns together")
 
 
@@ -69,7 +67,7 @@ def decide(
 ) -> tuple[int, list[str]]:
     """Return the exit code and its reasons. `crashes` and `gaps` are reasons already found."""
     open_marks = sum((s.open_before is not None) + (s.open_after is not None) for s in scores)
-    at_best = _settled(scores, for_after=True)
+    at_best = _settled(scores, for_after=True) if open_marks else scores
     changes = changes_in(at_best)
     if reasons := [*crashes, *_failures(at_best, changes, limits)]:
         return FAILED, reasons

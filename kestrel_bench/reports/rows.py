@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from operator import attrgetter
 from statistics import fmean
@@ -67,7 +66,6 @@ class Row:
         self.writers = tuple(entry.writer for entry in files)
 
 
-@dataclass(frozen=True)
 class Comparison:
     """`difference` is a's mean score less b's, on the tasks and seeds that both finished.
 
@@ -75,22 +73,21 @@ class Comparison:
     and only `p_templates` takes a template as a cluster. Elsewhere the two p's are the same.
     """
 
-    condition: str
-    round: str
-    a: str
-    b: str
-    tasks: int
-    problems: int | None  # None unless templates are fixed by design
-    difference: float
-    interval: stats.Interval
-    p: float
-    p_holm: float
-    p_templates: float  # not corrected
-    tasks_needed: int | None  # None if it is established, or there is no gap to establish
-
-    @property
-    def established(self) -> bool:
-        return self.p_holm <= stats.ALPHA
+    def __init__(
+        self, names: tuple[str, ...], sample: Differences, p: float, p_holm: float, pairs: int
+    ) -> None:
+        units, fixed = by_problem(sample), any(entry.problem for entry, _ in sample)
+        self.condition, self.round, self.a, self.b = names
+        self.tasks = count_tasks(entry for entry, _ in sample)
+        self.problems = sum(map(len, units)) if fixed else None
+        self.difference = round(fmean(value for unit in units for value in unit), 12)
+        self.interval = stats.difference_interval(units)
+        self.p, self.p_holm = p, p_holm
+        self.p_templates = stats.paired(by_cluster(sample)) if fixed else p  # not corrected
+        self.established = p_holm <= stats.ALPHA
+        self.tasks_needed: int | None = None  # also where there is no gap to establish
+        if not self.established:
+            self.tasks_needed = stats.tasks_needed(units, pairs, len(units) + 1, exact=fixed)
 
 
 def _correct_of_scored(
@@ -163,9 +160,11 @@ def _least_favourable(a: Sequence[Entry], b: Sequence[Entry]) -> Differences:
     return differences(filled(a, not a_leads), filled(b, a_leads))
 
 
-def _p(seen: list[list[float]], at_worst: list[list[float]]) -> float:
-    if at_worst == seen:
+def _p(sample: Differences, least_favourable: Differences) -> float:
+    seen = by_problem(sample)
+    if least_favourable == sample:
         return stats.paired(seen)
+    at_worst = by_problem(least_favourable)
     same_sign = sum(map(sum, seen)) * sum(map(sum, at_worst)) > 0
     return max(stats.paired(seen), stats.paired(at_worst)) if same_sign else 1.0
 
@@ -180,29 +179,9 @@ def compare_pairs(
 
     A gap must also hold in `at_worst`, the same pairs' least favourable differences.
     """
-    tasks = {pair: count_tasks(entry for entry, _ in sample) for pair, sample in samples.items()}
-    units = {pair: by_problem(sample) for pair, sample in samples.items() if tasks[pair] > 1}
-    ps = [_p(own, by_problem((at_worst or samples)[pair])) for pair, own in units.items()]
-    comparisons = []
-    for ((a, b), own), p, p_holm in zip(units.items(), ps, stats.holm(ps), strict=True):
-        sample = samples[a, b]
-        fixed = any(entry.problem for entry, _ in sample)
-        needed = None
-        if p_holm > stats.ALPHA:
-            needed = stats.tasks_needed(own, len(ps), fewest=len(own) + 1, exact=fixed)
-        comparison = Comparison(
-            condition=condition,
-            round=round_,
-            a=a,
-            b=b,
-            tasks=tasks[a, b],
-            problems=sum(map(len, own)) if fixed else None,
-            difference=round(fmean(value for unit in own for value in unit), 12),
-            interval=stats.difference_interval(own),
-            p=p,
-            p_holm=p_holm,
-            p_templates=stats.paired(by_cluster(sample)) if fixed else p,
-            tasks_needed=needed,
-        )
-        comparisons.append(comparison)
-    return comparisons
+    tested = [pair for pair, own in samples.items() if count_tasks(e for e, _ in own) > 1]
+    ps = [_p(samples[pair], (at_worst or samples)[pair]) for pair in tested]
+    return [
+        Comparison((condition, round_, *pair), samples[pair], p, p_holm, len(tested))
+        for pair, p, p_holm in zip(tested, ps, stats.holm(ps), strict=True)
+    ]

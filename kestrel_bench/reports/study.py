@@ -9,11 +9,6 @@ from pathlib import Path
 from urllib.parse import unquote
 
 
-def read_study(folder: Path) -> str:
-    path = folder / "study.md"
-    return path.read_text("utf-8-sig", "replace").strip() if path.is_file() else ""
-
-
 def marked_shareable(text: str) -> str:
     """Vouch that this very text quotes nobody. The mark doesn't show, and an edit voids it."""
     digest = hashlib.sha256(text.strip().encode(errors="replace")).hexdigest()

@@ -19,7 +19,7 @@ from kestrel_bench.reports.advice import advice_of
 from kestrel_bench.reports.cost import PrefixCache
 from kestrel_bench.reports.entries import CODING, Entry, Group, by_round, entry_of, grouped, natural
 from kestrel_bench.reports.rows import Comparison, Row, compare_patterns
-from kestrel_bench.reports.study import read_study, split_findings
+from kestrel_bench.reports.study import split_findings
 
 DECISION = "decision.json"
 # The only texts of an episode that a shared page may be made from.
@@ -75,7 +75,7 @@ def summarise(folder: Path, about: Json | None = None, shareable: bool = False) 
 
     A `shareable` summary is made without the episodes' texts, so that it can't quote them.
     """
-    run, log = read_run(folder), Log(folder)
+    run, log, study = read_run(folder), Log(folder), folder / "study.md"
     run["about"] = {**run["about"], **(about or {})}
     prices, calls = prices_of(run), notes.Calls()
     entries: list[Entry] = []
@@ -102,7 +102,7 @@ def summarise(folder: Path, about: Json | None = None, shareable: bool = False) 
         run,
         entries,
         rows=[Row(own, caches[group], sampled) for group, own in groups.items()],
-        study=read_study(folder),
+        study=study.read_text("utf-8-sig", "replace").strip() if study.is_file() else "",
         advice=list(advice_of(entries)),
         notes=[
             *notes.left_out(run, log, stale),

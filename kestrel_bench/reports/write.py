@@ -106,7 +106,7 @@ def as_json(summary: Summary) -> str:
         "advice": summary.advice,
         "notes": summary.notes,
         "rows": summary.rows,
-        "comparisons": [{**vars(c), "established": c.established} for c in summary.comparisons],
+        "comparisons": summary.comparisons,
         **({"decision": summary.decision} if summary.decision else {}),
     }
     return json.dumps(content, indent=1, allow_nan=False, default=vars) + "\n"

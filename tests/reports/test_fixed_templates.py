@@ -90,7 +90,7 @@ def test_a_repeated_problem_counts_once_in_p_the_gap_and_its_interval(tmp_path):
     others = [("t", f"p{n}", 1, 1) for n in range(4)]
     [once] = summary_of(tmp_path, made_up([("t", "same", 1, 0), *others])).comparisons
     summary = summary_of(tmp_path, made_up([("t", "same", 1, 0)] * 20 + others))
-    assert summary.comparisons == [replace(once, tasks=24)]
+    assert list(map(vars, summary.comparisons)) == [vars(once) | {"tasks": 24}]
     assert (once.problems, once.difference, once.p) == (5, 0.2, 1)
     assert "has too few: the 24 tasks that were run pose only 5" in summary.statistics[-1]
 
