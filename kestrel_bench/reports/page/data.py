@@ -13,7 +13,6 @@ from kestrel_bench.reports.advice import OUTCOMES
 from kestrel_bench.reports.entries import value_text
 from kestrel_bench.reports.summary import Summary
 from kestrel_bench.reports.transcript import (
-    Step,
     explanation_of,
     facts_of,
     outcome_of,
@@ -47,7 +46,7 @@ def lines_of(summary: Summary) -> Iterator[str]:
                 yield text
             kept, line = kept + 1, written - 1
         why = plain(value_text(explanation_of(record), _LONGEST) or "")
-        question = block(value_text(_question(record), _LONGEST) or "")
+        question = block(value_text("\n".join(record.turns), _LONGEST) or "")
         asked = questions.setdefault(question, len(questions))
         score = None if record.stale else record.score
         cells.append((*record.key, record.kind, outcome_of(record), score, why, asked, line))
@@ -68,13 +67,6 @@ def lines_of(summary: Summary) -> Iterator[str]:
     yield _json(index)
 
 
-def _question(record: Record) -> str:
-    """Where the log has no turns, the opening paragraph of what the first agent was asked."""
-    sent = (message for call in record.calls[:1] for message in call.request["messages"])
-    asked = next((each["content"] for each in sent if each.get("role") == "user"), None)
-    return "\n".join(record.turns) or as_text(asked).partition("\n\n")[0]
-
-
 def _episode(first_line: int, record: Record, shared: dict[bytes, int]) -> list[object]:
     """An episode's line, after one for each long text that no earlier episode had."""
     texts: list[str] = []
@@ -88,16 +80,19 @@ def _episode(first_line: int, record: Record, shared: dict[bytes, int]) -> list[
             texts.append(block(text))
         return plain(label), shared[digest]
 
-    calls = list(steps_of(record))
     steps = [
         vars(step)
         | {"agent": plain(step.agent), "new": [stored(*part) for part in step.new]}
         | {"reply": [stored(*part) for part in step.reply]}
-        for step in calls
+        for step in steps_of(record)
     ]
     measures, tables = _measures(record)
     facts = [(plain(name), plain(value)) for name, value in facts_of(record, measures)]
-    episode = {"facts": facts, "tables": tables, "coding": _coding(record, calls)}
+    episode = {
+        "facts": facts,
+        "tables": tables,
+        "coding": _coding(record) if record.coding else None,
+    }
     episode["repairs"] = [
         {**repair, "reply": block(str(repair["reply"])), "messages": None}
         for repair in record.repairs
@@ -122,20 +117,14 @@ def _measures(record: Record) -> tuple[dict[str, str], list[object]]:
             heads = list(dict.fromkeys(head for row in rows for head in row))
             cells = [[_cell(row[head]) if head in row else "" for head in heads] for row in rows]
             tables.append((plain(title), list(map(plain, heads)), cells))
-        elif value not in (None, [], {}) and (name != "writer" or record.passed is None):
+        elif value not in (None, [], {}) and (name != "writer" or not record.coding):
             texts[title] = _cell(value)
     return texts, tables
 
 
-def _coding(record: Record, steps: list[Step]) -> Json | None:
-    """The saved file, and its failed cases by rule, the worst first, where the log has them."""
-    if record.passed is None:
-        return None
+def _coding(record: Record) -> Json:
+    """The saved file, and its failed cases by rule, the worst first."""
     writer, file = record.measures.get("writer"), record.coding.get("file")
-    if not record.coding:  # the first release logged the file only as a tool's argument
-        said = (part for step in steps if step.agent == writer for part in step.reply)
-        saves = [text for label, text in said if label == "calls write_file"]
-        file = next((t[len("content: ") :] for t in saves[::-1] if t.startswith("content:")), None)
     failed: dict[str, list[list[str]]] = {}
     for case in map(as_object, record.coding.get("failed") or ()):
         for rule in case.get("rules") or ["no rule named"]:
@@ -146,7 +135,7 @@ def _coding(record: Record, steps: list[Step]) -> Json | None:
     return {
         "file": None if file is None else block(as_text(file)),
         "writer": plain(as_text(writer)),
-        "rules": rules if record.coding or record.score == 1 else None,
+        "rules": rules,
     }
 
 

@@ -161,7 +161,7 @@ def shop():
         record("single", "q02", 0, calls=zebra, turns=["And a sofa?"], kind="2 docs"),
         relay(task="q02", turns=["And a sofa?"], kind="2 docs"),
         record("single", "q03", None, kind="2 docs"),
-        record("subagents", "q03", kind="2 docs", calls=[call("Hi.", "How much?\n\nAnswer.")]),
+        record("subagents", "q03", turns=["How much?"], kind="2 docs"),
     ]
 
 
@@ -285,12 +285,12 @@ def test_a_coding_episode_shows_its_file_and_its_failed_cases_by_rule(page, use,
     assert page.locator("dialog").evaluate("node => node.scrollWidth == node.clientWidth")
 
 
-def test_an_older_log_still_shows_the_saved_file(report):
+def test_an_older_log_shows_the_saved_file_in_its_call(report):
     tool = {"function": {"name": "write_file", "arguments": '{"content": "a = 1\\nb = 2"}'}}
     page = report([coding(passed=3, calls=[call(tool_calls=[tool])])])
     page.click("#grid button")
-    assert texts(page, ".evidence pre") == ["a = 1\nb = 2"]
-    assert "Repeat the run's command" in page.inner_text(".evidence")
+    assert "content:\na = 1\nb = 2" in texts(page, ".call pre")
+    assert "No file was saved" not in page.inner_text(".evidence")
 
 
 def test_the_shared_page_has_the_findings_and_no_episodes(page, use, study):

@@ -18,8 +18,6 @@ function codingView({ file, writer, rules }) {
     el("li", {}, el("b", {}, name), ` expected ${expected}, got ${got}`, el("code", { className: "soft" }, call));
   const ruleView = ([rule, total, cases]) => el("details", { className: "rule", open: true },
     el("summary", {}, el("b", {}, rule), ` ${cases.length} of ${count(total, "case")} failed`), el("ul", {}, cases.map(caseView)));
-  const unlogged = "This log is older than the list of cases. Repeat the run's command to add it, with no call to the model.";
   return [titled(`The file as last saved${writer && `, by ${writer}`}`, el("pre", { className: "long code", tabIndex: 0 }, file.split(/^/m).map((line) => el("span", {}, highlighted(line))))),
-    rules?.length !== 0 && titled("Failed hidden cases, by rule",
-      rules ? el("div", { className: "scroll", tabIndex: 0 }, rules.map(ruleView)) : soft(unlogged, "p"))];
+    rules.length > 0 && titled("Failed hidden cases, by rule", el("div", { className: "scroll", tabIndex: 0 }, rules.map(ruleView)))];
 }
