@@ -161,10 +161,9 @@ def _least_favourable(a: Sequence[Entry], b: Sequence[Entry]) -> Differences:
 
 
 def _p(sample: Differences, least_favourable: Differences) -> float:
-    seen = by_problem(sample)
-    if least_favourable == sample:
+    seen, at_worst = by_problem(sample), by_problem(least_favourable)
+    if at_worst == seen:
         return stats.paired(seen)
-    at_worst = by_problem(least_favourable)
     same_sign = sum(map(sum, seen)) * sum(map(sum, at_worst)) > 0
     return max(stats.paired(seen), stats.paired(at_worst)) if same_sign else 1.0
 

@@ -12,13 +12,7 @@ from kestrel_bench.core.text import as_text, block, plain
 from kestrel_bench.reports.advice import OUTCOMES
 from kestrel_bench.reports.entries import value_text
 from kestrel_bench.reports.summary import Summary
-from kestrel_bench.reports.transcript import (
-    explanation_of,
-    facts_of,
-    outcome_of,
-    rounded,
-    steps_of,
-)
+from kestrel_bench.reports.transcript import explanation_of, facts_of, outcome_of, rounded, steps_of
 
 MOST_TRANSCRIPTS = 10_000
 MOST_MEGABYTES = 50  # of transcripts
@@ -87,17 +81,16 @@ def _episode(first_line: int, record: Record, shared: dict[bytes, int]) -> list[
         for step in steps_of(record)
     ]
     measures, tables = _measures(record)
-    facts = [(plain(name), plain(value)) for name, value in facts_of(record, measures)]
+    repairs = [{**r, "reply": block(str(r["reply"])), "messages": None} for r in record.repairs]
     episode = {
-        "facts": facts,
+        "facts": [(plain(name), plain(value)) for name, value in facts_of(record, measures)],
         "tables": tables,
         "coding": _coding(record) if record.coding else None,
+        "repairs": repairs,
+        "steps": steps,
+        "failed": record.failed_call,
     }
-    episode["repairs"] = [
-        {**repair, "reply": block(str(repair["reply"])), "messages": None}
-        for repair in record.repairs
-    ]
-    return [*texts, episode | {"steps": steps, "failed": record.failed_call}]
+    return [*texts, episode]
 
 
 def _json(value: object) -> str:
