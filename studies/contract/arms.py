@@ -309,8 +309,8 @@ def tasks(options: Namespace) -> Iterator[Task]:
             round="contract",
             turns=(BRIEFING.format(ticket=repo.ticket, live=repo.live, legacy=repo.legacy),),
             data=repo,
-            max_calls=4 if options.quick else 12,
-            max_tokens=280 if options.quick else 1024,
+            max_calls=12,
+            max_tokens=1024,
             needs_sandbox=True,
         )
 

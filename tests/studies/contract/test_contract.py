@@ -3,6 +3,7 @@ import os
 import random
 import re
 import subprocess
+from argparse import Namespace
 from itertools import combinations
 
 import pytest
@@ -116,6 +117,14 @@ def test_a_faithful_model_gets_full_marks_in_every_arm_and_a_rerun_calls_nothing
         written = record.line["calls"][0]["usage"]["completion_tokens"]
         assert record.measures["planner_tokens"] == written
     assert run(tmp_path, RELEASED, flags=("--changes", 4)).requests == []
+
+
+def test_a_quick_run_has_the_limits_of_a_full_one():
+    quick, full = (
+        next(contract.tasks(Namespace(quick=quick, changes=1, task_seed=1)))
+        for quick in (True, False)
+    )
+    assert (quick.max_tokens, quick.max_calls) == (full.max_tokens, full.max_calls)
 
 
 @pytest.mark.parametrize("root", ["/", "./"])
