@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kestrel_bench.reports.parts import Heading, Part, Plot, Records, table
-from studies.shared import average, by_arm, finding, formatted, mean, per_arm
+from studies.shared import average, by_arm, finding, mean, per_arm
 
 _STAGES = {"first_pass": "On the first pass", "outcome": "In the end"}
 _OUTCOMES = {
@@ -21,34 +21,33 @@ _OLD_LOGS = {"hard": False, "unclear": (), "out_of_turns": False}  # measures th
 
 
 def describe(folder: Path, records: Records) -> Iterator[Part]:
-    arms = by_arm(records, lambda record: _OLD_LOGS | record.measures).get("", {})
-    panels = {title: _shares(arms, stage) for stage, title in _STAGES.items()}
-    hard = {arm: own for arm, runs in arms.items() if (own := [r for r in runs if r["hard"]])}
-    if arms:
-        yield finding("Changes approved", panels["In the end"]["Approved"], arms)
-        caption, ends_first = "What became of each change", dict(reversed(panels.items()))
-        yield from (Plot("contract.png", caption, ends_first, stacked=True), Heading(caption))
-        yield from (_table(title, shares) for title, shares in panels.items())
-        if hard:
-            yield _table("Hard changes, first pass", _shares(hard, "first_pass"))
-        yield per_arm(arms, _costs)
-        yield (
-            "Rejected: a contract or read-back failed its check twice, so no work began. Unclear: "
-            "code could not be sure of a read-back or an expected result, and let it through."
-        )
-
-
-def _shares(arms: dict[str, list[Any]], stage: str) -> dict[str, dict[str, float | None]]:
-    return {
-        label: {arm: mean(run[stage] in kinds for run in runs) for arm, runs in arms.items()}
-        for label, kinds in _OUTCOMES.items()
-        if (stage, label) != ("first_pass", "Blocked")
+    if not (arms := by_arm(records, lambda record: _OLD_LOGS | record.measures).get("")):
+        return
+    approved = {
+        title: {arm: mean(run[stage] == "approved" for run in runs) for arm, runs in arms.items()}
+        for stage, title in _STAGES.items()
     }
+    yield finding("Changes approved", approved["In the end"], arms)
+    # Only approvals are drawn, since a long bar of any colour looks like success.
+    yield Plot("contract.png", "Changes approved", {"Changes approved": approved})
+    yield Heading("What became of each change")
+    yield from (_outcomes(title, stage, arms) for stage, title in _STAGES.items())
+    if hard := {arm: own for arm, runs in arms.items() if (own := [r for r in runs if r["hard"]])}:
+        yield _outcomes("Hard changes, first pass", "first_pass", hard)
+    yield per_arm(arms, _costs)
+    yield (
+        "Rejected: a contract or read-back failed its check twice, so no work began. Unclear: "
+        "code could not be sure of a read-back or an expected result, and let it through."
+    )
 
 
-def _table(title: str, shares: dict[str, dict[str, float | None]]) -> Part:
-    arms = shares["Approved"]
-    return table({title: arm} | {k: formatted(shares[k][arm]) for k in shares} for arm in arms)
+def _outcomes(title: str, stage: str, arms: dict[str, list[Any]]) -> Part:
+    labels = [label for label in _OUTCOMES if (stage, label) != ("first_pass", "Blocked")]
+    return table(
+        {title: arm}
+        | {label: average(run[stage] in _OUTCOMES[label] for run in runs) for label in labels}
+        for arm, runs in arms.items()
+    )
 
 
 def _costs(runs: list[Any]) -> dict[str, object]:
