@@ -16,7 +16,6 @@ The bug is in two modules that look alike, and only the planner is told which on
 """
 
 import re
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -27,8 +26,7 @@ from bench import Agent, Message, Tool, run, unknown, user
 from kestrel_bench import Episode, Experiment, Reply, Task
 from kestrel_bench.cli.flags import whole
 from kestrel_bench.reports.parts import render
-from studies.contract import contracts
-from studies.contract.contracts import Contract, read_contract, tidied
+from studies.contract.contracts import Contract, ContractError, read_contract, tidied
 from studies.contract.echo import Echo, read_echo
 from studies.contract.marking import Work, changed, grade
 from studies.contract.report import describe
@@ -135,39 +133,15 @@ def planner_request(episode: Episode, form: str) -> list[Message]:
     return [user(listing(episode.task.data), episode.task.turns[0], form)]
 
 
-def turns_left(episode: Episode, budget: int) -> int:
-    """The implementer's replies that are left in the budget. A second try gets no new ones."""
-    return budget - sum(call.agent == "implementer" for call in episode.calls)
-
-
-def implement(
-    episode: Episode, work: Work, history: list[Message], budget: int = sys.maxsize
-) -> Reply:
+def implement(episode: Episode, work: Work, history: list[Message]) -> Reply:
     """Let the implementer edit `work.files`, and note how it ended."""
-    episode.allow(min(episode.task.max_calls, turns_left(episode, budget)))
+    episode.allow(min(episode.task.max_calls, work.turns_left))
+    calls_before = len(episode.calls)
     _, reply = run(episode, implementer(episode, work.files), history)
+    work.turns_left -= len(episode.calls) - calls_before
     work.ending, work.first_pass = reply.ending, work.first_pass or dict(work.files)
-    work.out_of_turns = reply.ending == "step_limit" and not turns_left(episode, budget)
+    work.out_of_turns = reply.ending == "step_limit" and not work.turns_left
     return reply
-
-
-def pass_guard(
-    name: str,
-    work: Work,
-    history: list[Message],
-    attempt: Callable[[], Reply],
-    guard: Callable[[Reply], str | None],
-    rejection: str = REJECTED,
-    can_retry: Callable[[], object] = lambda: True,
-) -> Reply | None:
-    """The reply that the guard accepts. If it rejects two, stop the work and return None."""
-    reply, fault, retries = guarded(
-        history, attempt, guard, rejection, lambda n: n < 1 and can_retry()
-    )
-    work.retries += [name] * retries
-    if fault:
-        work.ending, work.stopped = reply.ending, (name, fault)
-    return None if fault else reply
 
 
 def command_path(command: str) -> str:
@@ -181,7 +155,7 @@ def contract_fault(files: Mapping[str, str], reply: Reply) -> str | None:
         return f"the reply is incomplete ({reply.ending.replace('_', ' ')})"
     try:
         written = read_contract(reply.content)
-    except contracts.ContractError as error:
+    except ContractError as error:
         return str(error)
     if all(map(written.scope.objection, files)):
         return "the scope allows none of the repository's files (a forbidden path wins)"
@@ -190,25 +164,32 @@ def contract_fault(files: Mapping[str, str], reply: Reply) -> str | None:
     return None
 
 
-def echo_of(episode: Episode, written: Contract, reply: Reply) -> Echo:
-    text = reply.content if reply.ending == "answered" else ""
-    return read_echo(text, written.scope, episode.task.data.files)
-
-
 def read_back(
     episode: Episode, work: Work, written: Contract, history: list[Message], planning: list[Message]
-) -> Reply:
-    """Have the implementer restate the contract. It may ask the planner one question first."""
-    _, reply = run(episode, Agent("echo", IMPLEMENTER), history)
-    if work.questions or not (question := echo_of(episode, written, reply).question):
-        return reply
-    work.questions += 1
-    planning.append(user(QUESTION.format(question=question)))
-    history.append(user(ANSWER.format(answer=plan(episode, planning).content), ECHO))
-    return read_back(episode, work, written, history, planning)
+) -> bool:
+    """Whether the implementer restates the contract rightly. It may ask one question first."""
+
+    def echo(reply: Reply) -> Echo:
+        text = reply.content if reply.ending == "answered" else ""
+        return read_echo(text, written.scope, episode.task.data.files)
+
+    def restate() -> Reply:
+        _, reply = run(episode, Agent("echo", IMPLEMENTER), history)
+        if work.questions or not (question := echo(reply).question):
+            return reply
+        work.questions += 1
+        planning.append(user(QUESTION.format(question=question)))
+        history.append(user(ANSWER.format(answer=plan(episode, planning).content), ECHO))
+        return restate()
+
+    renew_budget(episode)
+    rejection = f"{REJECTED}\n\n{ECHO}"
+    reply, fault, retries = guarded(history, restate, lambda reply: echo(reply).fault, rejection)
+    work.unclear += ["echo"] * echo(reply).unclear
+    return work.passes("echo", reply, fault, retries)
 
 
-def enforce(episode: Episode, work: Work, written: Contract, testing: bool) -> str:
+def enforce(episode: Episode, work: Work, written: Contract, testing: bool, _: Reply) -> str:
     """Put back what is out of scope, then run the acceptance commands on what is left."""
     repo, faults = episode.task.data, []
     for path in changed(repo, work.files):
@@ -246,9 +227,8 @@ def contract(episode: Episode, guards: tuple[str, ...] = ()) -> Work:
     repo = episode.task.data
     work, planning = Work(dict(repo.files)), planner_request(episode, AS_CONTRACT)
     draft = partial(plan, episode, planning)
-    if not (
-        reply := pass_guard("contract", work, planning, draft, partial(contract_fault, repo.files))
-    ):
+    reply, fault, retries = guarded(planning, draft, partial(contract_fault, repo.files), REJECTED)
+    if not work.passes("contract", reply, fault, retries):
         return work
     written = read_contract(reply.content)
     if written.scope.objection(repo.live):
@@ -256,26 +236,21 @@ def contract(episode: Episode, guards: tuple[str, ...] = ()) -> Work:
     handoff = HANDOFF.format(handoff=written.text)
     history = [user(listing(repo), handoff, ECHO if "echo" in guards else IMPLEMENT)]
     if "echo" in guards:
-        renew_budget(episode)
-        attempt = partial(read_back, episode, work, written, history, planning)
-        read, again = partial(echo_of, episode, written), f"{REJECTED}\n\n{ECHO}"
-        if not (
-            reply := pass_guard("echo", work, history, attempt, lambda r: read(r).fault, again)
-        ):
+        if not read_back(episode, work, written, history, planning):
             return work
-        work.unclear += ["echo"] * read(reply).unclear
         history.append(user(IMPLEMENT))
-    budget = written.max_turns if "budget" in guards else sys.maxsize
-    attempt = partial(implement, episode, work, history, budget)
+    if "budget" in guards:
+        work.turns_left = written.max_turns
+    attempt = partial(implement, episode, work, history)
     if "scope" not in guards:
         attempt()
         return work
     if (testing := "acceptance" in guards) and not all(expect for _, expect in written.acceptance):
         work.unclear.append("acceptance")
     guard = partial(enforce, episode, work, written, testing)
-    can_retry = partial(turns_left, episode, budget)
-    if not pass_guard("diff", work, history, attempt, lambda _: guard(), can_retry=can_retry):
-        work.files, work.out_of_turns = dict(repo.files), not can_retry()
+    tries = guarded(history, attempt, guard, REJECTED, lambda used: used < 1 and work.turns_left)
+    if not work.passes("diff", *tries):
+        work.files, work.out_of_turns = dict(repo.files), not work.turns_left
     return work
 
 

@@ -19,7 +19,7 @@ _RESULTS = {
 }
 
 
-class ContractError(ValueError):
+class ContractError(Exception):
     """One line that says what to correct."""
 
 
@@ -96,8 +96,6 @@ def read_yaml(text: str) -> dict[str, Any]:
 
     try:
         documents = [to_python(node) for node in yaml.compose_all(text, yaml.SafeLoader)]
-    except ContractError:
-        raise
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         raise ContractError(f"this is not valid YAML{_hint(error, text)}") from None
     documents = [document for document in documents if document]

@@ -1,9 +1,10 @@
 """The work that an arm of the contract study produces, and how it is scored."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kestrel_bench import Episode, Grade
+from kestrel_bench import Episode, Grade, Reply
 from studies.contract.contracts import tidied
 from studies.contract.world import Repository, failure
 from studies.shared import tokens_written
@@ -20,8 +21,16 @@ class Work:
     retries: list[str] = field(default_factory=list)  # the guards that sent something back
     questions: int = 0
     unclear: list[str] = field(default_factory=list)  # "echo", "acceptance": let through unchecked
+    turns_left: int = sys.maxsize  # of the implementer's; a second try gets no new ones
     out_of_turns: bool = False  # the contract's budget ended the work
     misled_at: int | None = None  # the planner's call, if its handoff left out the live module
+
+    def passes(self, guard: str, reply: Reply, fault: str | None, retries: int) -> bool:
+        """Note what a guard made of a reply, and return whether the work goes on."""
+        self.retries += [guard] * retries
+        if fault:
+            self.ending, self.stopped = reply.ending, (guard, fault)
+        return not fault
 
 
 def changed(repo: Repository, files: Mapping[str, str]) -> list[str]:

@@ -32,16 +32,12 @@ def _codes(n: int, k: int) -> int:
 
 
 def _loads(n: int, k: int) -> int:
-    ways = [[1] + [0] * n, [0] * (n + 1)]  # with an even and an odd number of crates, by weight
+    even, odd = [1] + [0] * n, [0] * (n + 1)  # the sets of an even and an odd size, by total
     for weight in range(1, k + 1):
-        ways = [
-            [
-                own[total] + (other[total - weight] if total >= weight else 0)
-                for total in range(n + 1)
-            ]
-            for own, other in (ways, ways[::-1])
-        ]
-    return ways[1][n] % 9973
+        for total in range(n, weight - 1, -1):  # downwards, so that no weight is used twice
+            even[total] += odd[total - weight]
+            odd[total] += even[total - weight]
+    return odd[n] % 9973
 
 
 _BUGS = (
