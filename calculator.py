@@ -17,32 +17,44 @@ _TIERS = ("none", "silver", "gold")
 _ZONES = (1, 2, 3, 4, 5)
 
 
+def _row(figures: str) -> tuple[Decimal, ...]:
+    return tuple(map(Decimal, figures.split()))
+
+
 @dataclass(frozen=True)
 class Shop:
-    """Every figure in the policies, as they write it: 20 for 20%."""
+    """Every figure in the policies, as they write it: 20 for 20%. The defaults are Kestrel's."""
 
-    band_limits_kg: tuple[Decimal, ...]  # the last band has no limit
-    base_fees: tuple[tuple[Decimal, ...], ...]  # by zone, then weight band
-    express_multiplier: Decimal
-    heavy_over_kg: Decimal
-    heavy_fee_per_kg: Decimal
-    oversize_over_cm: Decimal
-    oversize_fee: Decimal
-    remote_prefixes: tuple[Decimal, ...]  # so none can start with 0
-    remote_fee: Decimal
-    transit_days: tuple[tuple[Decimal, ...], ...]  # by zone, then Standard and Express
-    remote_days: Decimal
-    cutoff_hour: Decimal
-    cutoff_days: Decimal
-    window_days: tuple[Decimal, ...]  # clothing, electronics, furniture
-    restocking_percent: tuple[Decimal, ...]  # likewise
-    restocking_cap: Decimal
-    defective_window_days: Decimal
-    silver_discount_percent: Decimal
-    gold_discount_percent: Decimal
-    gold_cutoff_hour: Decimal
-    silver_extra_days: Decimal
-    gold_extra_days: Decimal
+    band_limits_kg: tuple[Decimal, ...] = _row("2 10")  # the last band has no limit
+    base_fees: tuple[tuple[Decimal, ...], ...] = (  # by zone, then weight band
+        _row("4.00 7.50 13.20"),
+        _row("5.20 9.80 16.40"),
+        _row("6.60 12.60 21.80"),
+        _row("8.40 15.40 26.20"),
+        _row("10.80 18.00 31.60"),
+    )
+    express_multiplier: Decimal = Decimal("1.6")
+    heavy_over_kg: Decimal = Decimal(25)
+    heavy_fee_per_kg: Decimal = Decimal("1.45")
+    oversize_over_cm: Decimal = Decimal(120)
+    oversize_fee: Decimal = Decimal("9.00")
+    remote_prefixes: tuple[Decimal, ...] = _row("87 98")  # numbers, so none can start with 0
+    remote_fee: Decimal = Decimal("14.00")
+    transit_days: tuple[tuple[Decimal, ...], ...] = (  # by zone, then Standard and Express
+        (_row("3 1"), _row("4 2"), _row("6 2"), _row("8 3"), _row("11 4"))
+    )
+    remote_days: Decimal = Decimal(5)
+    cutoff_hour: Decimal = Decimal(13)
+    cutoff_days: Decimal = Decimal(1)
+    window_days: tuple[Decimal, ...] = _row("45 21 7")  # clothing, electronics, furniture
+    restocking_percent: tuple[Decimal, ...] = _row("6 12 22")  # likewise
+    restocking_cap: Decimal = Decimal("85.00")
+    defective_window_days: Decimal = Decimal(90)
+    silver_discount_percent: Decimal = Decimal(20)
+    gold_discount_percent: Decimal = Decimal(35)
+    gold_cutoff_hour: Decimal = Decimal(17)
+    silver_extra_days: Decimal = Decimal(15)
+    gold_extra_days: Decimal = Decimal(30)
 
     def to_json(self) -> dict[str, Any]:
         """The figures as plain lists and strings, since a JSON number may not stay exact."""
@@ -53,17 +65,10 @@ class Shop:
     def from_json(cls, figures: Mapping[str, Any]) -> Shop:
         """Read what `to_json` wrote. Numbers may stand in for its strings."""
         _check_names("the shop's figures", figures, [each.name for each in fields(cls)])
-        return cls(**{name: _table(name, figures[name], _SHAPES.get(name, ())) for name in figures})
+        return cls(**{name: _table(name, figures[name], getattr(cls, name)) for name in figures})
 
 
-_SHAPES = {
-    "band_limits_kg": (2,),
-    "base_fees": (len(_ZONES), 3),
-    "remote_prefixes": (2,),
-    "transit_days": (len(_ZONES), len(_SERVICES)),
-    "window_days": (len(_CATEGORIES),),
-    "restocking_percent": (len(_CATEGORIES),),
-}
+KESTREL = Shop()
 
 
 def _check_names(what: str, given: object, names: list[str]) -> None:
@@ -86,46 +91,13 @@ def _number(name: str, value: object) -> Decimal:
     raise ValueError(f"{name} must be a number from 0 to under a billion, not {value!r}")
 
 
-def _table(name: str, value: object, shape: tuple[int, ...]) -> Any:
-    if not shape:
+def _table(name: str, value: object, like: object) -> Any:
+    """The value as Decimals. It must have the shape of `like`, which is Kestrel's own."""
+    if not isinstance(like, tuple):
         return _number(name, value)
-    if not isinstance(value, list | tuple) or len(value) != shape[0]:
-        raise ValueError(f"{name} must have {shape[0]} entries, not {value!r}")
-    return tuple(_table(name, entry, shape[1:]) for entry in value)
-
-
-KESTREL = Shop.from_json(
-    {
-        "band_limits_kg": [2, 10],
-        "base_fees": [
-            ["4.00", "7.50", "13.20"],
-            ["5.20", "9.80", "16.40"],
-            ["6.60", "12.60", "21.80"],
-            ["8.40", "15.40", "26.20"],
-            ["10.80", "18.00", "31.60"],
-        ],
-        "express_multiplier": "1.6",
-        "heavy_over_kg": 25,
-        "heavy_fee_per_kg": "1.45",
-        "oversize_over_cm": 120,
-        "oversize_fee": "9.00",
-        "remote_prefixes": [87, 98],
-        "remote_fee": "14.00",
-        "transit_days": [[3, 1], [4, 2], [6, 2], [8, 3], [11, 4]],
-        "remote_days": 5,
-        "cutoff_hour": 13,
-        "cutoff_days": 1,
-        "window_days": [45, 21, 7],
-        "restocking_percent": [6, 12, 22],
-        "restocking_cap": "85.00",
-        "defective_window_days": 90,
-        "silver_discount_percent": 20,
-        "gold_discount_percent": 35,
-        "gold_cutoff_hour": 17,
-        "silver_extra_days": 15,
-        "gold_extra_days": 30,
-    }
-)
+    if not isinstance(value, list | tuple) or len(value) != len(like):
+        raise ValueError(f"{name} must have {len(like)} entries, not {value!r}")
+    return tuple(_table(name, entry, like[0]) for entry in value)
 
 
 @dataclass(frozen=True)
