@@ -12,12 +12,12 @@ from random import Random
 from calculator import Shop
 from kestrel_bench.cli.flags import SEED, Parser, whole
 from kestrel_bench.core.errors import UsageError
-from kestrel_bench.core.suite import CodingTask, Document, Suite, problem_name
+from kestrel_bench.core.suite import CodingTask, Suite, problem_name
 from kestrel_bench.core.text import count, plain
 from kestrel_bench.suites.files import read_text
-from shops import folder, padding, tasks
+from shops import folder, padding
 from shops.easy import EASY
-from shops.level import fill
+from shops.level import draw_cases, draw_questions, fill, template_name
 from shops.standard import HARD, ROOT, STANDARD
 
 LEVELS = {"easy": EASY, "standard": STANDARD, "hard": HARD}
@@ -29,26 +29,22 @@ DISTRACTORS = whole(0, len(padding.DEPARTMENTS))
 def generate(
     seed: int, questions: int, level: str = "standard", doc_tokens: int = 0, distractors: int = 0
 ) -> Suite:
-    """Make a shop. Each part has its own random generator, so changing one leaves the others."""
+    """Make a shop. Its documents are padded to `doc_tokens`, and no task needs the `distractors`.
+
+    Each part has its own random generator, so changing one leaves the others.
+    """
     chosen = LEVELS[level]
-    shop = _figures(seed, level)
-    asked = islice(tasks.questions(chosen, shop, Random(f"{seed} {level} questions")), questions)
-    recipes = [*chosen.public, *chosen.hidden]
-    cases = tuple(tasks.cases(recipes, chosen, shop, Random(f"{seed} {level} cases")))
-    starter = read_text(ROOT / "coding_task" / "kestrel.py", 1, [])
-    coding = CodingTask(starter, cases[: len(chosen.public)], cases[len(chosen.public) :])
-    docs = documents(seed, level, doc_tokens, distractors)
-    return Suite(docs, tuple(asked), coding, figures=shop)
-
-
-def documents(seed: int, level: str, doc_tokens: int, distractors: int) -> tuple[Document, ...]:
-    """A shop's documents, padded to `doc_tokens`, and `distractors` more that no task needs."""
-    chosen, shop = LEVELS[level], _figures(seed, level)
+    shop = Shop.from_json(chosen.figures(Random(f"{seed} {level} figures"))).to_json()
     filled = (replace(form, text=fill(form.text, shop)) for form in chosen.forms())
     docs = [padding.padded(doc, doc_tokens, seed) for doc in filled]
     size = max(doc_tokens, chosen.doc_tokens)
     docs += [padding.distractor(name, size, seed) for name in [*padding.DEPARTMENTS][:distractors]]
-    return tuple(sorted(docs, key=lambda doc: doc.name))
+    docs.sort(key=lambda doc: doc.name)
+    asked = islice(draw_questions(chosen, shop, Random(f"{seed} {level} questions")), questions)
+    cases = tuple(draw_cases(chosen, shop, Random(f"{seed} {level} cases")))
+    starter = read_text(ROOT / "coding_task" / "kestrel.py", 1, [])
+    coding = CodingTask(starter, cases[: len(chosen.public)], cases[len(chosen.public) :])
+    return Suite(tuple(docs), tuple(asked), coding, figures=shop)
 
 
 def problems(suite: Suite) -> dict[str, str]:
@@ -58,7 +54,7 @@ def problems(suite: Suite) -> dict[str, str]:
     Comparing `case` would not do, because it also holds facts that the question never states.
     """
     recipes = chain.from_iterable(kind for level in LEVELS.values() for kind in level.templates)
-    ours, shop = set(map(tasks.template_name, recipes)), problem_name(suite.figures)
+    ours, shop = set(map(template_name, recipes)), problem_name(suite.figures)
     found = {}
     for question in suite.questions:
         if question.template in ours and question.case and isinstance(question.answer, Decimal):
@@ -67,10 +63,6 @@ def problems(suite: Suite) -> dict[str, str]:
             facts = [shop, question.template, stated, float(question.answer)]
             found[question.id] = problem_name(facts)
     return found
-
-
-def _figures(seed: int, level: str) -> dict[str, object]:
-    return Shop.from_json(LEVELS[level].figures(Random(f"{seed} {level} figures"))).to_json()
 
 
 def command(argv: list[str]) -> int:
@@ -86,11 +78,9 @@ def command(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     if not args.out:
         raise UsageError("OUT is empty; give a new or an empty folder")
+    suite = generate(args.seed, args.questions, args.level, args.doc_tokens, args.distractors)
     try:
-        out = Path(os.path.expanduser(args.out))
-        folder.check_free(out)
-        suite = generate(args.seed, args.questions, args.level, args.doc_tokens, args.distractors)
-        folder.write(suite, out)
+        folder.write(suite, Path(os.path.expanduser(args.out)))
     except OSError as error:
         raise UsageError(f"cannot write {args.out!r}: {error.strerror}; choose another") from error
     sizes = {doc.name: padding.tokens(doc.text) for doc in suite.documents}

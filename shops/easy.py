@@ -10,8 +10,8 @@ from random import Random
 from typing import Any
 
 from kestrel_bench.core.suite import Document
-from shops.level import Facts, Level, fill
-from shops.recipes import ITEMS
+from shops.level import Level, fill
+from shops.recipes import ITEMS, Facts
 
 SHIPPING = """\
 # Shipping

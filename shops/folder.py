@@ -1,36 +1,29 @@
 """Write a shop as a suite's folder. It is written whole or not at all, and overwrites nothing."""
 
 import json
-import tempfile
 from collections.abc import Iterable
 from dataclasses import asdict
 from decimal import Decimal
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.suite import Case, Document, Question, Suite
 
 
-def check_free(out: Path) -> None:
+def write(suite: Suite, out: Path) -> None:
+    """Write the suite's files into a new or empty folder."""
     if (out.exists() or out.is_symlink()) and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{str(out)!r} is already in use; give a new or an empty folder")
-
-
-def write(suite: Suite, out: Path) -> None:
-    check_free(out)
-    # An empty folder is filled rather than replaced, since it may be a shell's working folder.
-    existed = out.exists()
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".shop-", dir=out if existed else out.parent) as temp:
-        staged = Path(temp, "shop")
+    with TemporaryDirectory(prefix=".shop-", dir=out if out.exists() else out.parent) as staged:
         for name, text in files(suite).items():
-            (staged / name).parent.mkdir(parents=True, exist_ok=True)
-            (staged / name).write_bytes(text.encode("utf-8"))
-        if not existed:
-            staged.rename(out)
-            return
+            Path(staged, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(staged, name).write_bytes(text.encode("utf-8"))
+        # The folder is filled rather than replaced, since it may be a shell's working folder.
+        out.mkdir(exist_ok=True)
         # Until docs/ is there, the folder does not load as a suite.
-        for entry in sorted(staged.iterdir(), key=lambda entry: entry.name == "docs"):
+        for entry in sorted(Path(staged).iterdir(), key=lambda entry: entry.name == "docs"):
             entry.rename(out / entry.name)
 
 

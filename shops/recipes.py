@@ -4,10 +4,13 @@ The first word names the function, and each other word fixes one fact. The remai
 drawn at random, from ranges in which no further rule applies.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from random import Random
+from typing import Any
 
-from shops.level import Facts, Figures
+Figures = Mapping[str, Any]  # a shop's JSON, as calculator.Shop writes it
+Facts = dict[str, Any]  # the arguments of one of the calculator's functions
+_Span = int | tuple[int, int]  # a fact's value, or the range that it is drawn from
 
 FUNCTIONS = {
     "fee": ("shipping_fee", "zone weight_kg service postcode longest_side_cm tier"),
@@ -34,8 +37,6 @@ ITEMS = {
 }
 _PRICES = {"clothing": (40, 220), "electronics": (80, 600), "furniture": (120, 700)}
 _TENTHS_OF_KG = {"clothing": (3, 45), "electronics": (5, 140), "furniture": (60, 190)}
-
-_Span = int | tuple[int, int]
 
 
 def case_of(words: Sequence[str], facts: Facts) -> Facts:

@@ -12,8 +12,8 @@ from calculator import KESTREL
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.suite import Document
 from kestrel_bench.suites.documents import read_documents
-from shops.level import Facts, Level, fill
-from shops.recipes import CATEGORIES, ITEMS
+from shops.level import Level, fill
+from shops.recipes import CATEGORIES, ITEMS, Facts
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -57,12 +57,11 @@ def tasks(options: Namespace) -> Iterator[Task]:
             f"at level {sweep.level} the rules alone take about {least} tokens a document; "
             f"give --sizes of {least} or more{way_out}"
         )
-    shop = replace(shops.generate(seed, sweep.questions, sweep.level), coding=None)
     for distractors, size in product(sorted(set(sweep.distractors)), sorted(set(sweep.sizes))):
-        suite = replace(shop, documents=shops.documents(seed, sweep.level, size, distractors))
+        suite = shops.generate(seed, sweep.questions, sweep.level, size, distractors)
         # If the context can't hold all the documents, no pattern runs, so none lacks its rivals.
         held = round(TOKENIZER_MARGIN * sum(tokens(doc.text) for doc in suite.documents))
-        for task in bench.tasks(Namespace(suite=suite, quick=False)):
+        for task in bench.tasks(Namespace(suite=replace(suite, coding=None), quick=False)):
             yield replace(
                 task,
                 id=f"s{seed}-{task.id}",

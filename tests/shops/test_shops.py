@@ -12,7 +12,6 @@ import reader
 from builtin_suite import paths
 
 import calculator
-import shops
 from calculator import work
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.suites.load import load_suite
@@ -211,7 +210,7 @@ def test_size_and_distractors_change_only_the_documents(level):
 
 def test_the_longest_padding_repeats_no_heading_and_speaks_of_no_figure_or_rule():
     plain = texts(generate(2, 1, "easy"))
-    for doc in shops.documents(2, "easy", 32_000, 2):
+    for doc in generate(2, 1, "easy", 32_000, 2).documents:
         added = doc.text.removeprefix(plain.get(doc.name, ""))
         assert max(Counter(re.findall(r"(?m)^## .*", added)).values()) == 1
         assert not re.search(r"[\d$%\[\]{}|]", added)
