@@ -9,7 +9,7 @@ further departments are added. See docs/doc-size.md.
 import re
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise, product
@@ -94,24 +94,24 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
     entries = grouped(summary.entries, lambda entry: entry.condition)
     smoke = smoke_conditions(summary.entries)
     skipped = {item["condition"] for item in summary.run.get("not_run") or []} - entries.keys()
-    for sweep, conditions in grouped(sorted({*entries, *skipped}, key=natural), _sweep).items():
-        rows = [row for row in summary.rows if row.condition in conditions]
+    in_order = sorted({*entries, *skipped}, key=natural)
+    for sweep, conditions in grouped(in_order, lambda name: name.partition(" size=")[0]).items():
+        shop = re.sub(r"level=(.+) distractors=(.+)", r"\1 shop and \2 further departments", sweep)
+        rows = grouped((r for r in summary.rows if r.condition in conditions), lambda r: r.pattern)
         gaps = [gap for c in conditions if c in entries.keys() - smoke if (gap := _gap(entries[c]))]
-        not_run = [f"{_size(c):,}" for c in conditions if c in skipped]
-        yield f"This is on the {_in_words(sweep)}." if len(conditions) < len(entries) else ""
+        yield f"This is on the {shop}." if len(conditions) < len(entries) else ""
         if smoke.issuperset(conditions):
             yield "This is a smoke run: it shows that the study runs, but not which is cheaper."
         elif rows:
             yield order(gaps)
-        if not_run:
+        if not_run := [f"{_size(c):,}" for c in conditions if c in skipped]:
             yield f"Not run, because the context is too small: {listed(not_run)} tokens a document."
         if rows:
             yield from _plots(sweep, rows)
-            yield Heading(f"The {_in_words(sweep)}")
+            yield Heading(f"The {shop}")
             if gaps:
                 yield table(map(_gap_cells, gaps, stats.holm([gap.p for gap in gaps])))
-            by_pattern = grouped(rows, lambda row: row.pattern).values()
-            yield table(_row_cells(row) for own in by_pattern for row in own)
+            yield table(_row_cells(row) for own in rows.values() for row in own)
 
 
 def order(gaps: Sequence[Gap]) -> str:
@@ -169,32 +169,21 @@ def _row_cells(row: Row) -> dict[str, object]:
     }
 
 
-def _plots(sweep: str, rows: Sequence[Row]) -> Iterator[Plot]:
-    def lines(values: Iterable[float | None]) -> dict[str, dict[int, float | None]]:
-        series: dict[str, dict[int, float | None]] = {}
-        for row, value in zip(rows, values, strict=True):
-            series.setdefault(row.pattern, {})[_size(row.condition)] = value
-        return series
+def _plots(sweep: str, rows: Mapping[str, Sequence[Row]]) -> Iterator[Plot]:
+    def lines(value: Callable[[Row], float | None]) -> dict[str, dict[int, float | None]]:
+        return {name: {_size(r.condition): value(r) for r in own} for name, own in rows.items()}
 
     pictures = {
         "tokens": {
-            "Tokens sent, an episode": lines(row.cost.sent for row in rows),
-            "New tokens, an episode": lines(row.cost.new for row in rows),
+            "Tokens sent, an episode": lines(lambda row: row.cost.sent),
+            "New tokens, an episode": lines(lambda row: row.cost.new),
         },
-        "accuracy": {"Accuracy": lines(row.accuracy for row in rows)},
+        "accuracy": {"Accuracy": lines(lambda row: row.accuracy)},
     }
     for what, panels in pictures.items():
         name = re.sub(r"\W+", "-", f"{what} {sweep}") + ".png"
         caption = f"{what.capitalize()} against document size"
         yield Plot(name, caption, panels, x_label="Tokens a document", percent=what == "accuracy")
-
-
-def _in_words(sweep: str) -> str:
-    return re.sub(r"level=(\w+) distractors=(\d+)", r"\1 shop and \2 further departments", sweep)
-
-
-def _sweep(condition: str) -> str:
-    return condition.rpartition(" size=")[0]
 
 
 def _size(condition: str) -> int:

@@ -20,6 +20,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
 from itertools import product
+from statistics import fmean
 
 from bench import Agent, Message, Tool, run, user
 from kestrel_bench import Episode, Experiment, Grade, Reply, Task
@@ -100,15 +101,15 @@ class Chain:
 
 
 def agent_at(episode: Episode, hop: int) -> Agent:
-    relays = episode.task.data.relays
-    return Agent(f"relay_{hop}", SYSTEM, model=relays) if hop else Agent("extractor", SYSTEM)
+    """The extractor at hop 0, and after it a relay."""
+    model = episode.task.data.relays if episode.has_second_model else "main"
+    return Agent(f"relay_{hop}", SYSTEM, model=model) if hop else Agent("extractor", SYSTEM)
 
 
 def reply_of(episode: Episode, agent: Agent, history: list[Message]) -> Reply:
     """One agent's reply. After a refusal or an empty reply, the other model is asked instead."""
     renew_budget(episode)
     asked = len(history)
-    agent = agent if episode.has_second_model else replace(agent, model="main")
     _, reply = run(episode, agent, history)
     can_fall_back = episode.has_second_model and episode.task.data.fallback
     if can_fall_back and reply.ending in ("refused", "empty"):
@@ -199,24 +200,20 @@ ARMS: dict[str, Callable[[Episode], Chain]] = {
 # ---- The tasks, and how they are marked --------------------------------------------------------
 
 
-def true_answers(accounts: tuple[Account, ...]) -> dict[str, Decimal]:
-    return {
-        "total": sum((a.balance for a in accounts), Decimal()),
-        "active_total": sum((a.balance for a in accounts if a.status == "active"), Decimal()),
-        "frozen_count": Decimal(sum(a.status == "frozen" for a in accounts)),
-    }
-
-
 def share_answered(reply: Reply | None, accounts: tuple[Account, ...]) -> float:
-    """The share of the three totals that the reply gets right."""
+    """The share of the three totals that the reply gets right, to within half a cent."""
     given = read_json(reply.content) if reply and reply.ending == "answered" else None
     if not isinstance(given, dict):
         return 0.0
-    right = [
-        (number := read_number(given.get(key))) is not None and abs(number - value) * 200 < 1
-        for key, value in true_answers(accounts).items()
-    ]
-    return sum(right) / len(right)
+    totals = {
+        "total": sum(a.balance for a in accounts),
+        "active_total": sum(a.balance for a in accounts if a.status == "active"),
+        "frozen_count": sum(a.status == "frozen" for a in accounts),
+    }
+    return fmean(
+        (number := read_number(given.get(key))) is not None and abs(number - total) * 200 < 1
+        for key, total in totals.items()
+    )
 
 
 def grade(episode: Episode, chain: Chain) -> Grade:
@@ -244,7 +241,7 @@ def grade(episode: Episode, chain: Chain) -> Grade:
             "unclear": by_hop("unclear"),
             "losses": list(losses(seen)),
             "guessed": len(arrived & lost),
-            "carrier": ledger.relays if episode.has_second_model else "main",
+            "carrier": agent_at(episode, 1).model,
             "handoff_tokens": tokens_written(episode, carriers),
             "in_head": share_answered(chain.answers.get("in_head"), accounts),
             "with_tool": share_answered(chain.answers.get("with_tool"), accounts),
@@ -283,19 +280,19 @@ def losses(seen: list[dict[str, str]]) -> Iterator[dict[str, object]]:
 
 def first_loss(seen: list[dict[str, str]], missing: list[str]) -> tuple[int, str, str]:
     """The hop, cause and description of the first loss. The final agent is one more hop."""
-    losses = []
+    found = []  # each starts with a rank, so that a sure loss is preferred to a doubtful one
     for name in missing:
         # An account that a later hop still has right was not lost before it.
         at = max((hop + 1 for hop, fate in enumerate(seen) if fate[name] == "intact"), default=0)
         sure = [hop for hop in range(at, len(seen)) if seen[hop][name] != "unclear"]
         if sure:
             fate, doubt = seen[sure[0]][name], ", here or earlier" * (sure[0] > at)
-            losses.append((0, sure[0], f"record_{fate}", f"{name} was {fate}{doubt}"))
+            found.append((0, sure[0], f"record_{fate}", f"{name} was {fate}{doubt}"))
         elif at == len(seen):
-            losses.append((1, at, "record_misread", f"{name} came intact but was not given back"))
+            found.append((1, at, "record_misread", f"{name} came intact but was not given back"))
         else:
-            losses.append((2, at, "unclear", f"{name} became unclear, and was lost here or later"))
-    return min(losses)[1:]
+            found.append((2, at, "unclear", f"{name} became unclear, and was lost here or later"))
+    return min(found)[1:]
 
 
 def flags(parser: ArgumentParser) -> None:

@@ -180,7 +180,7 @@ def _read(clause: str) -> list[tuple[str, Decimal | None, str | None]]:
     if re.fullmatch("I+A*S+|I+S+A+", shape) and len(states) == len(ids):
         each = states
     elif states:
-        groups = next(filter(None, (_groups(shape, layout) for layout in _LAYOUTS)), [])
+        groups = _groups(shape)
         # In "A $1.11, B $2.22 (frozen)", the status may be B's alone.
         shared = any(group[0] != "S" and group.count("I") > 1 for group in groups)
         if not groups or (shared and not re.search(r"\b(?:are|both|all|each|remain)\b", clause)):
@@ -190,10 +190,9 @@ def _read(clause: str) -> list[tuple[str, Decimal | None, str | None]]:
     return list(zip(ids, balances, each, strict=True))
 
 
-def _groups(shape: str, layout: re.Pattern[str]) -> list[str]:
+def _groups(shape: str) -> list[str]:
     """The whole shape as groups of one layout, each with an amount for every id or for none."""
-    groups, at = [], 0
-    while (group := layout.match(shape, at)) and group[0].count("A") in (0, group[0].count("I")):
-        groups.append(group[0])
-        at = group.end()
-    return groups if at == len(shape) else []
+    for groups in (layout.findall(shape) for layout in _LAYOUTS):
+        if "".join(groups) == shape and all(g.count("A") in (0, g.count("I")) for g in groups):
+            return groups
+    return []

@@ -25,10 +25,8 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
     labels = "Accounts intact", "Hop (0 is the first agent)"
     yield Plot("ledger.png", "Accounts surely intact after each hop", lines, *labels)
     for condition, arms in conditions.items():
-        yield from (
-            Heading(f"What arrived: {_in_words(condition)}"),
-            per_arm(arms, _delivery_cells),
-        )
+        yield Heading(f"What arrived: {_in_words(condition)}")
+        yield per_arm(arms, _delivery_cells)
         for fate in ("intact", "unclear"):
             yield table(
                 {f"{fate.title()} after": arm}
