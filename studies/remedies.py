@@ -1,8 +1,8 @@
 """Which one change makes a team of agents more accurate? Each variant tries one.
 
-    warned        the transfer tool says that documents don't travel
+    warned        the transfer tool warns that the next agent won't see this one's documents
     no_ownership  the documents no longer say that another team owns the discounts
-    carried       documents travel with a transfer
+    carried       the next agent also gets the earlier agents' documents
     checklist     a transfer must fill in the facts found and what is still needed
     one_owner     the front desk alone gives the final answer and saves the file
     verbatim      a subagent gets the user's words unchanged, before its supervisor's request

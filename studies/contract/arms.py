@@ -103,7 +103,7 @@ def implementer(episode: Episode, files: dict[str, str]) -> Agent:
 
     def write_file(path: str, content: str) -> str:
         path = tidied(path)
-        # Lower case, a dot in the file's name alone: no two such paths collide on any disk.
+        # Only lower case, and no dot in a folder's name, so that no two paths collide on a disk.
         if not re.fullmatch(r"([a-z0-9_-]{1,40}/){0,4}[a-z0-9_-]{1,40}\.[a-z]{1,8}", path):
             return "Error: give a relative path in lower case, such as app/name.py."
         files[path] = content

@@ -21,7 +21,7 @@ class Work:
     retries: list[str] = field(default_factory=list)  # the guards that sent something back
     questions: int = 0
     unclear: list[str] = field(default_factory=list)  # "echo", "acceptance": let through unchecked
-    turns_left: int = sys.maxsize  # of the implementer's; a second try gets no new ones
+    turns_left: int = sys.maxsize  # the implementer's budget; a retry doesn't renew it
     out_of_turns: bool = False  # the contract's budget ended the work
     misled_at: int | None = None  # the planner's call, if its handoff left out the live module
 

@@ -3,8 +3,8 @@
     verbatim     each agent copies what it got
     structured   each agent writes the ledger as JSON
     summary      each agent writes a short note
-    validated    structured, and a schema check at each boundary sends a loss back once
-    store        the orchestrator keeps the extractor's JSON, and a relay sees only its slice
+    validated    like structured, but code checks each handoff's format and allows one retry
+    store        code keeps the extractor's JSON, and a relay sees only a part of it
 
 An extractor (hop 0) reads the statement, and each relay passes it one hop further. The score is the
 share of accounts whose exact balance and status the final agent gives back in JSON.
@@ -72,7 +72,7 @@ ADD_ERROR = "Error: give only numbers, separated by spaces."
 
 @dataclass(frozen=True)
 class Ledger:
-    accounts: tuple[Account, ...]  # the arms use only their number and, at the end, their ids
+    accounts: tuple[Account, ...]  # the arms use only how many there are, and their ids
     hops: int
     fallback: bool
     relays: str  # the model that runs the relays: "main" or "second"
@@ -93,7 +93,7 @@ class Chain:
     retries: int = 0
 
     def add(self, episode: Episode, reply: Reply, state: str, alarm: str | None = None) -> bool:
-        """Add a hop, and return whether the chain goes on. It does after a cut-off reply."""
+        """Add a hop, and return whether the chain goes on. A cut-off reply does not stop it."""
         if reply.ending == "refused" or not reply.content:
             state, alarm = "", f"there was nothing to pass on ({reply.ending.replace('_', ' ')})"
         self.hops.append(Hop(state, len(episode.calls) - 1, reply.ending, alarm))
@@ -151,6 +151,7 @@ def ask_final_agent(episode: Episode, chain: Chain) -> Chain:
 
 
 def add(numbers: str) -> str:
+    """The final agent's `add` tool. It refuses any other arithmetic."""
     number = r"-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
     found = [read_number(text) for text in re.findall(number, numbers.replace("$", ""))]
     if not found or None in found or re.sub(rf"{number}|[\s,;+\[\]]", "", numbers.replace("$", "")):
