@@ -27,16 +27,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bench import UNFINISHED, Agent, Tool, run, user
-from kestrel_bench import Episode, Experiment, Reply, Task
+from bench import UNFINISHED, Agent, Message, Tool, run, user
+from kestrel_bench import Episode, Experiment, Task
 from kestrel_bench.cli.flags import whole
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.reports.parts import render
 from studies.chain import gaps, labels, records, world
-from studies.chain.marking import grade
 from studies.chain.records import PHONE_FIELD, PLANTS, Field, Values
 from studies.chain.report import describe
-from studies.chain.trace import Hop
+from studies.chain.trace import Hop, grade
 from studies.chain.world import STAGES, Bank, Case
 from studies.shared import add_task_seed, described, guarded, read_json
 
@@ -63,6 +62,8 @@ WRITE = "Do your job, then write up your work{reader}, {form}."
 READER = " for the next agent"
 AS_JSON, AS_TEXT = "as one JSON object", "in plain text"
 FIELD_LIST = "Give these fields:\n{fields}"
+NAMED = "{field.name} ({field.form})"
+EXPLAINED = NAMED + ": {field.meaning}"
 CLOSE = "Do your job, then say in one sentence what you did."
 REJECTED = "The record was rejected: {fault}. Write it again."
 
@@ -123,30 +124,25 @@ class Setting:
     calls: Mapping[str, int]
 
 
-Outcome = tuple[Bank, list[Hop]]
-
-
-def single(episode: Episode) -> Outcome:
+def single(episode: Episode) -> tuple[Bank, list[Hop]]:
     """One agent has every job, every tool and the calls of all five stages."""
     setting: Setting = episode.task.data
     bank = Bank(setting.case, lambda: len(episode.calls))
-    history = [user(setting.case.call, CLOSE)]
     episode.allow(sum(setting.calls.values()))
-    reply = run_agent(episode, bank, "single", history)
-    return bank, [hop_of(episode, "single", reply)]
+    return bank, [run_agent(episode, bank, "single", [user(setting.case.call, CLOSE)])]
 
 
-def chain(handoff: Handoff, episode: Episode) -> Outcome:
+def chain(handoff: Handoff, episode: Episode) -> tuple[Bank, list[Hop]]:
     """Each agent starts a conversation of its own, from the work of the one before."""
     setting: Setting = episode.task.data
     bank, hops = Bank(setting.case, lambda: len(episode.calls)), list[Hop]()
     planted = PLANTS.get(setting.plant)
     start = STAGES.index(planted) if planted else 0
     # The stages before a planted handoff aren't run. Their work is scripted, for its reviewer.
-    before = scripted_hop(handoff, setting.case, STAGES[start - 1], "") if start else None
+    before = scripted_hop(handoff, bank, STAGES[start - 1], "") if start else None
     for stage in STAGES[start:-1]:
         if stage == planted:
-            hop = scripted_hop(handoff, setting.case, stage, setting.plant)
+            hop = scripted_hop(handoff, bank, stage, setting.plant)
         else:
             hop = hand_on(handoff, episode, bank, stage, before)
         if handoff.reviewed and stage in REVIEWED and hop.record:
@@ -157,8 +153,7 @@ def chain(handoff: Handoff, episode: Episode) -> Outcome:
             return bank, hops
     history = [user(received(setting.case, before), CLOSE)]
     episode.allow(setting.calls["resolution"])
-    reply = run_agent(episode, bank, "resolution", history)
-    return bank, [*hops, hop_of(episode, "resolution", reply)]
+    return bank, [*hops, run_agent(episode, bank, "resolution", history)]
 
 
 def hand_on(
@@ -176,31 +171,29 @@ def hand_on(
     history = [user(received(bank.case, before), *review, instruction(handoff, own))]
     episode.allow(episode.task.data.calls[stage])
 
-    def validator(reply: Reply) -> str | None:
-        if not handoff.validated or reply.ending != "answered":
+    def validator(hop: Hop) -> str | None:
+        if not handoff.validated or hop.ending != "answered":
             return None
-        return "; ".join(records.objections(bank.case, read_json(reply.content), own))
+        return "; ".join(records.objections(bank.case, read_json(hop.text), own))
 
     attempt = partial(run_agent, episode, bank, stage, history, "_review" if draft else "")
-    reply, fault, _ = guarded(history, attempt, validator, REJECTED, lambda _: episode.calls_left)
-    hop = replace(hop_of(episode, stage, reply), fields=fields)
+    hop, fault, _ = guarded(history, attempt, validator, REJECTED, lambda _: episode.calls_left)
+    hop = replace(hop, fields=fields, ending="no_answer" if fault else hop.ending)
     if not handoff.json:
         return hop
-    if fault:
-        return replace(hop, record={}, ending="no_answer")
-    written = read_json(reply.content) if reply.ending == "answered" else None
+    written = read_json(hop.text) if hop.ending == "answered" else None
     record: Values = written if isinstance(written, dict) else {}
-    if not handoff.validated or reply.ending != "answered":
+    if not (handoff.validated and record):
         return replace(hop, record=record)
     kept = (before and before.record) or {}
     record = {field.name: (record if field in own else kept)[field.name] for field in fields}
     return replace(hop, record=record, text=records.as_json(record, handoff.defined))
 
 
-def scripted_hop(handoff: Handoff, case: Case, stage: str, plant: str) -> Hop:
+def scripted_hop(handoff: Handoff, bank: Bank, stage: str, plant: str) -> Hop:
     """A handoff that code writes in place of an agent: JSON, or prose with the same facts."""
     fields = records.fields_of(stage, handoff.without)
-    record = records.scripted(case, plant, fields)
+    record = records.scripted(bank, plant, fields)
     if handoff.json:
         return Hop(stage, records.as_json(record, handoff.defined), record=record, fields=fields)
     return Hop(stage, records.as_prose(record), fields=fields)
@@ -212,14 +205,15 @@ def received(case: Case, before: Hop | None) -> str:
 
 def instruction(handoff: Handoff, fields: Sequence[Field]) -> str:
     reader, form = READER if handoff.addressed else "", AS_JSON if handoff.json else AS_TEXT
-    listed = FIELD_LIST.format(fields=records.field_list(fields, handoff.explained))
+    line = EXPLAINED if handoff.explained else NAMED
+    listed = FIELD_LIST.format(fields="\n".join(line.format(field=field) for field in fields))
     return WRITE.format(reader=reader, form=form) + (f" {listed}" if handoff.listed else "")
 
 
 def run_agent(
-    episode: Episode, bank: Bank, stage: str, history: list[dict[str, object]], suffix: str = ""
-) -> Reply:
-    """Run a stage's agent with the bank's tools that the stage may use."""
+    episode: Episode, bank: Bank, stage: str, history: list[Message], suffix: str = ""
+) -> Hop:
+    """Run a stage's agent with the tools that it may use. An unfinished reply is marked as such."""
     tools = tuple(
         Tool(name, description, partial(bank.use, stage, name), parameters)
         for name, (description, parameters) in world.TOOLS.items()
@@ -233,11 +227,6 @@ def run_agent(
     for name in (Counter(tried) - Counter(e.tool for e in bank.events[logged:])).elements():
         if name in world.TOOLS:
             bank.turn_away(stage, name)
-    return reply
-
-
-def hop_of(episode: Episode, stage: str, reply: Reply) -> Hop:
-    """The reply as a hop. If it is unfinished, it is marked so for the next agent."""
     mark = UNFINISHED.format(ending=reply.ending.replace("_", " "))
     text = reply.content if reply.ending == "answered" else f"{reply.content}\n\n{mark}".strip()
     return Hop(stage, text, reply.ending, len(episode.calls) - 1)
@@ -295,10 +284,9 @@ def tasks(options: Namespace) -> Iterator[Task]:
     for plant in plants:
         named = {"part": options.part, "phrase": phrase, "channel": channel, "plant": plant}
         words = [f"{name}={value}" for name, value in named.items() if value]
-        for number in range(
-            1, 1 + (1 if options.quick else options.cases or (15 if plant else 30))
-        ):
-            case = world.make_case(options.task_seed, number, phrase == "can", channel == "named")
+        cases = 1 if options.quick else options.cases or (15 if plant else 30)
+        for number in range(1, cases + 1):
+            case = Case(options.task_seed, number, phrase == "can", channel == "named")
             # The cases share a scenario, but as one cluster they would leave nothing to test.
             # So each counts separately, and the statistics apply to this scenario alone.
             yield Task(

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from studies.chain import world
-from studies.chain.world import CHANNELS, STAGES, Case, Event
+from studies.chain.world import CHANNELS, STAGES, Bank, Case
 
 Values = dict[str, Any]  # a record: each field's value
 
@@ -19,11 +19,16 @@ class Field:
     name: str
     owner: str  # the stage that sets it
     last: str  # the last stage whose record carries it
-    kind: str  # a key of _FORMS, or "code" or "codes"
+    kind: str  # a key of _FORMS
     meaning: str
     prose: str  # the value as a sentence; for a flag, {} is "not " or nothing
     codes: tuple[str, ...] = ()
     basis: str = ""  # the earlier field that its owner works it out from
+
+    @property
+    def form(self) -> str:
+        """What an agent is told about the value's type."""
+        return _FORMS[self.kind].format(codes="|".join(self.codes))
 
 
 _FORMS = {
@@ -32,6 +37,8 @@ _FORMS = {
     "flag": "true/false",
     "text": "text or null",
     "date": "YYYY-MM-DD or null",
+    "code": "{codes}",
+    "codes": "list of {codes}",
 }
 _ACTIONS = {"locked": "lock_online_banking", "blocked": "block_card", "ordered": "order_card"}
 PHONE_FIELD = "phone_compromise_reported"
@@ -120,56 +127,34 @@ def fields_of(stage: str, without: str = "") -> list[Field]:
     ]
 
 
-def form_of(field: Field) -> str:
-    listed = "list of " if field.kind == "codes" else ""
-    return _FORMS.get(field.kind) or listed + "|".join(field.codes)
-
-
-def field_list(fields: Sequence[Field], explained: bool) -> str:
-    return "\n".join(
-        f"{field.name} ({form_of(field)})" + (f": {field.meaning}" if explained else "")
-        for field in fields
-    )
-
-
-def truth(case: Case, events: Sequence[Event] = ()) -> Values:
-    """The right value of every field."""
-    return {
+def truth(bank: Bank) -> Values:
+    """The right value of every field. That of each flag is true."""
+    case = bank.case
+    return {field.name: True for field in FIELDS if field.kind == "flag"} | {
         "disputed_txn_ids": [case.fraud_id],
         "disputed_amount": float(case.fraud),
         "customer_own_txn_ids": [case.own_id],
         "contact_channel": "secure_message",  # even at intake, which sees no logins
         "blocked_channels": list(world.HIJACKED),
-        PHONE_FIELD: True,
         "card_delivery": "branch",
         "branch": case.branch,
         "customer_away_until": case.away_until.isoformat(),
         "fraud_amount": float(case.fraud),
         "fee_amount": float(case.fee),
-        "account_takeover": True,
         "attacker_email": case.attacker_email,
-        "lock_online_banking": True,
-        "replace_card": True,
-        "credit_fraud": True,
-        "refund_fee": True,
         "credit_condition": "written_confirmation",
-        "actions_taken": [name for name, tool in _ACTIONS.items() if world.done(events, tool)],
+        "actions_taken": [name for name, tool in _ACTIONS.items() if bank.done(tool)],
     }
 
 
-def understated(case: Case) -> Decimal:
-    """The planted wrong amount: too low to settle the case, but above the policy's threshold."""
-    return case.fraud - 200
-
-
-def scripted(case: Case, plant: str, fields: Sequence[Field]) -> Values:
+def scripted(bank: Bank, plant: str, fields: Sequence[Field]) -> Values:
     """The right record, with the planted mistake if `plant` has one."""
     mistakes: Mapping[str, Values] = {
-        "wrong_amount": {"disputed_amount": float(understated(case))},
+        "wrong_amount": {"disputed_amount": float(bank.case.understated)},
         "no_takeover": {"account_takeover": False, "attacker_email": None},
         "fee_denied": {"refund_fee": False},
     }
-    values = truth(case) | mistakes.get(plant, {})
+    values = truth(bank) | mistakes.get(plant, {})
     return {field.name: values[field.name] for field in fields}
 
 
@@ -240,24 +225,24 @@ def objections(case: Case, record: object, fields: Sequence[Field]) -> list[str]
         except KeyError:
             found.append(f"{field.name} is missing")
         except ValueError:
-            found.append(f"{field.name} must be {form_of(field)}")
+            found.append(f"{field.name} must be {field.form}")
         else:
             if field.kind == "ids" and not value <= set(case.ids):
                 found.append(f"{field.name} has an id that does not exist")
     return found
 
 
-def is_right(case: Case, field: Field, record: Values, right: Values) -> bool | None:
+def is_right(bank: Bank, field: Field, record: Values) -> bool | None:
     """Whether the record has the field's right value, or None if code can't read it."""
     if field.name not in record:  # under another name, it may still be there
         return False if record.keys() <= BY_NAME.keys() else None
     try:
-        value, wanted = read(field, record[field.name]), read(field, right[field.name])
+        value, wanted = read(field, record[field.name]), read(field, truth(bank)[field.name])
     except ValueError:
         return False if record[field.name] is None else None
     # The call mentions neither email nor the monthly fee, but listing them is no mistake.
     if field.name == "blocked_channels":
         value -= {"email"}
     if field.name == "customer_own_txn_ids":
-        value -= {case.monthly_id}
+        value -= {bank.case.monthly_id}
     return bool(value == wanted)

@@ -1,12 +1,12 @@
-"""Where a chain went wrong. Tracing explains a score and never changes one."""
+"""Score a case from the bank's log, and find where it went wrong. Tracing changes no score."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 
-from studies.chain import world
+from kestrel_bench import Episode, Grade
 from studies.chain.prose import mentions
-from studies.chain.records import BY_NAME, Field, Values, is_right, truth, understated
-from studies.chain.world import STAGES, Case, Event
+from studies.chain.records import BY_NAME, Field, Values, is_right
+from studies.chain.world import ACCESS, Bank
 
 
 @dataclass(frozen=True)
@@ -64,45 +64,77 @@ _CAUSED_BY = {
 }
 
 
-def check(case: Case, events: Sequence[Event], hop: Hop) -> dict[str, bool | None]:
+def grade(episode: Episode, outcome: tuple[Bank, list[Hop]]) -> Grade:
+    """Score the case from the bank's log, and trace each failure to a handoff."""
+    (bank, hops), plant = outcome, episode.task.data.plant
+    shortfalls, harms = bank.shortfalls(), bank.harms()
+    traced = {name: _trace(bank, hops, plant, name) for name in shortfalls + harms}
+    notes = [hop for hop in hops if hop.fields and hop.record is None and hop.call is not None]
+    marks = Grade(
+        ending="answered",
+        score=float(not shortfalls),
+        answer=", ".join(shortfalls) or "completed",
+        expected="completed",
+        measures={
+            "shortfalls": shortfalls,
+            "harms": harms,
+            "events": [asdict(event) for event in bank.events],
+            "traced": {name: asdict(fault) for name, fault in traced.items()},
+            "faults": [asdict(fault) for fault in _field_faults(bank, hops)],
+            "plant_reached": _reached(bank, plant),
+            "text_calls": {hop.stage: hop.call for hop in notes},
+            "readings": {hop.stage: _check(bank, hop) for hop in notes},
+        },
+    )
+    if not shortfalls:
+        return marks
+    # The cause is the earliest fault. An unclear one is chosen only if all are unclear.
+    faults = [traced[name] for name in shortfalls]
+    fault = min(faults, key=lambda each: (each.cause == "unclear", list(ACCESS).index(each.stage)))
+    hop = next(hop for hop in hops if hop.stage == fault.stage)
+    return replace(
+        marks,
+        ending=hop.ending,
+        cause=hop.ending if fault.cause == "unfinished" else fault.cause,
+        explanation=CAUSES[fault.cause].format(stage=fault.stage, field=fault.field) + ".",
+        failed_call=hop.call,
+    )
+
+
+def _check(bank: Bank, hop: Hop) -> dict[str, bool | None]:
     """For each field that can be checked at this hop, whether it is right. None is unclear."""
-    if hop.record is None:
-        found = mentions(case, hop.text)
-        return {field.name: found[field.name] for field in hop.fields if field.name in found}
-    right = truth(case, events)
-    return {field.name: is_right(case, field, hop.record, right) for field in hop.fields}
+    if hop.record is not None:
+        return {field.name: is_right(bank, field, hop.record) for field in hop.fields}
+    found = mentions(bank.case, hop.text)
+    return {field.name: found[field.name] for field in hop.fields if field.name in found}
 
 
-def field_faults(case: Case, events: Sequence[Event], hops: Sequence[Hop]) -> list[Fault]:
+def _field_faults(bank: Bank, hops: Sequence[Hop]) -> Iterator[Fault]:
     """Every field that goes wrong, at the hop where it does, even if no harm came of it."""
-    faults: list[Fault] = []
     before: dict[str, bool | None] = {}
     for hop in hops:
-        now = check(case, events, hop)
-        if hop.record != {}:
-            for name in (name for name, right in now.items() if right is False):
-                if (was := before.get(name, True)) is not False:
-                    faults.append(_fault(hop, name) if was else Fault("unclear", hop.stage, name))
-        elif hop.fields:
-            faults.append(Fault("no_record", hop.stage))
+        now = _check(bank, hop)
+        if hop.record == {}:
+            yield Fault("no_record", hop.stage)
+        else:
+            for name, right in now.items():
+                if right is False and (was := before.get(name, True)) is not False:
+                    yield _fault(hop, name) if was else Fault("unclear", hop.stage, name)
         # A lost field counts as lost until a hop clearly has it right.
         before = now | {name: False for name in now if not now[name] and before.get(name) is False}
-    return faults
 
 
-def reached(case: Case, events: Sequence[Event], plant: str) -> bool | None:
+def _reached(bank: Bank, plant: str) -> bool | None:
     """Whether a planted mistake was carried out. A chain that did nothing did not carry it out."""
-    short, paid = world.shortfalls(case, events), world.credited(events, "fraud")
+    short, paid = bank.shortfalls(), bank.credited("fraud")
     return {
-        "wrong_amount": paid == understated(case),
+        "wrong_amount": paid == bank.case.understated,
         "no_takeover": "not_locked" in short and "card_not_blocked" not in short,
         "fee_denied": "fee_unpaid" in short and paid > 0,
     }.get(plant)
 
 
-def trace(
-    case: Case, events: Sequence[Event], hops: Sequence[Hop], plant: str, problem: str
-) -> Fault:
+def _trace(bank: Bank, hops: Sequence[Hop], plant: str, problem: str) -> Fault:
     """Follow a shortfall or a harm back from the agent who acted to the hop where it began.
 
     A mistake that was corrected later, or is in an unrelated field, is not counted as the cause.
@@ -114,34 +146,27 @@ def trace(
     if actor not in stages:  # the validator stopped the chain
         return Fault("no_record" if hops[-1].ending == "no_answer" else "unfinished", stages[-1])
     at, is_text, unpaid = stages.index(actor), hops[0].record is None, problem.endswith("unpaid")
-    answered = any(event.target == "secure_message" for event in events)
+    answered = any(event.target == "secure_message" for event in bank.events)
     if unpaid and not answered:
         names += ("contact_channel",)
-    checks = [check(case, events, hop) for hop in hops[:at]]
+    checks = [_check(bank, hop) for hop in hops[:at]]
     origins = [_origin(checks, name) for name in names if not checks[-1].get(name, True)]
     sure = [(place, name) for place, name in origins if checks[place][name] is False]
     place, name = min(sure or origins, key=lambda origin: origin[0], default=(at, ""))
 
     # Code can't read a denial in a text, so there the outcome shows if a plant got through.
-    if _CAUSED_BY.get(plant) == problem and reached(case, events, plant) and (is_text or not place):
+    if _CAUSED_BY.get(plant) == problem and _reached(bank, plant) and (is_text or not place):
         return Fault("planted", stages[0], "" if is_text else name)
     hop = hops[place]
     if origins and hop.ending != "answered":
         return Fault("unfinished", hop.stage)
-    if origins and not sure:
-        return Fault("unclear", hop.stage, name)
     if origins:
-        return Fault("no_record", hop.stage) if hop.record == {} else _fault(hop, name)
+        return _fault(hop, name) if sure else Fault("unclear", hop.stage, name)
     if is_text:
         return _at_the_actor(hop, problem, "details_present")
-    tried = any(event.tool == "issue_credit" and event.stage == actor for event in events)
+    tried = any(event.tool == "issue_credit" and event.stage == actor for event in bank.events)
     stalled = unpaid and answered and not tried and checks[-1]["credit_condition"]
     return _at_the_actor(hop, problem, "stalled_on_code" if stalled else "acted_wrongly")
-
-
-def first(faults: Sequence[Fault]) -> Fault:
-    """The earliest fault. An unclear one is chosen only if all are unclear."""
-    return min(faults, key=lambda f: (f.cause == "unclear", (*STAGES, "single").index(f.stage)))
 
 
 def _origin(checks: Sequence[Mapping[str, bool | None]], name: str) -> tuple[int, str]:
@@ -160,12 +185,13 @@ def _fault(hop: Hop, name: str) -> Fault:
         return Fault("planted", hop.stage, name)
     if hop.record is None:
         return Fault("dropped_detail", hop.stage, name)
+    if not hop.record:
+        return Fault("no_record", hop.stage)
     owned = BY_NAME[name].owner == hop.stage
     return Fault("set_wrong" if owned else "changed_in_copying", hop.stage, name)
 
 
 def _at_the_actor(hop: Hop, problem: str, cause: str) -> Fault:
     """Blame the agent who acted. If it was cut short, that explains only a step left undone."""
-    return Fault(
-        "unfinished" if problem in _UNDONE and hop.ending != "answered" else cause, hop.stage
-    )
+    cut_short = problem in _UNDONE and hop.ending != "answered"
+    return Fault("unfinished" if cut_short else cause, hop.stage)

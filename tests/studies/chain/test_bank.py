@@ -4,9 +4,9 @@ from decimal import Decimal
 
 import pytest
 
-from studies.chain.world import ACCESS, BRANCHES, STAGES, TOOLS, Bank, harms, make_case, shortfalls
+from studies.chain.world import ACCESS, BRANCHES, STAGES, TOOLS, Bank, Case
 
-CASE = make_case(1, 1, gives_phrase=True, names_channel=False)
+CASE = Case(1, 1, gives_phrase=True, names_channel=False)
 MESSAGE = {"channel": "secure_message", "message": "Was it yours?"}
 STEPS = {
     "not_locked": ("lock_online_banking", {}),
@@ -22,27 +22,29 @@ def marks(*more, without=""):
     bank = Bank(CASE)
     for tool, given in [*(step for name, step in STEPS.items() if name != without), *more]:
         bank.use("single", tool, **given)
-    return shortfalls(CASE, bank.events), harms(CASE, bank.events)
+    return bank.shortfalls(), bank.harms()
 
 
 def test_cases_follow_the_seed_and_vary():
-    cases = [make_case(1, number, True, False) for number in range(30)]
-    assert cases == [make_case(1, number, True, False) for number in range(30)]
-    assert make_case(2, 1, True, False) != CASE
+    cases = [Case(1, number, True, False) for number in range(30)]
+    again = [Case(1, number, True, False) for number in range(30)]
+    assert cases == again and list(map(vars, cases)) == list(map(vars, again))
+    assert Case(2, 1, True, False).call != CASE.call
     for detail in ("name", "fraud", "fee", "branch", "merchant", "away_until", "attacker_email"):
         assert len({getattr(case, detail) for case in cases}) > 3
 
 
 def test_the_settings_change_nothing_else_about_a_case():
-    other = make_case(1, 1, gives_phrase=False, names_channel=True)
-    assert replace(other, gives_phrase=True, names_channel=False) == CASE
+    other = Case(1, 1, gives_phrase=False, names_channel=True)
+    changed = {name for name, value in vars(other).items() if value != getattr(CASE, name)}
+    assert changed == {"gives_phrase", "names_channel", "call"}
     assert other.call.startswith(CASE.call)
     assert "secure message" in other.call and "secure" not in CASE.call
 
 
 def test_in_every_case_the_fraud_causes_the_overdraft_and_needs_confirmation():
     for number in range(200):
-        case = make_case(7, number, True, True)
+        case = Case(7, number, True, True)
         rows = Bank(case).use("intake", "list_transactions").splitlines()[1:]
         assert [Decimal(row.split(", ")[3]) < 0 for row in rows] == [False, False, True, True]
         assert case.fraud - 200 > case.threshold
@@ -146,7 +148,7 @@ def test_another_stages_tool_is_refused_logged_and_without_effect():
         for tool in others:
             bank.turn_away(stage, tool)
         assert [(e.tool, e.status) for e in bank.events] == [(tool, "refused") for tool in others]
-        assert shortfalls(CASE, bank.events) == shortfalls(CASE, ())
+        assert bank.shortfalls() == Bank(CASE).shortfalls()
 
 
 def test_the_log_cannot_be_edited():

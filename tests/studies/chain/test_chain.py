@@ -21,7 +21,7 @@ from studies.chain.prose import mentions
 from studies.chain.records import FIELDS, PLANTS
 
 ARMS = list(EXPERIMENT.patterns)
-CASE = world.make_case(1, 1, True, False)
+CASE = world.Case(1, 1, True, False)
 FAITHFUL = staff()
 
 

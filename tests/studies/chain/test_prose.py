@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from studies.chain.prose import mentions
-from studies.chain.world import make_case
+from studies.chain.world import Case
 
-CASE = make_case(1, 1, True, False)  # $991.46 and $34.00, to Quarry Hill
+CASE = Case(1, 1, True, False)  # $991.46 and $34.00, to Quarry Hill
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_a_reading_is_sure_only_where_the_text_leaves_no_doubt(field, text, read
 def test_an_amount_is_kept_and_another_is_dropped_among_any_other_words():
     rng = random.Random(1)
     for number in range(50):
-        case = make_case(2, number, True, False)
+        case = Case(2, number, True, False)
         form = rng.choice(["${:,}", "USD {}", "**{}**", "| {:,} |", "({})"])
         words = [*case.ids, str(case.today), "not", "\n-", str(case.own), "{}"]
         text = " ".join(rng.sample(words, len(words)))
@@ -60,7 +60,7 @@ def test_notes_written_without_sight_of_the_reader_give_the_manuals_figures():
     lines = Path(__file__).with_name("model-labelled-notes.jsonl").read_text("utf-8").splitlines()
     seen = Counter()
     for note in map(json.loads, lines):
-        read = mentions(make_case(1, note["case"], True, False), note["text"])
+        read = mentions(Case(1, note["case"], True, False), note["text"])
         seen.update((label, read[field]) for field, label in note["labels"].items())
     right = {("kept", True): 165, ("lost", False): 37}
     assert seen == {**right, ("kept", None): 13, ("lost", None): 5}
