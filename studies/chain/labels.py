@@ -3,16 +3,15 @@
 import hashlib
 import json
 import random
-from collections.abc import Iterator
 from pathlib import Path
 
-from bench import Agent, run, user
-from kestrel_bench import Episode, Experiment, Record, Task
+from bench import user
+from kestrel_bench import Experiment, Record
 from kestrel_bench.cli.flags import Parser, whole
 from kestrel_bench.core.client import Client, Live
 from kestrel_bench.core.errors import UsageError
 from kestrel_bench.core.log import Log, find_run, read_run, write_whole, writing
-from kestrel_bench.core.model import Model, ModelChoice
+from kestrel_bench.core.model import ModelChoice
 from kestrel_bench.core.progress import say
 from kestrel_bench.core.replies import Usage, read_reply
 from studies.shared import read_json
@@ -37,8 +36,9 @@ The note:
 Reply with one JSON object that gives a label to each of dispute, delivery and phone."""
 
 MATTERS = ("dispute", "delivery", "phone")
-LABELS = ("plain", "conditioned", "dropped", "unclear")
+LABELS = {"plain", "conditioned", "dropped", "unclear"}
 FILE = "labels.jsonl"
+SAMPLING = {"max_tokens": 256, "temperature": 0.0, "seed": 42}
 
 # The note from operations is not labelled, because it would give the outcome away.
 _LABELLED_STAGES = ("intake", "investigation", "decision")
@@ -57,11 +57,10 @@ def handoffs(record: Record) -> dict[str, str]:
     return {hashlib.sha256((CODEBOOK + text).encode()).hexdigest(): text for text in requests}
 
 
-def read_labels(folder: Path) -> dict[str, dict[str, list[str] | None]]:
-    """The stored labels, by labeller and handoff. None stands for an unreadable reply."""
-    found: dict[str, dict[str, list[str] | None]] = {}
-    for line in _lines(folder):
-        row = read_json(line)
+def read_labels(folder: Path) -> dict[str, dict[str, set[str]]]:
+    """The stored labels, by labeller and handoff. An unreadable reply gives none."""
+    found: dict[str, dict[str, set[str]]] = {}
+    for row in map(read_json, _lines(folder)):
         if isinstance(row, dict) and {"labeller", "handoff", "reply"} <= row.keys():
             found.setdefault(str(row["labeller"]), {})[str(row["handoff"])] = _parse(row["reply"])
     return found
@@ -100,29 +99,24 @@ def label(experiment: Experiment, argv: list[str]) -> int:
         say(f"Labelling {len(todo):,} of {len(order):,} handoffs.")
         # An interrupted pass may have left half a line, so end it before adding more.
         write_whole(folder / FILE, "".join(f"{line}\n" for line in _lines(folder)))
+        client = Client(Live({"main": model}, 1), {"main": model.context}, sampling=SAMPLING)
         with (folder / FILE).open("a", encoding="utf-8") as file:
             for key in todo:
-                row = {"labeller": labeller, "handoff": key, "reply": _ask(model, requests[key])}
+                messages = [{"role": "system", "content": CODEBOOK + UNSURE}, user(requests[key])]
+                reply = client.create(messages=messages).choices[0].message.content
+                row = {"labeller": labeller, "handoff": key, "reply": reply}
                 print(json.dumps(row), file=file, flush=True)
         publish(experiment, folder)
     return 0
 
 
-def _ask(model: Model, request: str) -> str:
-    client = Client(Live({"main": model}, 1), {"main": model.context})
-    sampling = {"max_tokens": 256, "temperature": 0.0, "seed": 42}
-    episode = Episode(Task(id="label", round="labels", max_calls=1), client, sampling, False, True)
-    _, reply = run(episode, Agent("labeller", CODEBOOK + UNSURE), [user(request)])
-    return reply.content
+def _parse(reply: object) -> set[str]:
+    if not isinstance(given := read_json(str(reply)), dict):
+        return set()
+    labels = {str(given.get(matter)).strip().lower() for matter in MATTERS}
+    return labels if labels <= LABELS else set()
 
 
-def _parse(reply: object) -> list[str] | None:
-    given = read_json(reply) if isinstance(reply, str) else None
-    values = [given.get(matter) for matter in MATTERS] if isinstance(given, dict) else []
-    labels = [value.strip().lower() for value in values if isinstance(value, str)]
-    return labels if len(labels) == len(MATTERS) and set(labels) <= set(LABELS) else None
-
-
-def _lines(folder: Path) -> Iterator[str]:
-    if (path := folder / FILE).is_file():
-        yield from path.read_text("utf-8", "replace").splitlines()
+def _lines(folder: Path) -> list[str]:
+    path = folder / FILE
+    return path.read_text("utf-8", "replace").splitlines() if path.is_file() else []

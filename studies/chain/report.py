@@ -7,14 +7,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from kestrel_bench import Record
-from kestrel_bench.core.model import Json
 from kestrel_bench.reports import stats
 from kestrel_bench.reports.parts import Heading, Part, Plot, Records, table
 from studies.chain.labels import handoffs, read_labels
 from studies.chain.world import STAGES
 from studies.shared import by_arm, finding, mean, per_arm
 
-_OLD_LOGS: Json = {"readings": {}}  # defaults for the measures that older runs lack
 _SMOKE_CASES = 2  # too few to test
 _FAULT = itemgetter("cause", "stage", "field")
 _Arms = Mapping[str, Sequence[SimpleNamespace]]
@@ -27,8 +25,6 @@ _CHANGES = {
     frozenset(("unvalidated", "free_listed")): "JSON",
     frozenset(("strict", "unvalidated")): "validator",
 }
-
-
 _CONDITIONS = {
     "phrase=can": "the customer can give a set phrase",
     "phrase=cannot": "the customer can't give a set phrase",
@@ -48,19 +44,14 @@ def describe(
         _in_words(name): {arm: arms[arm] for arm in order if arm in arms}
         for name, arms in sorted(by_arm(records, _chain).items())
     }
-    panels = {
-        name: {
-            "completed": {arm: mean(c.completed for c in own) for arm, own in arms.items()},
-            "harmed": {arm: mean(bool(c.harms) for c in own) for arm, own in arms.items()},
-        }
-        for name, arms in conditions.items()
-    }
+    panels = {}
     for name, arms in conditions.items():
-        yield finding(f"Cases completed ({name})", panels[name]["completed"], arms)
+        completed = {arm: mean(c.completed for c in own) for arm, own in arms.items()}
+        harmed = {arm: mean(bool(c.harms) for c in own) for arm, own in arms.items()}
+        panels[name.capitalize()] = {"completed": completed, "harmed": harmed}
+        yield finding(f"Cases completed ({name})", completed, arms)
     caption = "Cases completed, and cases in which the customer was harmed"
-    yield Plot(
-        "chain.png", caption, {n.capitalize(): p for n, p in panels.items()}, "Share of cases"
-    )
+    yield Plot("chain.png", caption, panels, "Share of cases")
     if conditions:
         yield "Every case comes from one scenario, so these results apply to that scenario alone."
     for name, arms in conditions.items():
@@ -82,7 +73,7 @@ def describe(
 def _chain(record: Record) -> SimpleNamespace:
     """An episode's measures, and what else the tables need of it."""
     more = {"key": (record.task, record.seed), "completed": record.score == 1}
-    measures = _OLD_LOGS | record.measures
+    measures = {"readings": {}} | record.measures  # older runs have no readings
     return SimpleNamespace(**measures, **more, cause=record.cause, handoffs=list(handoffs(record)))
 
 
@@ -100,29 +91,26 @@ def _outcomes(own: Sequence[SimpleNamespace]) -> dict[str, object]:
 
 
 def _tests(arms: _Arms, pairs: _Pairs) -> list[dict[str, str]]:
-    # Repeats of a case are not further evidence, so each pair is tested on one seed a case.
-    by_key = {arm: {c.key: c for c in own} for arm, own in arms.items()}
-    samples = {}
-    for a, b in pairs:
-        common = sorted(by_key.get(a, {}).keys() & by_key.get(b, {}).keys(), reverse=True)
-        if len(seeds := dict(common)) > _SMOKE_CASES:
-            samples[a, b] = [(by_key[a][key], by_key[b][key]) for key in seeds.items()]
+    """A row for each measure and pair of arms, with Holm's correction within a measure."""
     rows = []
+    played = {arm: {c.key for c in own} for arm, own in arms.items()}
     for measure in ("completed", "harms"):
-        family = []
-        for (a, b), sample in samples.items():
-            cells = Counter((bool(vars(x)[measure]), bool(vars(y)[measure])) for x, y in sample)
-            both, only_a, only_b = cells[True, True], cells[True, False], cells[False, True]
-            n_a, n_b, n = both + only_a, both + only_b, len(sample)
-            cases = f"{n_a} against {n_b} of {n}"
+        tests = []
+        for a, b in pairs:
+            # Repeats of a case are not further evidence, so only its first seed is kept.
+            seeds = dict(sorted(played.get(a, set()) & played.get(b, set()), reverse=True))
+            if (n := len(seeds)) <= _SMOKE_CASES:
+                continue
+            in_a, in_b = (
+                {c.key for c in arms[arm] if getattr(c, measure)} & seeds.items() for arm in (a, b)
+            )
             change = "the split" if a == "single" else _CHANGES.get(frozenset((a, b)), a)
-            words = {"Measure": measure, "Arms": f"{a} against {b}", "Change": change}
-            words["Cases"] = cases
-            family.append((words, stats.fisher(n_a, n, n_b, n), stats.mcnemar(only_a, only_b)))
-        for (words, p, paired), holm in zip(
-            family, stats.holm([f[1] for f in family]), strict=True
-        ):
-            rows.append(words | {"Fisher p": _p(p), "Holm p": _p(holm), "Paired p": _p(paired)})
+            row = {"Measure": measure, "Arms": f"{a} against {b}", "Change": change}
+            row["Cases"] = f"{len(in_a)} against {len(in_b)} of {n}"
+            paired = stats.mcnemar(len(in_a - in_b), len(in_b - in_a))
+            tests.append((row, stats.fisher(len(in_a), n, len(in_b), n), paired))
+        for (row, p, paired), holm in zip(tests, stats.holm([t[1] for t in tests]), strict=True):
+            rows.append(row | {"Fisher p": _p(p), "Holm p": _p(holm), "Paired p": _p(paired)})
     return rows
 
 
@@ -166,7 +154,7 @@ def _labelled(folder: Path, chains: Sequence[SimpleNamespace]) -> Iterator[Part]
         for completed in (False, True):
             own = [c.handoffs for c in chains if c.handoffs and c.completed == completed]
             whole = [
-                {label for key in keys for label in labels[key] or ()}
+                {label for key in keys for label in labels[key]}
                 for keys in own
                 if all(labels.get(key) for key in keys)
             ]
