@@ -32,15 +32,6 @@ def add_task_seed(parser: ArgumentParser) -> None:
     )
 
 
-class _NoLineNumbers(str):
-    """Text whose JSON errors skip counting lines, which takes quadratic time over many errors."""
-
-    def count(self, *_: object) -> int:
-        return 0
-
-    rfind = count
-
-
 def read_json(text: str) -> object | None:
     """The last JSON object or array in a reply, whatever text or code fences surround it.
 
@@ -48,18 +39,18 @@ def read_json(text: str) -> object | None:
     Broken JSON is not repaired. The result is always safe to log and to send on.
     """
     found: list[tuple[bool, object]] = []
-    position, text = 0, _NoLineNumbers(text)
-    while opening := _OPENING.search(text, position):
+    while opening := _OPENING.search(text):
+        text = text[opening.start() :]  # or each error would count the lines before it again
         try:
-            value, position = json.JSONDecoder().raw_decode(text, opening.start())
+            value, end = json.JSONDecoder().raw_decode(text)
+            if _is_loggable(value):
+                found.append(("{" in text[:end], value))
         except json.JSONDecodeError as error:
             # Skip to the error, so that a valid piece of a broken value isn't read as the whole.
-            position = max(error.pos, opening.end())
-            continue
+            end = max(error.pos, 1)
         except (ValueError, RecursionError):  # thousands of digits, or of brackets
             return None
-        if _is_loggable(value):
-            found.append(("{" in text[opening.start() : position], value))
+        text = text[end:]
     return max(reversed(found), key=lambda pair: pair[0])[1] if found else None
 
 
