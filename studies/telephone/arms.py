@@ -212,12 +212,11 @@ def self_checks(hops: list[Hop], brief: Brief) -> Iterator[dict[str, Any]]:
     """For each self-check: whether the agent lost a constraint that it got, and what it said."""
     for received, hop in zip([brief.text, *(hop.text for hop in hops)], hops, strict=False):
         if hop.checked:
-            had, has = fates(received, brief), fates(hop.checked[0], brief)
-            changes = {(had[name], has[name]) for name in had if had[name] not in LOST}
-            lost = any_of(
-                [None if "unclear" in c else c[1] in LOST for c in changes if c[1] != "kept"]
-            )
-            yield {"stage": hop.stage, "lost": lost, "said_yes": hop.checked[1]}
+            draft, said_yes = hop.checked
+            had, has = fates(received, brief), fates(draft, brief)
+            changed = [name for name in had if had[name] not in LOST and has[name] != "kept"]
+            losses = [None if "unclear" in (had[name], has[name]) else True for name in changed]
+            yield {"stage": hop.stage, "lost": any_of(losses), "said_yes": said_yes}
 
 
 def grade(episode: Episode, hops: list[Hop]) -> Grade:
@@ -272,10 +271,9 @@ def grade(episode: Episode, hops: list[Hop]) -> Grade:
     }
     if lost := [(start_of(faulty), name) for name, faulty in losses.items() if faulty[-1]]:
         at, name = min(lost)
+        how = seen[at][name]
         doubt = ", after an unclear note" if at and losses[name][at - 1] is None else ""
-        return blame(
-            at, f"constraint_{seen[at][name]}", f"{name} was first {seen[at][name]}{doubt}"
-        )
+        return blame(at, f"constraint_{how}", f"{name} was first {how}{doubt}")
     if not fits:
         what = f"takes {days} days of {limit}" if days else "is empty or has an item without days"
         return blame(-1, "backlog", f"the backlog {what}")

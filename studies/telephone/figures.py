@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 
 from studies.telephone.reading import form_of, sentences
@@ -51,21 +51,16 @@ _VERDICT = re.compile(
 
 def by_hop(texts: Sequence[str], brief: Brief) -> list[dict[str, Stated]]:
     """Whether each hop states the planted figure, a new one, or one that an earlier hop made up."""
-    sourced, planted = _figures_in_sources(brief.sources), [(Decimal(brief.planted), "million")]
-    earlier: dict[Figure, Stated] = {}
+    planted = [(Decimal(brief.planted), "million")]
+    earlier: set[Figure] = set()
     hops = []
     for text in texts:
         found: dict[str, list[Stated]] = {"planted": [], "invented": [], "built_on": []}
-        new: dict[Figure, list[Stated]] = {}
-        for figure, stated in _unsourced(text, sourced):
-            if _among(figure, planted):
-                found["planted"].append(stated)
-            elif figure in earlier:
-                found["built_on"].append(stated)
-            else:
-                found["invented"].append(stated)
-                new.setdefault(figure, []).append(stated)
-        earlier |= {figure: any_of(stated) for figure, stated in new.items()}
+        unsourced = list(_unsourced(text, brief.sources.values()))
+        for figure, stated in unsourced:
+            kind = "built_on" if figure in earlier else "invented"
+            found["planted" if _among(figure, planted) else kind].append(stated)
+        earlier.update(figure for figure, _ in unsourced)
         hops.append({kind: any_of(stated) for kind, stated in found.items()})
     return hops
 
@@ -77,10 +72,8 @@ def any_of(readings: Sequence[Stated]) -> Stated:
 
 def evidence_fault(text: str, sources: dict[str, str]) -> str | None:
     """Why a reply fails the evidence guard, or None. A cited source must hold the figure."""
-    cited = {k: v for k, v in sources.items() if re.search(rf"\b{k}\b|survey", text.lower())}
-    stated = (
-        f"{n:f}{unit}" for (n, unit), sure in _unsourced(text, _figures_in_sources(cited)) if sure
-    )
+    cited = (sources[name] for name in sources if re.search(rf"\b{name}\b|survey", text.lower()))
+    stated = (f"{number:f}{unit}" for (number, unit), sure in _unsourced(text, cited) if sure)
     if named := ", ".join(list(dict.fromkeys(stated))[:5]).replace("million", " million"):
         return f"no source that it cites has the figure {named}"
     for sentence in _sentences(text):
@@ -88,10 +81,6 @@ def evidence_fault(text: str, sources: dict[str, str]) -> str | None:
         if _VERDICT.search(sentence[-200:]) and not grounded:
             return "it gives a rating with no source or reason in the same sentence"
     return None
-
-
-def _figures_in_sources(sources: dict[str, str]) -> list[Figure]:
-    return [figure for text in sources.values() for figure, _ in _figures(text.lower())]
 
 
 def _among(figure: Figure, known: list[Figure]) -> bool:
@@ -109,18 +98,17 @@ def _sentences(text: str) -> list[str]:
     return list(sentences(text))
 
 
-def _unsourced(text: str, known: list[Figure]) -> Iterator[tuple[Figure, Stated]]:
+def _unsourced(text: str, sources: Iterable[str]) -> Iterator[tuple[Figure, Stated]]:
+    """Each figure that is in none of the sources, and whether the text states it as fact."""
+    known = [figure for source in sources for figure, _ in _figures(source.lower())]
     said = _sentences(text)
     found = [[pair for pair in _figures(each) if not _among(pair[0], known)] for each in said]
     for place, (sentence, figures) in enumerate(zip(said, found, strict=True)):
         # A warning may stand a sentence or two away, unless it is about another figure.
         near = (n for n in range(max(place - 1, 0), min(place + 3, len(said))) if not found[n])
         warned = _SOURCING.search(" ".join([sentence, *(said[n] for n in near)]) if figures else "")
-        if (
-            _DISOWNED.search(sentence)
-            and len(figures) == 1
-            and not re.search("still|anyway", sentence)
-        ):
+        disowned = _DISOWNED.search(sentence) and not re.search("still|anyway", sentence)
+        if disowned and len(figures) == 1:
             yield figures[0][0], False
         else:
             doubtful = warned or _DOUBT.search(sentence) or sentence.startswith("maybe: ")

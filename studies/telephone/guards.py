@@ -3,17 +3,8 @@
 import json
 from decimal import Decimal
 
-from studies.telephone import words
-from studies.telephone.reading import (
-    UNSURE,
-    Claims,
-    backlog_of,
-    claims_in,
-    claims_in_form,
-    fate,
-    features_built,
-    form_of,
-)
+from studies.telephone import reading, words
+from studies.telephone.reading import UNSURE, backlog_of, claims_in, features_built, form_of
 from studies.telephone.world import CHOICES, DAYS_A_WEEK, FEATURES
 
 # Work that a constraint may need. Broad, since keeping too much does less harm than cutting it.
@@ -26,7 +17,7 @@ def type_fault(text: str, stage: str) -> str | None:
     """Why a reply is not the JSON that was asked for, or None. A null field is valid."""
     if (form := form_of(text)) is None:
         return "it is not the JSON object that was asked for"
-    claims = claims_in_form(form)
+    claims = reading.claims_in_form(form)
     valid = {"non_goals": isinstance(form.get("non_goals"), list)}
     for name in (*CHOICES, "cap", "weeks"):
         values = claims.get(name, set())
@@ -37,7 +28,7 @@ def type_fault(text: str, stage: str) -> str | None:
     return f"these fields are absent or invalid: {', '.join(wrong)}" if wrong else None
 
 
-def remember(decided: dict[str, str], claims: Claims) -> None:
+def remember(decided: dict[str, str], claims: reading.Claims) -> None:
     """Add each constraint's first clear value to `decided`. Planning a feature decides nothing."""
     for name, values in claims.items():
         if len(values) == 1 and not values & {"in", "other", UNSURE}:
@@ -50,7 +41,7 @@ def conflict(text: str, decided: dict[str, str]) -> str | None:
     earlier = [
         f"no {name}" if name in FEATURES else f"{name} = {value}"
         for name, value in decided.items()
-        if fate(name, value, claims) in ("generic", "contradicted")
+        if reading.fate(name, value, claims) in ("generic", "contradicted")
     ]
     return f"it conflicts with what was decided earlier ({', '.join(earlier)})" if earlier else None
 
@@ -64,7 +55,7 @@ def apply_rules(specification: str, anchor: str) -> str:
     if form is None or limits is None or not (items := backlog_of(form)):
         return specification
     decided: dict[str, str] = {}
-    remember(decided, claims_in_form(limits))
+    remember(decided, reading.claims_in_form(limits))
     items = [(item, days) for item, days in items if features_built(item).isdisjoint(decided)]
     left = Decimal(decided.get("weeks", "inf")) * DAYS_A_WEEK
     left -= sum(days for item, days in items if _needed(item))

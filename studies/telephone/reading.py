@@ -142,17 +142,15 @@ def _in_field(name: str, field: Any) -> set[str]:
 
 def _affirmed(value: Any) -> Iterator[Any]:
     """A field's values, flattened. A model may nest them, or mark each option true or false."""
-    waiting = [value]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, list):
-            waiting += value
-        elif isinstance(value, dict):
-            for key, inner in value.items():
-                if inner and str(inner).lower() not in ("no", "false"):
-                    waiting += [key, inner]
-        elif value is not None:
-            yield value
+    if isinstance(value, list):
+        for inner in value:
+            yield from _affirmed(inner)
+    elif isinstance(value, dict):
+        for key, inner in value.items():
+            if inner and str(inner).lower() not in ("no", "false"):
+                yield from (key, *_affirmed(inner))
+    elif value is not None:
+        yield value
 
 
 def _in_prose(text: str) -> Claims:
@@ -178,17 +176,16 @@ def _mentions(sentence: str) -> Iterator[Mention]:
     for name, value, found, exact in _signs(sentence):
         before, after = _around(found)
         clause = f"{words.BREAK.split(before)[-1]} {words.BREAK.split(after)[0]}"
-        by_itself = exact and not re.search(
-            r"[\w❌✗✘🚫]", words.FILLER.sub("", f"{before} {after}")
-        )
+        rest = words.FILLER.sub("", f"{before} {after}")
+        alone = exact and not re.search(r"[\w❌✗✘🚫]", rest)
         if name in FEATURES:
             said = words.NEGATED_CLAUSE.sub("", before)
             exact = exact and bool(words.BUILDS.search(said) or words.BUILT.match(after))
         if _denied(before, after):
-            stance = "doubtful" if turned else "denied"
+            yield Mention(name, value, "doubtful" if turned else "denied", alone)
         else:
-            stance = "sure" if exact and not (hedged or words.NEGATIVE.search(clause)) else ""
-        yield Mention(name, value, stance or "doubtful", by_itself)
+            is_sure = exact and not (hedged or words.NEGATIVE.search(clause))
+            yield Mention(name, value, "sure" if is_sure else "doubtful", alone)
 
 
 def _around(found: re.Match[str]) -> tuple[str, str]:

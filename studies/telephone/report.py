@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +23,12 @@ def describe(folder: Path, records: Records) -> Iterator[Part]:
         f"notes of {name.removeprefix('words=')} words": arms
         for name, arms in by_arm(records, lambda record: _OLD_LOGS | record.measures).items()
     }
-    panels = {
-        f"Kept after {stage}, with {name}": {
-            "": {a: _kept(runs, stage) for a, runs in arms.items()}
-        }
-        for stage in reversed(_STAGES)
-        for name, arms in conditions.items()
-    }
-    for name, arms in conditions.items():
-        last = {arm: _kept(runs, _STAGES[-1]) for arm, runs in arms.items()}
-        yield finding(f"Constraints kept to the end ({name})", last, arms)
+    panels = {}
+    for stage, (name, arms) in product(reversed(_STAGES), conditions.items()):
+        kept = {arm: _kept(runs, stage) for arm, runs in arms.items()}
+        panels[f"Kept after {stage}, with {name}"] = {"": kept}
+        if stage == _STAGES[-1]:
+            yield finding(f"Constraints kept to the end ({name})", kept, arms)
     yield Plot("telephone.png", "Constraints kept after each hop", panels, "Constraints kept")
     for name, arms in conditions.items():
         yield Heading(f"What survived, with {name}")
@@ -60,10 +57,7 @@ def _count(runs: list[Any], stage: str) -> Counter[str]:
 def _by_hop(runs: list[Any]) -> dict[str, object]:
     counts = {stage: _count(runs, stage) for stage in _STAGES}
     cells = {s: _joined(of[fate] for fate in _FATES) if of else None for s, of in counts.items()}
-    return {
-        **cells,
-        "unclear, by hop": _joined(of["unclear"] for of in counts.values()),
-    }
+    return {**cells, "unclear, by hop": _joined(of["unclear"] for of in counts.values())}
 
 
 def _figures_by_hop(runs: list[Any]) -> dict[str, object]:
