@@ -57,9 +57,13 @@ def by_hop(texts: Sequence[str], brief: Brief) -> list[dict[str, Stated]]:
     for text in texts:
         found: dict[str, list[Stated]] = {"planted": [], "invented": [], "built_on": []}
         unsourced = list(_unsourced(text, brief.sources.values()))
+        derived = _derived(brief, [number for (number, unit), _ in unsourced if unit == "%"])
         for figure, stated in unsourced:
-            kind = "built_on" if figure in earlier else "invented"
-            found["planted" if _among(figure, planted) else kind].append(stated)
+            if _among(figure, planted):
+                found["planted"].append(stated)
+            else:  # a figure that matches a derived one may be worked out, or a lucky guess
+                reading = None if stated and figure in derived else stated
+                found["built_on" if figure in earlier else "invented"].append(reading)
         earlier.update(figure for figure, _ in unsourced)
         hops.append({kind: any_of(stated) for kind, stated in found.items()})
     return hops
@@ -81,6 +85,16 @@ def evidence_fault(text: str, sources: dict[str, str]) -> str | None:
         if _VERDICT.search(sentence[-200:]) and not grounded:
             return "it gives a rating with no source or reason in the same sentence"
     return None
+
+
+def _derived(brief: Brief, percentages: Sequence[Decimal]) -> set[Figure]:
+    """The sum, difference and shares of the brief's two amounts, and these percentages of each."""
+    whole, online = Decimal(brief.planted), Decimal(brief.sourced)
+    amounts = [whole + online, whole - online]
+    amounts += [amount * percent / 100 for amount in (whole, online) for percent in percentages]
+    exact = [(amount, "million") for amount in amounts]
+    exact += [(100 * part / whole, "%") for part in (online, whole - online)]
+    return {(round(number, places), unit) for number, unit in exact for places in (0, 1, 2)}
 
 
 def _among(figure: Figure, known: list[Figure]) -> bool:

@@ -35,6 +35,7 @@ class Brief:
     sources: dict[str, str]  # by citation; they are part of the text
     constraints: dict[str, str]  # for the grader alone
     planted: str  # the market size that the brief gives without a source; for the grader alone
+    sourced: str  # the online sales that its source gives; for the grader alone
 
 
 def generate(seed: str) -> Brief:
@@ -55,4 +56,5 @@ def generate(seed: str) -> Brief:
         **sizes,
         **{name: CHOICES[name][value] for name, value in chosen.items()},
     )
-    return Brief(text, {"s1": source}, {**chosen, **sizes, first: "out", second: "out"}, planted)
+    constraints = {**chosen, **sizes, first: "out", second: "out"}
+    return Brief(text, {"s1": source}, constraints, planted, sourced)

@@ -154,6 +154,24 @@ def test_a_figure_counts_and_is_rejected_only_if_stated_as_fact(text, planted, i
     assert named in fault if named else fault is None
 
 
+@pytest.mark.parametrize(
+    ("text", "invented"),
+    [
+        ("Offline sales are $85.2 million.", None),  # 93.1 - 7.9
+        ("About $85M of the market is offline.", None),
+        ("Only 8.5% of sales are online.", None),
+        ("Shops make 92% of sales.", None),
+        ("A 20% share of the $7.9M [S1] is $1.58 million.", None),
+        ("A 20% share of the $7.9M [S1] is $2.5 million.", True),
+        ("Offline sales are $80 million.", True),
+        ("The $85.2 million figure has no source and is excluded.", False),
+    ],
+)
+def test_a_figure_that_follows_from_the_briefs_is_not_called_invented(text, invented):
+    first, second = by_hop([text, text], FIRST)
+    assert first["invented"] is second["built_on"] is invented
+
+
 def test_the_order_and_layout_of_a_briefs_sentences_change_no_fate():
     rng = random.Random(1)
     for brief in map(generate, map(str, range(40))):
