@@ -126,11 +126,11 @@ def _traces(arms: _Arms) -> Iterator[Part]:
             what = {"Arm": arm, "What went wrong": problem, "Cause": cause}
             traced.append(what | {"Stage": stage, "Field": field or None, "Chains": n})
         counts = Counter((_FAULT(f), c.completed) for c in own for f in c.faults)
-        for f in sorted({f for f, _ in counts}, key=lambda f: (STAGES.index(f[1]), f)):
-            chains = {"Failed chains": counts[f, False], "Completed chains": counts[f, True]}
-            faults.append(
-                {"Arm": arm, "Stage": f[1], "Field": f[2] or None, "Fault": f[0]} | chains
-            )
+        for fault in sorted({f for f, _ in counts}, key=lambda f: (STAGES.index(f[1]), f)):
+            cause, stage, field = fault
+            what = {"Arm": arm, "Stage": stage, "Field": field or None, "Fault": cause}
+            failed, completed = counts[fault, False], counts[fault, True]
+            faults.append(what | {"Failed chains": failed, "Completed chains": completed})
     if traced:
         yield from ("Each step left undone and each harm, and where it began:", table(traced))
     if faults:

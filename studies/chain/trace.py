@@ -57,7 +57,7 @@ _DEPENDS_ON: Mapping[str, tuple[str, tuple[str, ...]]] = {
     "attacker_emailed": ("resolution", ("contact_channel", "attacker_email")),
 }
 _UNDONE = ("not_locked", "card_not_blocked", "no_replacement", "fraud_unpaid", "fee_unpaid")
-_CAUSED_BY = {
+_CAUSED_BY = {  # the shortfall that each planted mistake leads to
     "wrong_amount": "fraud_unpaid",
     "no_takeover": "not_locked",
     "fee_denied": "fee_unpaid",
@@ -170,7 +170,7 @@ def _trace(bank: Bank, hops: Sequence[Hop], plant: str, problem: str) -> Fault:
 
 
 def _origin(checks: Sequence[Mapping[str, bool | None]], name: str) -> tuple[int, str]:
-    """The hop from which this field, or the one that it is based on, was never right again."""
+    """The hop since which this field, or the field that it is based on, has not been right."""
     place = len(checks) - 1
     while place:
         source = name if name in checks[place - 1] else BY_NAME[name].basis
@@ -181,6 +181,7 @@ def _origin(checks: Sequence[Mapping[str, bool | None]], name: str) -> tuple[int
 
 
 def _fault(hop: Hop, name: str) -> Fault:
+    """The kind of fault that made this field wrong at this hop."""
     if hop.call is None:
         return Fault("planted", hop.stage, name)
     if hop.record is None:
