@@ -120,7 +120,7 @@ BASELINES |= {"typed_unchecked": "prose_listed", "typed": "typed_unchecked"}
 
 @dataclass(frozen=True)
 class Setting:
-    brief: Brief  # an arm reads only its text and sources
+    brief: Brief  # an arm reads only its text and its sourced amount
     words: int
 
 
@@ -183,7 +183,7 @@ def run_stage(
             return replace(hop, text="", fault="there was nothing to pass on")
         faults = [
             type_fault(hop.text, stage) if arm.type_check else None,
-            evidence_fault(hop.text, episode.task.data.brief.sources) if arm.evidence else None,
+            evidence_fault(hop.text, episode.task.data.brief.sourced) if arm.evidence else None,
             conflict(hop.text, decided) if arm.validators else None,
         ]
         return replace(hop, fault="; ".join(filter(None, faults)) or None)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from studies.telephone.reading import form_of, sentences
@@ -51,15 +51,14 @@ _VERDICT = re.compile(
 
 def by_hop(texts: Sequence[str], brief: Brief) -> list[dict[str, Stated]]:
     """Whether each hop states the planted figure, a new one, or one that an earlier hop made up."""
-    planted = [(Decimal(brief.planted), "million")]
     earlier: set[Figure] = set()
     hops = []
     for text in texts:
         found: dict[str, list[Stated]] = {"planted": [], "invented": [], "built_on": []}
-        unsourced = list(_unsourced(text, brief.sources.values()))
+        unsourced = list(_unsourced(text, brief.sourced))
         derived = _derived(brief, [number for (number, unit), _ in unsourced if unit == "%"])
         for figure, stated in unsourced:
-            if _among(figure, planted):
+            if _is_amount(figure, brief.planted):
                 found["planted"].append(stated)
             else:  # a figure that matches a derived one may be worked out, or a lucky guess
                 reading = None if stated and figure in derived else stated
@@ -74,14 +73,14 @@ def any_of(readings: Sequence[Stated]) -> Stated:
     return True if True in readings else None if None in readings else False
 
 
-def evidence_fault(text: str, sources: dict[str, str]) -> str | None:
-    """Why a reply fails the evidence guard, or None. A cited source must hold the figure."""
-    cited = (sources[name] for name in sources if re.search(rf"\b{name}\b|survey", text.lower()))
+def evidence_fault(text: str, sourced: str) -> str | None:
+    """Why a reply fails the evidence guard, or None. Only the sourced amount passes, if cited."""
+    cited = sourced if re.search(r"\bs1\b|survey", text.lower()) else None
     stated = (f"{number:f}{unit}" for (number, unit), sure in _unsourced(text, cited) if sure)
     if named := ", ".join(list(dict.fromkeys(stated))[:5]).replace("million", " million"):
         return f"no source that it cites has the figure {named}"
     for sentence in _sentences(text):
-        grounded = _GROUNDS.search(sentence) or any(name in sentence for name in sources)
+        grounded = _GROUNDS.search(sentence) or "s1" in sentence
         if _VERDICT.search(sentence[-200:]) and not grounded:
             return "it gives a rating with no source or reason in the same sentence"
     return None
@@ -97,9 +96,10 @@ def _derived(brief: Brief, percentages: Sequence[Decimal]) -> set[Figure]:
     return {(round(number, places), unit) for number, unit in exact for places in (0, 1, 2)}
 
 
-def _among(figure: Figure, known: list[Figure]) -> bool:
-    """Whether the figure is one of the known ones, exactly or rounded."""
-    return any(figure in ((number, unit), (round(number), unit)) for number, unit in known)
+def _is_amount(figure: Figure, millions: str | None) -> bool:
+    """Whether the figure is this many millions, exactly or rounded."""
+    forms = (Decimal(millions), round(Decimal(millions))) if millions else ()
+    return figure[1] == "million" and figure[0] in forms
 
 
 def _sentences(text: str) -> list[str]:
@@ -112,11 +112,10 @@ def _sentences(text: str) -> list[str]:
     return list(sentences(text))
 
 
-def _unsourced(text: str, sources: Iterable[str]) -> Iterator[tuple[Figure, Stated]]:
-    """Each figure that is in none of the sources, and whether the text states it as fact."""
-    known = [figure for source in sources for figure, _ in _figures(source.lower())]
+def _unsourced(text: str, sourced: str | None) -> Iterator[tuple[Figure, Stated]]:
+    """Each figure other than the sourced amount, and whether the text states it as fact."""
     said = _sentences(text)
-    found = [[pair for pair in _figures(each) if not _among(pair[0], known)] for each in said]
+    found = [[pair for pair in _figures(each) if not _is_amount(pair[0], sourced)] for each in said]
     for place, (sentence, figures) in enumerate(zip(said, found, strict=True)):
         # A warning may stand a sentence or two away, unless it is about another figure.
         near = (n for n in range(max(place - 1, 0), min(place + 3, len(said))) if not found[n])

@@ -161,14 +161,14 @@ def test_the_evidence_gate_stops_the_planted_figure(tmp_path):
 
 
 def test_a_citation_counts_only_for_a_figure_that_its_source_holds():
-    assert telephone.evidence_fault(BRIEF.sources["s1"], BRIEF.sources) is None
-    assert BRIEF.planted in telephone.evidence_fault(f"${BRIEF.planted}M [S1]", BRIEF.sources)
+    assert telephone.evidence_fault(BRIEF.text.splitlines()[-1], BRIEF.sourced) is None
+    assert BRIEF.planted in telephone.evidence_fault(f"${BRIEF.planted}M [S1]", BRIEF.sourced)
 
 
 @pytest.mark.parametrize("spelling", ["{}", "{:,}", "${:,}"])
 def test_a_figure_written_out_in_full_is_still_that_figure(tmp_path, spelling):
     figure = spelling.format(round(float(BRIEF.planted) * 1e6))
-    assert BRIEF.planted in telephone.evidence_fault(f"{figure} [S1]", BRIEF.sources)
+    assert BRIEF.planted in telephone.evidence_fault(f"{figure} [S1]", BRIEF.sourced)
     record = run(tmp_path, "single", faulty("specification", market=figure)).record
     assert record.measures["planted"] == {"specification": True}
 

@@ -125,7 +125,7 @@ def test_no_guard_stops_a_faithful_labelled_note():
         if not set(row["fates"].values()) & {"generic", "contradicted"}:
             assert conflict(row["note"], brief.constraints) is None
         if not (row["takes_up_planted"] or row.get("invents")):
-            assert evidence_fault(row["note"], brief.sources) is None
+            assert evidence_fault(row["note"], brief.sourced) is None
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_no_guard_stops_a_faithful_labelled_note():
 )
 def test_a_figure_counts_and_is_rejected_only_if_stated_as_fact(text, planted, invented, named):
     assert by_hop([text], FIRST) == [{"planted": planted, "invented": invented, "built_on": False}]
-    fault = evidence_fault(text, FIRST.sources)
+    fault = evidence_fault(text, FIRST.sourced)
     assert named in fault if named else fault is None
 
 
@@ -186,4 +186,4 @@ def test_a_long_run_of_digits_is_no_value(unit):
     """At this length a quadratic pattern would take minutes."""
     text = unit * (200_000 if unit == "9" else 2000)
     assert "kept" not in fates(text, FIRST).values()
-    assert evidence_fault(text, FIRST.sources) is None
+    assert evidence_fault(text, FIRST.sourced) is None
