@@ -13,7 +13,9 @@ from typing import Any
 from pdfminer.utils import decode_text
 from pdfplumber.page import Page
 from pdfplumber.table import Table, merge_edges
+from pdfplumber.utils.geometry import objects_to_bbox
 from pdfplumber.utils.pdfinternals import resolve, resolve_all
+from pdfplumber.utils.text import LIGATURES, extract_words
 from pypdfium2 import PdfPage  # type: ignore[import-untyped]
 
 from kestrel_bench.authoring.importing.common import HIDDEN, PICTURES, STRUCK, TICKS, Notes
@@ -22,6 +24,8 @@ from kestrel_bench.authoring.importing.layout import FIGURE, Grid, Piece, joined
 _Item = dict[str, Any]  # a character or a line, as pdfplumber gives it
 _Note = Callable[[str, str], None]  # takes what happened, and the text that it happened to
 _NEAREST_FIRST = sorted(range(-12, 13), key=abs)  # points that a raised mark may be off its line
+_SAME_IN_A_WORD = ["non_stroking_color", "size", "base", "turn"]
+_SPELLINGS = str.maketrans(LIGATURES) | TICKS
 
 
 def read_page(page: Page, drawn: PdfPage, notes: Notes) -> list[Piece]:
@@ -58,7 +62,8 @@ def read_page(page: Page, drawn: PdfPage, notes: Notes) -> list[Piece]:
     # Sideways text is kept where it is a row of column names. Alone, it is a stamp or a watermark.
     sideways = _pieces([char for char in chars if char["turn"]], note)
     for piece in sideways:
-        if any(other is not piece and _is_level(other, piece) for other in sideways):
+        others = (other for other in sideways if other is not piece)
+        if any(abs(o.top - piece.top) < 2 or abs(o.bottom - piece.bottom) < 2 for o in others):
             pieces.append(piece)
         else:
             note("Left out sideways text", piece.text)
@@ -67,10 +72,6 @@ def read_page(page: Page, drawn: PdfPage, notes: Notes) -> list[Piece]:
     if pieces and page.images:
         note(PICTURES, "")
     return [replace(piece, page=page.page_number) for piece in pieces]
-
-
-def _is_level(one: Piece, other: Piece) -> bool:
-    return abs(one.top - other.top) < 2 or abs(one.bottom - other.bottom) < 2
 
 
 def _annotations(page: Page, note: _Note) -> tuple[list[_Item], list[_Item]]:
@@ -89,7 +90,8 @@ def _annotations(page: Page, note: _Note) -> tuple[list[_Item], list[_Item]]:
                 text = "☐" if state == "Off" else "☒"
             y = (field := _middle(page, resolve_all(mark["Rect"])))["top"]
             field.update(text=text, top=y - 5, bottom=y + 5, base=y + 3, size=10, turn=0)
-            fields.append(field | {"fontname": "", "mcid": None, "order": -2})
+            field.update(start=field["x0"], end=field["x1"], fontname="", mcid=None, order=-2)
+            fields.append(field)
         elif kind not in ("Link", "Popup", "Widget"):
             note("Left out comments", "")
     return fields, strikes
@@ -109,35 +111,37 @@ def _visible(page: Page, drawn: PdfPage, note: _Note) -> list[_Item]:
     picture = drawn.render(scale, grayscale=True, draw_annots=False).to_numpy()
     x, y = page.mediabox[:2]
 
-    def is_seen(char: _Item) -> bool:
+    def leaves_a_mark(char: _Item) -> bool:
         edges = (char["top"] - y, char["bottom"] - y, char["x0"] - x, char["x1"] - x)
         top, bottom, left, right = (max(round(edge * scale), 0) for edge in edges)
         box = picture[top : bottom + 1, left : right + 1]
-        return bool(box.size and box.max() - box.min() > 8)
+        is_legible = max(char["width"], char["height"]) > 1.5
+        return bool(is_legible and box.size and box.max() - box.min() > 8)
 
+    chars = [_placed(char, order) for order, char in enumerate(page.chars)]
+    straight = [char for char in chars if char["turn"] in (0, 1, -1)]
     # A word is judged whole: a full stop is faint, and a scan's text lies only near its letters.
-    words: list[list[_Item]] = []
-    for order, char in enumerate(page.chars):
-        base = char["bottom"] + char["y0"] - char["matrix"][5]  # from the top, as lines are
-        char.update(order=order, turn=_turn(char), base=base)
-        if words and _is_one_word(words[-1][-1], char):
-            words[-1].append(char)
-        else:
-            words.append([char])
-    seen, hidden, slanted = [], "", ""
-    for word in words:
-        text, first = "".join(char["text"] for char in word), word[0]
-        is_legible = max(first["width"], first["height"]) > 1.5
-        if first["turn"] in (None, 2):
-            slanted += text
-        elif text.isspace() or (is_legible and 2 * sum(map(is_seen, word)) >= len(word)):
-            seen += word
-        else:
-            hidden += f"{text} "
-    for what, text in ((HIDDEN, hidden), ("Left out slanted text, such as a watermark", slanted)):
-        if text.strip():
-            note(what, text)
-    return seen
+    words = extract_words(
+        straight, True, use_text_flow=True, x_tolerance_ratio=0.1, extra_attrs=_SAME_IN_A_WORD
+    )
+    hidden = [w for w in words if statistics.fmean(map(leaves_a_mark, w["chars"])) < 0.5]
+    if text := " ".join(word["text"] for word in hidden).strip():
+        note(HIDDEN, text)
+    if text := "".join(char["text"] for char in chars if char["turn"] in (None, 2)).strip():
+        note("Left out slanted text, such as a watermark", text)
+    gone = {char["order"] for word in hidden for char in word["chars"]}
+    return [char for char in straight if char["order"] not in gone]
+
+
+def _placed(char: _Item, order: int) -> _Item:
+    """Add a character's `start`, `end` and baseline, on a page that is turned to read it."""
+    if (turn := _turn(char)) in (1, -1):
+        start, end = sorted((-turn * char["top"], -turn * char["bottom"]))
+        base, size = max(turn * char["x0"], turn * char["x1"]), char["width"]
+    else:
+        start, end = char["x0"], char["x1"]
+        base, size = char["bottom"] + char["y0"] - char["matrix"][5], char["size"]
+    return dict(char, order=order, turn=turn, start=start, end=end, base=base, size=size)
 
 
 def _turn(char: _Item) -> int | None:
@@ -146,12 +150,6 @@ def _turn(char: _Item) -> int | None:
     if abs(up) <= 0.1 * abs(across):
         return 2 if across * char["adv"] < 0 else 0
     return None if abs(across) > 0.1 * abs(up) else 1 if up > 0 else -1
-
-
-def _is_one_word(last: _Item, char: _Item) -> bool:
-    alike = all(last[key] == char[key] for key in ("non_stroking_color", "size", "base", "turn"))
-    touching = abs(char["x0"] - last["x1"]) < 0.1 * char["size"]
-    return alike and touching and not (last["text"].isspace() or char["text"].isspace())
 
 
 def _not_struck(chars: list[_Item], rules: list[_Item], note: _Note) -> list[_Item]:
@@ -237,56 +235,31 @@ def _grid(table: Table, chars: list[_Item], note: _Note) -> Grid:
 def _pieces(chars: list[_Item], note: _Note) -> list[Piece]:
     """Join characters that stand side by side, in whatever order they were drawn."""
     has_spaces = any(char["text"] == " " for char in chars)
-    upright = [char for char in chars if not char["turn"]]
-    pieces = [_piece(_spelled(run, has_spaces), run) for run in _runs(upright, note)]
-    for turn in (1, -1):
-        turned = [_upright(char) for char in chars if char["turn"] == turn]
-        for run in sorted(_runs(turned, note), key=lambda run: run[0]["base"]):
-            piece = _piece(_spelled(run, has_spaces), run)
-            (top, bottom), (left, right) = (
-                sorted((-turn * piece.left, -turn * piece.right)),
-                sorted((turn * piece.top, turn * piece.bottom)),
-            )
-            pieces.append(replace(piece, left=left, right=right, top=top, bottom=bottom))
-    return pieces
-
-
-def _upright(char: _Item) -> _Item:
-    """Where a sideways character stands once the page is turned to read it."""
-    left, right = sorted(-char["turn"] * char[edge] for edge in ("top", "bottom"))
-    top, bottom = sorted(char["turn"] * char[edge] for edge in ("x0", "x1"))
-    return char | {
-        "x0": left,
-        "x1": right,
-        "top": top,
-        "bottom": bottom,
-        "base": bottom,
-        "size": bottom - top,
-    }
+    return [_piece(_spelled(run, has_spaces), run) for run in _runs(chars, note)]
 
 
 def _runs(chars: list[_Item], note: _Note) -> Iterator[list[_Item]]:
-    """Sweep from left to right, adding each character to the run that ends just before it."""
-    by_height: dict[int, list[_Item]] = {}
+    """Sweep along the lines, adding each character to the run that ends just before it."""
+    by_line: dict[tuple[int, int], list[_Item]] = {}  # the latest run, by its turn and its height
     spaces = {char["order"] for char in chars if not char["text"].strip()}
-    for char in sorted((c for c in chars if c["text"].strip()), key=lambda char: char["x0"]):
-        height = round(char["base"])
-        for y in (height + step for step in _NEAREST_FIRST):
-            if (run := by_height.get(y)) and _follows(run[-1], char, char["order"] - 1 in spaces):
-                del by_height[y]
+    for char in sorted((c for c in chars if c["text"].strip()), key=lambda char: char["start"]):
+        turn, height, spaced = char["turn"], round(char["base"]), char["order"] - 1 in spaces
+        for line in ((turn, height + step) for step in _NEAREST_FIRST):
+            if (run := by_line.get(line)) and _follows(run[-1], char, spaced):
+                del by_line[line]
                 break
         else:
             run = []
-        if height in by_height:
-            yield by_height[height]
-        by_height[height] = run
-        char["spaced"] = char["order"] - 1 in spaces and bool(run) and char["x0"] > run[-1]["x1"]
+        if (turn, height) in by_line:
+            yield by_line[turn, height]
+        by_line[turn, height] = run
+        char["spaced"] = spaced and bool(run) and char["start"] > run[-1]["end"]
         if run and _covers(char, run[-1]):  # bold made by printing twice, or a correction
             under, char = sorted((run.pop(), char), key=lambda char: char["order"])
             if under["text"] != char["text"]:
                 note("Compare text that is printed over other text", "")
         run.append(char)
-    yield from by_height.values()
+    yield from by_line.values()
 
 
 def _follows(last: _Item, char: _Item, spaced: bool) -> bool:
@@ -295,23 +268,25 @@ def _follows(last: _Item, char: _Item, spaced: bool) -> bool:
     widest = 0.7 if spaced or char["mcid"] == last["mcid"] else 0.2
     rise = abs(last["base"] - char["base"]) / size
     highest = 0.65 if min(last["size"], char["size"]) < 0.85 * size else 0.4
-    return bool((char["x0"] - last["x1"]) / size < widest and rise < highest)
+    return bool((char["start"] - last["end"]) / size < widest and rise < highest)
 
 
 def _covers(char: _Item, last: _Item) -> bool:
-    shared = min(last["x1"], char["x1"]) - char["x0"]
+    shared = min(last["end"], char["end"]) - char["start"]
+    narrowest = min(c["end"] - c["start"] for c in (char, last))
     is_accent = any(unicodedata.category(c["text"][0]) in ("Sk", "Lm", "Mn") for c in (char, last))
-    return bool(shared > 0.5 * min(c["x1"] - c["x0"] for c in (char, last)) > 0 and not is_accent)
+    return bool(shared > 0.5 * narrowest > 0 and not is_accent)
 
 
 def _spelled(run: list[_Item], has_spaces: bool) -> str:
-    text = run[0]["text"]
+    text: str = run[0]["text"]
     # If spaces are written out, a small gap after every letter is only wide lettering.
-    gaps = [b["x0"] - a["x1"] for a, b in itertools.pairwise(run) if has_spaces and not b["spaced"]]
-    spread = min(max(min(gaps, default=0), 0), 0.25 * run[0]["size"])
+    gaps = [b["start"] - a["end"] for a, b in itertools.pairwise(run) if not b["spaced"]]
+    spread = min(max(min(gaps, default=0), 0), 0.25 * run[0]["size"]) if has_spaces else 0
     for last, char in itertools.pairwise(run):
         size = max(last["size"], char["size"], 1)
-        gap, rise = (char["x0"] - last["x1"] - spread) / size, (last["base"] - char["base"]) / size
+        gap = (char["start"] - last["end"] - spread) / size
+        rise = (last["base"] - char["base"]) / size
         if char["spaced"] or gap > (0.04 if re.fullmatch(r"\d+\.", text) else 0.15):  # 10. 5 days
             text += " "
         elif rise > 0.2 and char["size"] < 0.85 * size and char["text"].isdigit():
@@ -319,14 +294,13 @@ def _spelled(run: list[_Item], has_spaces: bool) -> str:
         elif rise < -0.2 and last["size"] < 0.85 * size and text.isdigit():
             text += " "  # the mark before a footnote
         text += char["text"]
-    ligatures = re.sub(
-        "[\ufb00-\ufb06]", lambda found: unicodedata.normalize("NFKC", found[0]), text
-    )
-    return ligatures.translate(TICKS)
+    return text.translate(_SPELLINGS)
 
 
 def _piece(text: str, run: list[_Item]) -> Piece:
     usual = sorted(run, key=lambda char: char["size"])[len(run) // 2]
     bold = all("bold" in str(char["fontname"]).lower() for char in run)
-    box = (run[0]["x0"], run[-1]["x1"], usual["top"], usual["bottom"])
-    return Piece(text, *box, round(usual["size"] * 2) / 2, bold, usual["order"])
+    left, top, right, bottom = objects_to_bbox(run)
+    if not usual["turn"]:  # a raised mark doesn't make its line taller
+        top, bottom = usual["top"], usual["bottom"]
+    return Piece(text, left, right, top, bottom, round(usual["size"] * 2) / 2, bold, usual["order"])
