@@ -245,13 +245,10 @@ def _is_table(group: list[Row]) -> bool:
     if not all(_is_close(line, 3.5) for line in wide):
         return True
     # Narrow gaps part cells only if they line up, and no sentence runs across them.
-    gaps = Counter(
-        key
-        for line in wide
-        for cell in line[1:]
-        for key in [round(cell.left), *[-round(cell.right)] * bool(FIGURE.fullmatch(cell.text))]
-    )
-    lined_up = max(gaps.values(), default=0) >= max(2, 0.6 * len(wide))
+    cells = [cell for line in wide for cell in line[1:]]
+    lefts = Counter(round(cell.left) for cell in cells)
+    rights = Counter(round(cell.right) for cell in cells if FIGURE.fullmatch(cell.text))
+    lined_up = max([*lefts.values(), *rights.values()], default=0) >= max(2, 0.6 * len(wide))
     is_spread = sum(not _is_close(line) for line in wide) >= min(2, len(group))
     whole = [joined(line) for line in group]
     is_justified = sum(whole[0].edge - line.right < 2 for line in whole) >= len(whole) - 1
@@ -267,20 +264,14 @@ def _table_rows(group: list[Row]) -> list[Row]:
     found = [group[0]]
     for line, gap in zip(group[1:], gaps, strict=True):
         signs = [gap < widest - 1.5, len(line) < width, any(c.text[0].islower() for c in line)]
-        if gap < 0 or (
-            gap < 0.6 * line[0].size and sum(signs) > 1 and not _has_own_figure(found[-1], line)
-        ):
+        # A figure under a filled cell starts a row of its own.
+        figures = [piece for piece in line if FIGURE.fullmatch(piece.text)]
+        is_new = any(overlap(figure, cell) for figure in figures for cell in found[-1])
+        if gap < 0 or (gap < 0.6 * line[0].size and sum(signs) > 1 and not is_new):
             found[-1] = extended(found[-1], line)
         else:
             found.append(line)
     return found
-
-
-def _has_own_figure(row: Row, line: Row) -> bool:
-    """Whether the line has a figure under a filled cell, which makes it a row of its own."""
-    return any(
-        FIGURE.fullmatch(piece.text) and overlap(piece, cell) for piece in line for cell in row
-    )
 
 
 def extended(row: Row, line: Row) -> Row:

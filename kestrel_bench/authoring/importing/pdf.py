@@ -26,6 +26,7 @@ MOST_PAGES = 2_000
 _MARGIN = 100  # points from the top or the foot of a page
 _ITEM = re.compile(rf"{NUMBER} |\d+(\.\d+)+\.? [A-Z]|[☐☑☒□✓✗] ")
 _PAGE_NUMBER = re.compile(r"(?i)\b(?:page|p\.|sheet|seite|p[aá]gina) ?\d+( ?(of|/|von|de) ?\d+)?")
+_RAISED = re.compile(r"\^(\d+)")
 
 
 def from_pdf(path: Path, notes: Notes) -> str:
@@ -137,18 +138,14 @@ def _keys(line: Row, body: float) -> set[tuple[object, ...]]:
     whole = joined(line)
     text, top = whole.text, round(whole.top)
     keys: set[tuple[object, ...]] = {(top, text)}
+    # A fee or a day may also go up by one on each page, so a page number must look like one.
+    is_named = _PAGE_NUMBER.search(text) or re.fullmatch(r"\d+ ?(of|/) ?\d+", line[-1].text)
     for number in re.finditer(r"\d{1,5}", text):
         before, after = text[: number.start()], text[number.end() :]
-        # A fee or a day may also go up by one on each page, so a page number must look like one.
-        stands_alone = re.fullmatch(r"(.*[|·•])?[-\u2013\u2014[( ]*", before) and not re.match(
-            r" ?\w", after
-        )
-        is_apart = (
-            whole.size < body
-            or before.endswith(("- ", "\u2013 "))
-            or number[0] in (piece.text for piece in line)
-        )
-        is_named = _PAGE_NUMBER.search(text) or re.fullmatch(r"\d+ ?(of|/) ?\d+", line[-1].text)
+        follows_no_word = re.fullmatch(r"(.*[|·•])?[-\u2013\u2014[( ]*", before)
+        stands_alone = follows_no_word and not re.match(r" ?\w", after)
+        is_own_piece = any(piece.text == number[0] for piece in line)
+        is_apart = is_own_piece or whole.size < body or before.endswith(("- ", "\u2013 "))
         if stands_alone or is_named or (is_apart and int(number[0]) == whole.page):
             keys.add((top, before, int(number[0]) - whole.page, after))
     return keys
@@ -159,14 +156,11 @@ def _without_footnotes(
 ) -> list[Piece]:
     """Move a page's footnotes to `footnotes`, so that they part no sentence and no table."""
     texts = (text for piece in page for text in (piece.text, *itertools.chain(*piece.grid)))
-    marks = set(re.findall(r"\^(\d+)", " ".join(texts)))
+    if not (marks := set(_RAISED.findall(" ".join(texts)))):
+        return page
     large = [piece for piece in page if piece.size >= body or piece.grid]
-    foot = [
-        p
-        for p in page
-        if marks and not any(o.bottom > p.top and layout.overlap(o, p) for o in large)
-    ]
-    taken, found = set[Piece](), dict[str, str]()
+    foot = [p for p in page if not any(o.bottom > p.top and layout.overlap(o, p) for o in large)]
+    taken, found = set[int](), dict[str, str]()
     for part in layout.columns(foot):
         mark = ""
         for line in layout.lines(part):
@@ -175,19 +169,16 @@ def _without_footnotes(
                 mark, text = first.rstrip("."), rest
             if mark:
                 found[mark] = f"{found.get(mark, '')} {text}"
-                taken.update(line)
+                taken.update(piece.order for piece in line)
     footnotes += found.items()
 
     def cited(text: str) -> str:
-        return re.sub(
-            r"\^(\d+)", lambda mark: f"[{mark[0]}]" if mark[1] in found else mark[0], text
-        )
+        return _RAISED.sub(lambda mark: f"[{mark[0]}]" if mark[1] in found else mark[0], text)
 
-    gone = {piece.order for piece in taken}
     return [
         replace(p, text=cited(p.text), grid=tuple(tuple(map(cited, row)) for row in p.grid))
         for p in page
-        if p.order not in gone
+        if p.order not in taken
     ]
 
 
@@ -209,19 +200,13 @@ def _blocks(rows: list[Row], notes: Notes) -> list[Piece]:
             groups.append([row])
     blocks: list[Piece] = []
     for group in groups:
-        block, above = joined(group[0]), blocks[-1] if blocks else None
+        block = joined(group[0])
         if group[1:]:
             block = replace(block, text="", grid=layout.aligned(group))
             for row in group:
                 notes.add("Compare the cells of a table that has no grid", f"page {row[0].page}")
-        if (
-            above
-            and above.grid
-            and block.grid
-            and _turns(above, block)
-            and _same_shape(above, block)
-        ):
-            blocks[-1] = replace(block, grid=_continued(above.grid, block.grid))
+        if blocks and _is_same_table(blocks[-1], block):
+            blocks[-1] = replace(block, grid=_continued(blocks[-1].grid, block.grid))
             notes.add("Compare where a table was joined to the one before", f"page {block.page}")
         else:
             blocks.append(block)
@@ -252,26 +237,20 @@ def _is_next_row(table: list[Row], row: Row, below: list[Row]) -> bool:
     return is_near and fits and goes_on and not whole.text.endswith((":", "."))
 
 
-def _same_shape(above: Piece, below: Piece) -> bool:
-    widths = [piece.right - piece.left for piece in (above, below)]
-    return len(above.grid[0]) == len(below.grid[0]) and abs(widths[0] - widths[1]) < 10
+def _is_same_table(above: Piece, below: Piece) -> bool:
+    """Whether a table goes on at the top of the next page or column."""
+    same_width = abs((above.right - above.left) - (below.right - below.left)) < 10
+    same_columns = above.grid and below.grid and len(above.grid[0]) == len(below.grid[0])
+    return bool(same_columns) and same_width and _turns(above, below)
 
 
 def _continued(above: layout.Grid, below: layout.Grid) -> layout.Grid:
     """One table from its two parts, without repeated column names or a row cut in two."""
-    repeated = sum(
-        1
-        for _ in itertools.takewhile(
-            lambda pair: pair[0] == pair[1], zip(above[:3], below, strict=False)
-        )
-    )
+    repeated = max(rows for rows in range(4) if above[:rows] == below[:rows])
     below = below[repeated:]
     if below and not all(below[0]) and all(cell[0].islower() for cell in below[0] if cell):
-        return (
-            *above[:-1],
-            tuple(map(" ".join, zip(above[-1], below[0], strict=True))),
-            *below[1:],
-        )
+        mended = tuple(map(" ".join, zip(above[-1], below[0], strict=True)))
+        return (*above[:-1], mended, *below[1:])
     return above + below
 
 
