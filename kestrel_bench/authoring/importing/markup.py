@@ -1,5 +1,6 @@
 """HTML as Markdown, with what a browser shows and without a site's menus."""
 
+import math
 import re
 import warnings
 from pathlib import Path
@@ -8,6 +9,7 @@ import css_inline
 from bs4 import BeautifulSoup, Tag
 from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
+from pdfminer.utils import format_int_alpha, format_int_roman
 
 from kestrel_bench.authoring.importing.common import (
     HIDDEN,
@@ -40,8 +42,6 @@ _BLOCKS = "address, aside, button, center, details, figure, footer, header, lege
 _BLOCKS += ", span[style*=' block'], span[style*=':block']"
 _MENU = re.compile(r"nav|menu|breadcrumb|sidebar|skip|\btoc\b", re.IGNORECASE)
 _LIST_TYPES = {"a": "lower-alpha", "A": "upper-alpha", "i": "lower-roman", "I": "upper-roman"}
-_ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
-_ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 _AS_BROWSERS_READ = {
     "gb2312": "gb18030",
     "shift_jis": "cp932",
@@ -89,16 +89,11 @@ def numeral(number: int, form: str) -> str:
     """A list item's number in a form that Word or CSS names, such as lowerRoman or upper-alpha."""
     text = f"{number:02}" if "zero" in form.lower() else "" if form == "none" else str(number)
     if 0 < number < 4000 and "roman" in form.lower():
-        text = ""
-        for letters, value in _ROMAN.items():
-            text, number = text + letters * (number // value), number % value
-    elif 0 < number < 4000 and re.search("Letter|alpha|latin", form):
-        rounds, letter = divmod(number - 1, 26)
-        text = chr(ord("a") + letter)
-        # After z and aa, Word goes on with bb and a browser with ab.
-        text = (
-            text * (rounds + 1) if "Letter" in form or not rounds else numeral(rounds, form) + text
-        )
+        text = format_int_roman(number)
+    elif 0 < number < 4000 and "Letter" in form:  # after z and aa, Word goes on with bb
+        text = format_int_alpha(number)[-1] * math.ceil(number / 26)
+    elif 0 < number < 4000 and re.search("alpha|latin", form):
+        text = format_int_alpha(number)
     return text.upper() if form.startswith("upper") else text
 
 
@@ -169,11 +164,8 @@ def _mark_unseen(soup: BeautifulSoup) -> None:
     if not soup.select_one("link[rel=stylesheet]"):  # which could give white text its background
         for tag in soup.select("[style*=color]"):
             is_white = re.search(r"(^|;)color:(white|#fff(fff)?)\b", _style(tag))
-            if (
-                is_white
-                and not tag.css.closest("[style*=background], [bgcolor]")
-                and not tag.find(True)
-            ):
+            is_on_colour = is_white and tag.css.closest("[style*=background], [bgcolor]")
+            if is_white and not is_on_colour and not tag.find(True):
                 tag["data-note"] = HIDDEN
     # A closed tab or answer is part of the document: one click shows it.
     opened = {tag["aria-controls"] for tag in soup.select("[aria-controls]")}
@@ -182,9 +174,8 @@ def _mark_unseen(soup: BeautifulSoup) -> None:
             del tag["data-note"]
     for tag in soup.select("header, footer, [role=banner], [role=contentinfo]"):
         has_sentence = re.search(r"\w \S+[.!](\s|$)|[*†‡] ?\w", tag.get_text(" "))
-        if not (
-            has_sentence or tag.find_parent(["main", "article", "section", "table", "blockquote"])
-        ):
+        is_in_text = tag.find_parent(["main", "article", "section", "table", "blockquote"])
+        if not has_sentence and not is_in_text:
             tag.insert_before(*tag.find_all("h1"), "")
             tag["data-note"] = _MENUS
     for tag in soup.find_all(["div", "ul", "aside", "a"]):
@@ -217,10 +208,8 @@ def _leave_out(soup: BeautifulSoup, notes: Notes) -> None:
 
 def _take_footnotes(soup: BeautifulSoup) -> list[tuple[str, str]]:
     """Remove the footnotes that Mammoth or LibreOffice wrote, and give each one's mark and text."""
-    bodies = {
-        tag["id"]: tag
-        for tag in soup.find_all(["li", "div"], id=re.compile(r"^(sd)?(foot|end)note-?\d+$"))
-    }
+    named = re.compile(r"^(sd)?(foot|end)note-?\d+$")
+    bodies = {tag["id"]: tag for tag in soup.find_all(["li", "div"], id=named)}
     footnotes = []
     for link in soup.select("a[href^='#']"):
         if body := bodies.pop(str(link["href"])[1:].removesuffix("sym"), None):
@@ -241,11 +230,8 @@ def _number_lists(soup: BeautifulSoup) -> None:
         for item in items:
             number = _number(item, "value", number)
             styled = re.search(r"list-style(?:-type)?:([^;]+)", f"{_style(item)};{_style(ordered)}")
-            form = (
-                styled[1]
-                if styled
-                else _LIST_TYPES.get(str(item.get("type", ordered.get("type"))), "")
-            )
+            typed = _LIST_TYPES.get(str(item.get("type", ordered.get("type"))), "")
+            form = styled[1] if styled else typed
             item["data-label"] = "-" if form == "none" else f"{numeral(number, form)}."
             number += step
 

@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from kestrel_bench.authoring.importing.markup import markdown, numeral
 from kestrel_bench.suites.files import office_parts
 
 _Element = Any  # of lxml, which has no type annotations
+_Styles = dict[str | None, _Element]  # by name
 _SPACE = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
 _STRICT_SPACE = b"http://purl.oclc.org/ooxml/wordprocessingml/main"
 _W = f"{{{_SPACE}}}"
@@ -51,7 +52,8 @@ def from_word(path: Path, notes: Notes) -> str:
         if name.startswith("word/") and name.endswith(".xml")
     }
     roots = {root.tag.removeprefix(_W): root for root in trees.values()}
-    styles = _Styles(trees.get("word/styles.xml", roots.get("styles")))
+    defined = _find(trees.get("word/styles.xml", roots.get("styles")), "w:style")
+    styles = {style.get(f"{_W}styleId"): style for style in defined}
     for name, root in trees.items():
         kind = root.tag.removeprefix(_W)
         if kind in ("document", "footnotes", "endnotes"):
@@ -76,11 +78,9 @@ def _find(element: _Element, path: str) -> list[Any]:
 
 def _value(path: str, *elements: _Element) -> str | None:
     """The setting at this path in the first element that has it. A bare switch gives "1"."""
+    steps = _W + path.replace("/", f"/{_W}")
     for element in elements:
-        if (
-            element is not None
-            and (found := element.find(_W + path.replace("/", f"/{_W}"))) is not None
-        ):
+        if element is not None and (found := element.find(steps)) is not None:
             value: str = found.get(f"{_W}val", "1")
             return {"false": "0", "off": "0", "true": "1", "on": "1"}.get(value, value)
     return None
@@ -108,17 +108,13 @@ def _run(text: str, highlight: str = "none") -> _Element:
     return run
 
 
-class _Styles:
-    def __init__(self, root: _Element) -> None:
-        self._by_id = {style.get(f"{_W}styleId"): style for style in _find(root, "w:style")}
-
-    def chain(self, name: str | None) -> list[_Element]:
-        """A style, then the one that it is based on, and so on."""
-        chain: list[_Element] = []
-        while (style := self._by_id.get(name)) is not None and style not in chain:
-            chain.append(style)
-            name = _value("basedOn", style)
-        return chain
+def _chain(styles: _Styles, name: str | None) -> list[_Element]:
+    """A style, then the one that it is based on, and so on."""
+    chain: list[_Element] = []
+    while (style := styles.get(name)) is not None and style not in chain:
+        chain.append(style)
+        name = _value("basedOn", style)
+    return chain
 
 
 class _Numbering:
@@ -136,7 +132,7 @@ class _Numbering:
         name = _value("pPr/numPr/numId", paragraph, *styles)
         scheme = self._scheme(name)
         if link := _value("numStyleLink", scheme):
-            scheme = self._scheme(_value("pPr/numPr/numId", *self._styles.chain(link)))
+            scheme = self._scheme(_value("pPr/numPr/numId", *_chain(self._styles, link)))
         if scheme is None:
             return None
         overrides = _by_level(self._lists[name], "w:lvlOverride")
@@ -154,10 +150,9 @@ class _Numbering:
             elif n == depth:
                 counts[n] += 1
             self._begun.add((name, n))
-        for n in [
-            n for n in counts if depth < min(n, int(_value("lvlRestart", levels.get(n)) or n))
-        ]:
-            del counts[n]
+        for n in list(counts):  # the deeper levels start again, unless they say otherwise
+            if depth < min(n, int(_value("lvlRestart", levels.get(n)) or n)):
+                del counts[n]
         label = _value("lvlText", levels[depth]) or ""
         if _value("numFmt", levels[depth]) == "bullet":
             _add(paragraph, "pPr/numPr/numId", name)  # Mammoth misses one that a style inherits
@@ -195,7 +190,7 @@ def _write_out(root: _Element, styles: _Styles, numbering: _Numbering) -> None:
         row.insert(0, cell := etree.Element(f"{_W}tc"))
         _add(cell, "tcPr/gridSpan", _value("trPr/gridBefore", row))
     for cell in _find(root, "//w:tc[w:tcPr/w:hMerge[not(@w:val='restart')]]"):
-        cell.extend(_copies(cell.getprevious()))
+        cell.extend(map(deepcopy, _find(cell.getprevious(), "w:p")))
     for paragraph in list(root.iter(f"{_W}p")):
         _write_out_paragraph(paragraph, styles, numbering)
     for note, path in _UNREAD.items():
@@ -205,16 +200,12 @@ def _write_out(root: _Element, styles: _Styles, numbering: _Numbering) -> None:
             paragraph.append(_run(_text(element) or " ", note))
 
 
-def _copies(cell: _Element) -> Iterator[_Element]:
-    return (etree.fromstring(etree.tostring(paragraph)) for paragraph in _find(cell, "w:p"))
-
-
 def _write_out_paragraph(paragraph: _Element, styles: _Styles, numbering: _Numbering) -> None:
-    inherited = styles.chain(_value("pPr/pStyle", paragraph))
+    inherited = _chain(styles, _value("pPr/pStyle", paragraph))
     runs = list(paragraph.iter(f"{_W}r"))
     gone = []
     for run in runs:
-        formats = [run, *styles.chain(_value("rPr/rStyle", run)), *inherited]
+        formats = [run, *_chain(styles, _value("rPr/rStyle", run)), *inherited]
         is_hidden = _value("rPr/vanish", *formats) == "1" or _is_white_on_white(run, formats)
         if is_hidden or "1" in (_value("rPr/strike", *formats), _value("rPr/dstrike", *formats)):
             _add(run, "rPr/highlight", HIDDEN if is_hidden else STRUCK)
