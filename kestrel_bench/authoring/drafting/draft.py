@@ -6,10 +6,11 @@ Every reply goes into a log in the suite's folder, so a repeated command pays fo
 import json
 import os
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import wait
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
@@ -21,7 +22,7 @@ from kestrel_bench.core.model import Json, Model
 from kestrel_bench.core.prices import dollars
 from kestrel_bench.core.progress import progress, say
 from kestrel_bench.core.replies import read_usage
-from kestrel_bench.core.suite import Question, Suite
+from kestrel_bench.core.suite import Question
 from kestrel_bench.core.text import count, plain
 from kestrel_bench.core.threads import DaemonThreads
 from kestrel_bench.models.engines import open_model
@@ -44,18 +45,24 @@ LOG = "drafting.jsonl"
 _REPLY_TOKENS, _THINKING_TOKENS = 600, 4096
 _MOST_MISSES = 5  # sections in a row that gave nothing to keep
 _MOST_ERRORS = 3  # calls in a row, each after its retries
+_CUT_OFF = "the reply was cut off (raise --max-tokens, or turn thinking off)"
 
 
 def draft(folder: Path, wanted: int, settings: Settings) -> int:
     """Draft until the suite has `wanted` drafted questions. Return 1 if that can't be done."""
     load_suite(folder, may_be_empty=True)  # so that a wrong folder is left without a log
-    with _logging(folder) as (log, append):
-        drafts, stopped = _Drafts(folder, wanted, log, append), ""
+    try:
+        lock = FileLock(folder / ".drafting.lock").acquire(timeout=0)
+    except Timeout:
+        raise UsageError(f"another draft is writing to {folder}; wait for it") from None
+    with lock, (folder / LOG).open("a+b") as file:
+        log = _Log(file)
+        drafts, stopped = _Drafts(folder, wanted, log), ""
         if drafts.have < wanted:
             with open_model(settings.models["main"], say) as model:
                 meter = Meter(settings.budget, settings.prices)
                 try:
-                    stopped = _ask_all(drafts, _Writer(model, settings, meter, log, append))
+                    stopped = _ask_all(drafts, _Writer(model, settings, meter, log))
                 except Paused:
                     say("Repeat the command to go on, with the whole budget again.")
                 except KeyboardInterrupt:
@@ -63,7 +70,7 @@ def draft(folder: Path, wanted: int, settings: Settings) -> int:
                 if settings.budget:
                     say(meter.summary())
         if price := settings.prices.get("main"):
-            costs = (price.of_usage(read_usage(line.get("response") or {})) for line in log)
+            costs = (price.of_usage(read_usage(line.get("response") or {})) for line in log.lines)
             say(f"This suite's drafts have cost {dollars(sum(filter(None, costs)))} in all.")
         print(drafts.outcome(), flush=True)
     if stopped:
@@ -71,21 +78,39 @@ def draft(folder: Path, wanted: int, settings: Settings) -> int:
     return int(bool(stopped))
 
 
+class _Log:
+    """A line of JSON for every call, and for every draft that was written to the suite."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, text = file, b"\n"
+        self.lines: list[Json] = []
+        file.seek(0)
+        for text in file:
+            with suppress(ValueError):  # a kill tore it
+                self.lines.append(json.loads(text))
+        if not text.endswith(b"\n"):
+            file.write(b"\n")
+
+    def append(self, line: Json) -> None:
+        self._file.write(json.dumps(line).encode() + b"\n")
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self.lines.append(line)
+
+
 class _Drafts:
     """The drafts that a suite has, and what became of those that this command read."""
 
-    def __init__(
-        self, folder: Path, wanted: int, log: list[Json], append: Callable[[Json], None]
-    ) -> None:
-        self.folder, self.wanted, self._append = folder, wanted, append
-        self.suite: Suite = load_suite(folder, may_be_empty=True)
+    def __init__(self, folder: Path, wanted: int, log: _Log) -> None:
+        self.folder, self.wanted, self._log = folder, wanted, log
+        self.suite = load_suite(folder, may_be_empty=True)
         # From the log, so that a draft which the user has deleted or reworded doesn't come back.
-        written = [line for line in log if "written" in line]
+        written = [line for line in log.lines if "written" in line]
         self._written = {line["written"] for line in written}
         self._known = [*self.suite.questions, *map(_question, written)]
         quotes = {line.get("quote") for line in written}  # a reviewed draft has no `drafted_by`
         self.have = sum(bool(q.drafted_by) or q.quote in quotes for q in self.suite.questions)
-        self._rejected: Counter[str] = Counter()
+        self.rejected: Counter[str] = Counter()  # by the reason
 
     def add(self, found: Draft, section: Section, model: str) -> bool:
         """Write a draft to the suite if it passes the checks. Return whether it ever did."""
@@ -94,22 +119,19 @@ class _Drafts:
         try:
             quote, question, answer = checked(found, section, self._known)
         except Rejected as why:
-            self.reject(str(why))
+            self.rejected[str(why)] += 1
             return False
         add_row(self.folder, question, answer, section.doc, quote, model)
-        self._append(line := {"written": question, "answer": answer, "quote": quote})
+        self._log.append(line := {"written": question, "answer": answer, "quote": quote})
         self._written.add(question)
         self._known.append(_question(line))
         self.have += 1
         say(f"Kept {self.have} of {self.wanted}: {question} ({answer})")
         return True
 
-    def reject(self, why: str) -> None:
-        self._rejected[why] += 1
-
     def outcome(self) -> str:
         lines = [f"The suite has {count(self.have, 'drafted question')}."]
-        lines += [f"  {number:,} not kept: {why}" for why, number in self._rejected.most_common()]
+        lines += [f"  {number:,} not kept: {why}" for why, number in self.rejected.most_common()]
         if files := ", ".join(map(str, drafted_files(self.folder))):
             lines.append(f"Review {files} in a spreadsheet: correct or delete what is wrong.")
             lines.append("Empty the drafted_by cell of each row that you have checked.")
@@ -124,18 +146,12 @@ def _question(line: Json) -> Question:
 class _Writer:
     """The model, behind the log and the budget."""
 
-    def __init__(
-        self,
-        model: Model,
-        settings: Settings,
-        meter: Meter,
-        log: list[Json],
-        append: Callable[[Json], None],
-    ) -> None:
-        self.name, self._append = model.name, append
+    def __init__(self, model: Model, settings: Settings, meter: Meter, log: _Log) -> None:
+        self.name, self._log = model.name, log
         self._live = Live({"main": model}, 1, meter.spend)
         self._client = Client(self._live, {"main": model.context})
-        self._logged = {json.dumps([x["model"], x["request"]]): x for x in log if "ending" in x}
+        own = (line for line in log.lines if "ending" in line and line["model"] == model.name)
+        self._logged = {json.dumps(line["request"]): line for line in own}
         self._takes_schema = True
         limit = _THINKING_TOKENS if settings.thinking else _REPLY_TOKENS
         self._sampling = {
@@ -151,7 +167,7 @@ class _Writer:
             prompt += WHAT_IS_LEFT.format(sentences="\n".join(left))
         messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": prompt}]
         request = {"model": "main", "messages": messages, **self._sampling}
-        if logged := self._logged.get(json.dumps([self.name, request])):
+        if logged := self._logged.get(json.dumps(request)):
             return logged | {"replayed": True}
         future = DaemonThreads().submit(self._call, request, left)
         try:
@@ -162,7 +178,7 @@ class _Writer:
             raise
         call = future.result()
         line = {"model": self.name, "request": request, "response": call.exchange.response}
-        self._append(line := line | {"ending": call.reply.ending, "reply": call.reply.content})
+        self._log.append(line := line | {"ending": call.reply.ending, "reply": call.reply.content})
         return line
 
     def _call(self, request: Json, quotes: Sequence[str]) -> Call:
@@ -216,9 +232,9 @@ def _ask_all(drafts: _Drafts, writer: _Writer) -> str:
                     return ""
             is_first = len(left) == len(section.sentences())  # leftovers often give nothing
             if line["ending"] == "cut_off":
-                drafts.reject("the reply was cut off (raise --max-tokens, or turn thinking off)")
+                drafts.rejected[_CUT_OFF] += 1
             elif is_first and not found:
-                drafts.reject("the reply held no draft")
+                drafts.rejected["the reply held no draft"] += 1
             quoted = {sentence[0] for each in found for sentence in section.around(each.quote)}
             if kept and 0 < len(rest := [each for each in left if each not in quoted]) < len(left):
                 queue.append((section, rest))
@@ -234,28 +250,3 @@ def _ask_all(drafts: _Drafts, writer: _Writer) -> str:
         f"Only {drafts.have} of {drafts.wanted}: this model finds nothing more to ask. "
         "Add documents, or try another model."
     )
-
-
-@contextmanager
-def _logging(folder: Path) -> Iterator[tuple[list[Json], Callable[[Json], None]]]:
-    """The log's lines, and a function that adds one, for one process at a time."""
-    try:
-        held = FileLock(folder / ".drafting.lock").acquire(timeout=0)
-    except Timeout:
-        raise UsageError(f"another draft is writing to {folder}; wait for it") from None
-    with held, (folder / LOG).open("a+b") as file:
-        file.seek(0)
-        log, text = [], b"\n"
-        for text in file:
-            with suppress(ValueError):  # a kill tore it
-                log.append(json.loads(text))
-        if not text.endswith(b"\n"):
-            file.write(b"\n")
-
-        def append(line: Json) -> None:
-            file.write(json.dumps(line).encode() + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-            log.append(line)
-
-        yield log, append
