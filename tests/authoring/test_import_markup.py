@@ -1,5 +1,7 @@
 """Word files and web pages are read as they are shown."""
 
+import zipfile
+
 import pytest
 from import_files import read, word
 
@@ -75,6 +77,23 @@ def test_word_items_have_the_numbers_that_word_shows(tmp_path, levels, items, la
     body = "".join(para("x", numbered(*item)) for item in items)
     text, _ = read(tmp_path / "a.docx", word(body, numbering=numbering(*levels)))
     assert text.replace("x", "").split() == labels.split()
+
+
+def test_the_lists_of_words_building_blocks_are_not_the_documents(tmp_path):
+    path = tmp_path / "a.docx"
+    path.write_bytes(word(para("Fees", numbered()), numbering=numbering(TOP)))
+    with zipfile.ZipFile(path, "a") as archive:
+        other = archive.read("word/numbering.xml").replace(b"decimal", b"upperRoman")
+        archive.writestr("word/glossary/numbering.xml", other)
+    assert read(path)[0] == "1. Fees"
+
+
+def test_a_table_that_holds_another_becomes_paragraphs(tmp_path):
+    inner = table(td("Boat") + td("Day"), td("Canoe") + td("23"))
+    body = table(td("Prices") + f"<w:tc>{inner}</w:tc>")
+    page = "<table><td>Prices<td><table><tr><td>Boat<td>Day<tr><td>Canoe<td>23</table></table>"
+    wanted = "Prices\n\n| Boat | Day |\n| --- | --- |\n| Canoe | 23 |"
+    assert read(tmp_path / "a.docx", word(body))[0] == read(tmp_path / "a.html", page)[0] == wanted
 
 
 def test_a_heading_is_numbered_through_its_style_and_a_deleted_one_is_not_counted(tmp_path):

@@ -255,7 +255,8 @@ def _promote_bold_lines(soup: BeautifulSoup) -> None:
 
 def _convert_table(path: Path, table: Tag) -> None:
     cells = table.find_all(["td", "th"])
-    if len(cells) < 2 or table.find("table") or any(map(_holds_a_section, cells)):
+    holds_a_table = table.find("pre", class_=_GRID)  # an inner table is converted first
+    if len(cells) < 2 or holds_a_table or any(map(_holds_a_section, cells)):
         for part in table.find_all(["tr", "td", "th"]):  # it only lays out the page
             part.name = "div"
         table.name = "section"

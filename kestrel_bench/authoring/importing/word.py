@@ -1,6 +1,7 @@
 """A Word file as HTML. Mammoth converts it, once we have written out what Mammoth would miss."""
 
 import io
+import re
 import zipfile
 from copy import deepcopy
 from pathlib import Path
@@ -49,7 +50,7 @@ def from_word(path: Path, notes: Notes) -> str:
     trees = {
         name: etree.fromstring(xml.replace(_STRICT_SPACE, _SPACE.encode()), parser)
         for name, xml in parts.items()
-        if name.startswith("word/") and name.endswith(".xml")
+        if re.fullmatch(r"word/[^/]+\.xml", name)  # word/glossary/ has lists and styles of its own
     }
     roots = {root.tag.removeprefix(_W): root for root in trees.values()}
     defined = _find(trees.get("word/styles.xml", roots.get("styles")), "w:style")
