@@ -24,7 +24,9 @@ from kestrel_bench.authoring.importing.layout import FIGURE, Grid, Piece, joined
 _Item = dict[str, Any]  # a character or a line, as pdfplumber gives it
 _Note = Callable[[str, str], None]  # takes what happened, and the text that it happened to
 _NEAREST_FIRST = sorted(range(-12, 13), key=abs)  # points that a raised mark may be off its line
-_SAME_IN_A_WORD = ["non_stroking_color", "size", "base", "turn"]
+# A word's characters are drawn one after another, touch, and are alike in these ways.
+_ALIKE = ["non_stroking_color", "size", "base", "turn"]
+_ONE_WORD = {"use_text_flow": True, "x_tolerance_ratio": 0.1, "extra_attrs": _ALIKE}
 _SPELLINGS = str.maketrans(LIGATURES) | TICKS
 
 
@@ -50,12 +52,12 @@ def read_page(page: Page, drawn: PdfPage, notes: Notes) -> list[Piece]:
     pieces = []
     borders = _borders(ruled)
     settings = {"explicit_vertical_lines": borders, "explicit_horizontal_lines": borders}
-    for table in sorted(
-        ruled.find_tables(settings), key=lambda table: table.bbox[3] - table.bbox[1]
-    ):
-        if grid := _grid(table, inside := [c for c in chars if _inside(c, table.bbox)], note):
-            chars = [char for char in chars if not _inside(char, table.bbox)]
-            (left, top, right, bottom), usual = table.bbox, _piece("", inside)
+    tables = ruled.find_tables(settings)
+    for table in sorted(tables, key=lambda table: table.bbox[3] - table.bbox[1]):  # inner first
+        left, top, right, bottom = box = table.bbox  # which is worked out anew on each use
+        if grid := _grid(table, inside := [char for char in chars if _inside(char, box)], note):
+            chars = [char for char in chars if not _inside(char, box)]
+            usual = _piece("", inside)
             pieces.append(
                 Piece("", left, right, top, bottom, usual.size, order=usual.order, grid=grid)
             )
@@ -121,9 +123,7 @@ def _visible(page: Page, drawn: PdfPage, note: _Note) -> list[_Item]:
     chars = [_placed(char, order) for order, char in enumerate(page.chars)]
     straight = [char for char in chars if char["turn"] in (0, 1, -1)]
     # A word is judged whole: a full stop is faint, and a scan's text lies only near its letters.
-    words = extract_words(
-        straight, True, use_text_flow=True, x_tolerance_ratio=0.1, extra_attrs=_SAME_IN_A_WORD
-    )
+    words = extract_words(straight, return_chars=True, **_ONE_WORD)
     hidden = [w for w in words if statistics.fmean(map(leaves_a_mark, w["chars"])) < 0.5]
     if text := " ".join(word["text"] for word in hidden).strip():
         note(HIDDEN, text)
@@ -206,8 +206,7 @@ def _grid(table: Table, chars: list[_Item], note: _Note) -> Grid:
     lefts, tops = (sorted({cell[side] for cell in table.cells}) for side in (0, 1))
     grid: list[list[list[str]]] = [[[] for _ in lefts] for _ in tops]
     for row in table.rows:
-        box = row.bbox
-        near = [char for char in chars if _inside(char, box)]
+        near = [char for char in chars if _inside(char, row.bbox)]
         for cell in filter(None, row.cells):
             found = _pieces([char for char in near if _inside(char, cell)], note)
             across = [x for x, left in enumerate(lefts) if cell[0] <= left < cell[2]]
@@ -215,9 +214,7 @@ def _grid(table: Table, chars: list[_Item], note: _Note) -> Grid:
             starts = [bisect(lefts, piece.left) - 1 for piece in found]
             banded = len({*starts}) > 1 and starts == [bisect(lefts, p.right) - 1 for p in found]
             for x in across:
-                own = [
-                    p for p, start in zip(found, starts, strict=True) if start == x or not banded
-                ]
+                own = [p for n, p in enumerate(found) if starts[n] == x or not banded]
                 for y in (y for y, top in enumerate(tops) if cell[1] <= top < cell[3]):
                     grid[y][x] = [joined(line).text for line in lines(own)]
     # With no rules between the rows, a whole column would be taken for one cell.
