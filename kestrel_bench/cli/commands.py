@@ -151,7 +151,7 @@ def _import(experiment: Experiment, args: Namespace) -> int:
 
 
 def _check(experiment: Experiment, args: Namespace) -> int:
-    from kestrel_bench.models.embedded.llama import DEFAULT_CONTEXT
+    from kestrel_bench.models.catalogue import DEFAULT_CONTEXT
     from kestrel_bench.runs.runner import check
     from kestrel_bench.suites.describe import describe, warnings
     from kestrel_bench.suites.load import load_suite

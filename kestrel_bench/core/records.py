@@ -87,10 +87,10 @@ class Record:
         self.expected: Any = line.setdefault("expected", None)
         # The answer and the expected one as a person reads them, where marks.csv may apply.
         self.given, self.reference = read("given", str, ""), read("reference", str, "")
-        self.code_mark: Json = read("code_mark", dict, None) or {}  # the fields a mark replaced
+        self.code_mark: Json = dict(line.setdefault("code_mark", None) or {})  # before a mark
         self.passed = read("passed", int, None)
         self.measures: Json = read("measures", dict, {})
-        self.coding: Json = read("coding", dict, None) or {}
+        self.coding: Json = dict(line.setdefault("coding", None) or {})
         self.cause = read("cause", str, None)
         self.explanation = read("explanation", str, None)
         self.failed_call = read("failed_call", int, None)

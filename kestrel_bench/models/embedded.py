@@ -32,11 +32,9 @@ _TEMPERATURE_ALONE = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repeat_penalty": 
 _ERROR = 4  # ggml's log level
 _log: deque[tuple[int, str]] = deque(maxlen=5000)
 _turn = threading.Lock()  # a call takes every core and isn't thread-safe, so all calls take turns
-
-
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
-def _record(level: int, text: bytes, _: Any) -> None:
-    _log.append((level, text.decode("utf-8", "replace")))
+_record = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)(
+    lambda level, text, _: _log.append((level, text.decode("utf-8", "replace")))
+)
 
 
 @functools.cache

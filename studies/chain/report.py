@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 from kestrel_bench import Record
 from kestrel_bench.reports import stats
@@ -73,7 +74,7 @@ def describe(
 def _chain(record: Record) -> SimpleNamespace:
     """An episode's measures, and what else the tables need of it."""
     more = {"key": (record.task, record.seed), "completed": record.score == 1}
-    measures = {"readings": {}} | record.measures  # older runs have no readings
+    measures: dict[str, Any] = {"readings": {}} | record.measures  # older runs have no readings
     return SimpleNamespace(**measures, **more, cause=record.cause, handoffs=list(handoffs(record)))
 
 

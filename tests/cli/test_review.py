@@ -131,7 +131,7 @@ def test_a_review_changes_the_verdict_and_the_gate(tmp_path):
 def test_a_review_changes_the_race_and_the_next_race_is_steered_by_it(tmp_path):
     write_suite(tmp_path / "suite", 28)
     race = {"experiment": decide.EXPERIMENT, "single": VAGUE, "skills": "Harbour depot"}
-    with patch.object(plot, "line_panels", return_value=None):
+    with patch.object(plot.Plot, "save", return_value=[]):
         first = run(tmp_path, "--margin", 40, **race)
         assert summary(first.folder)["decision"]["pattern"] != "skills"
         command("review", first.folder, keys="w" * 28)

@@ -209,7 +209,7 @@ def test_any_kind_of_wrong_answer_to_any_type_is_diagnosed(tmp_path):
 
 
 def test_a_fault_in_the_diagnosis_moves_no_score(tmp_path, monkeypatch):
-    monkeypatch.setattr("kestrel_bench.grading.diagnosis.diagnose_question", lambda *_: 1 / 0)
+    monkeypatch.setattr("kestrel_bench.grading.diagnosis._diagnose_question", lambda *_: 1 / 0)
     wrong = in_order({"content": "ANSWER: 1"})
     record = play(tmp_path, "--pattern", "single", "--only", "q01", respond=wrong).record
     assert (record.score, record.cause) == (0, "unexplained")

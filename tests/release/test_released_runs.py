@@ -88,7 +88,8 @@ def cells(markdown):
 
 
 def figures_in_prose(markdown):
-    return Counter(FIGURE.findall(re.sub(r"^(\||\[//\]).*", "", markdown, flags=re.MULTILINE)))
+    """The figures outside tables, comments and pictures."""
+    return Counter(FIGURE.findall(re.sub(r"^(\||\[//\]|!\[).*", "", markdown, flags=re.MULTILINE)))
 
 
 def assert_reports_the_same(run, results):

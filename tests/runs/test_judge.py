@@ -71,7 +71,7 @@ def test_a_finished_run_can_be_judged_and_the_user_wins_before_and_after(tmp_pat
 def test_the_race_gets_the_judges_marks_as_it_plays(tmp_path):
     write_suite(tmp_path / "suite", 40)
     race = {"experiment": decide.EXPERIMENT, "single": VAGUE, "skills": "no depot"}
-    with serve(lenient) as judge, patch.object(plot, "line_panels", return_value=None):
+    with serve(lenient) as judge, patch.object(plot.Plot, "save", return_value=[]):
         outcome = run(tmp_path, *flags_for(judge), "--margin", 40, **race)
     assert summary(outcome.folder)["decision"]["pattern"] == "single"
     assert len(outcome.records) < 60
