@@ -301,7 +301,7 @@ def test_the_shared_page_has_the_findings_and_no_episodes(page, use, study):
     assert "clock repairers" in (study / "report.html").read_text("utf-8")
     assert "clock repairers" not in page.content() and not page.locator("script").count()
     use("summary:text('Cost')")
-    assert page.locator("details:not([open])").count() == 1
+    assert page.locator("#tables details:not([open])").count() == 1
 
 
 def test_the_first_screen_says_which_pattern_how_sure_and_at_what_cost(report, use):
