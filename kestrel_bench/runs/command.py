@@ -115,7 +115,9 @@ class EpisodeCalls:
                 raise Paused
             else:
                 exchange = command.live(request)
-                self._spent += command.meter.cost(request, exchange)
+                # Calls that run side by side share the time that they take.
+                sharing = command.config.jobs if command.meter.unit == "seconds" else 1
+                self._spent += command.meter.cost(request, exchange) / sharing
             if not exchange.error:
                 command.cache.put(key, request, exchange)
             return exchange

@@ -1,10 +1,11 @@
 """A budget is never passed, one long episode holds nothing up, and no finished call is lost."""
 
 import contextlib
+import itertools
 import json
 import random
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -167,6 +168,17 @@ def test_a_budget_in_time_is_passed_by_one_call_at_most(tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: 70 * len(calls)))
     run = spend(tmp_path, "--budget", "30m", respond=lambda b: calls.append(b) or hundred_tokens(b))
     assert (len(calls), unfinished(run)) == (26, [("dear", "t3")])
+
+
+@pytest.mark.parametrize(("jobs", "is_long"), [(1, True), (4, False)])
+def test_calls_side_by_side_share_the_time_that_makes_an_episode_long(
+    tmp_path, monkeypatch, capsys, jobs, is_long
+):
+    clocks = defaultdict(lambda: itertools.count(step=100))  # so each call takes 100 seconds
+    clock = SimpleNamespace(perf_counter=lambda: next(clocks[threading.get_ident()]))
+    monkeypatch.setattr(client, "time", clock)
+    run = spend(tmp_path, "--budget", "30m", "--jobs", jobs)
+    assert (unfinished(run), "set aside" in capsys.readouterr().err) == ([], is_long)
 
 
 @pytest.mark.parametrize(
