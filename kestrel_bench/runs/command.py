@@ -100,27 +100,28 @@ class EpisodeCalls:
     def __init__(self, command: Command, episode: Key, must_wait: Callable[[float], bool]) -> None:
         self._command, self._must_wait = command, must_wait
         self._keys = command.cache.keys(episode)
-        self._spent = 0.0  # in the budget's unit; a cached reply is free
+        self._spent = 0.0  # in the budget's unit
         self._agent, self._calls, self._since = "starting", 0, time.monotonic()
 
     def __call__(self, request: Json) -> Exchange:
         command, key = self._command, self._keys(request)
         with command.cache.lock_for(key):
-            if exchange := command.cache.get(key):
-                return exchange
-            if command.config.tools and request["model"] == TOOLS:
-                result = command.config.tools.run(request["name"], request["arguments"])
-                exchange = Exchange({"result": result})
-            elif self._must_wait(self._spent):
-                raise Paused
-            else:
-                exchange = command.live(request)
-                # Calls that run side by side share the time that they take.
-                sharing = command.config.jobs if command.meter.unit == "seconds" else 1
-                self._spent += command.meter.cost(request, exchange) / sharing
-            if not exchange.error:
-                command.cache.put(key, request, exchange)
-            return exchange
+            if not (exchange := command.cache.get(key)):
+                exchange = self._ask(request)
+                if not exchange.error:
+                    command.cache.put(key, request, exchange)
+        # A cached call counts too, or a long episode would go first again in every command.
+        # Calls that run side by side share the time that they take.
+        sharing = command.config.jobs if command.meter.unit == "seconds" else 1
+        self._spent += command.meter.cost(request, exchange) / sharing
+        return exchange
+
+    def _ask(self, request: Json) -> Exchange:
+        if (tools := self._command.config.tools) and request["model"] == TOOLS:
+            return Exchange({"result": tools.run(request["name"], request["arguments"])})
+        if self._must_wait(self._spent):
+            raise Paused
+        return self._command.live(request)
 
     def note_agent(self, agent: str) -> None:
         self._agent, self._calls, self._since = agent or "agent", self._calls + 1, time.monotonic()

@@ -120,6 +120,13 @@ def test_a_looping_episode_waits_for_the_rest_and_is_finished_if_the_budget_last
     assert ample.requests[-1]["messages"][0]["content"] == "t6 89 of 3"
 
 
+def test_a_long_episode_waits_for_the_rest_in_a_repeated_command_too(tmp_path):
+    assert ("dear", "t6") in unfinished(spend(tmp_path, "--budget", "3k", experiment=LOOPING))
+    again = spend(tmp_path, "--budget", "3k", experiment=LOOPING)
+    asked = [request["messages"][0]["content"] for request in again.requests]
+    assert asked and not [text for text in asked if text.startswith("t6 ")]
+
+
 def test_a_pattern_that_catches_the_pause_is_still_unfinished(tmp_path):
     def stubborn(episode):
         with contextlib.suppress(Exception):
