@@ -37,6 +37,8 @@ class PrefixCache:
                 continue
             paths.append(path := _path(request, record.seed))
             counted[path[-1][0]] = usage.prompt_tokens
+            if call.reply is None:  # read and counted, but the server withheld the reply
+                continue
             reply = read_reply(request, call.reply, usage, None)
             node, _ = _extend(path[-1][0], reply.as_message())
             # Reasoning and half a tool call are written, but not sent back.

@@ -68,6 +68,7 @@ class Biller:
     def __init__(self, seed):
         self.random, self.lock = random.Random(seed), threading.Lock()
         self.tokens = self.dollars = 0
+        self.failed = set()
 
     def __call__(self, body):
         with self.lock:
@@ -77,6 +78,9 @@ class Biller:
             self.tokens += sent + written
             self.dollars += (2 * sent + 0.5 * stored + 10 * written) / 1e6
             finish = self.random.choice(["stop"] * 4 + ["error", "malformed_function_call"])
+            if finish == "error":  # once for a request, so that the looping episode never ends
+                finish = "stop" if str(body) in self.failed else "error"
+                self.failed.add(str(body))
         usage = {"prompt_tokens": sent, "completion_tokens": written - hidden}
         usage |= {"total_tokens": sent + written}
         usage["prompt_tokens_details"] = {"cache_write_tokens": stored}
@@ -105,6 +109,16 @@ def test_repeating_the_command_goes_on_and_pays_for_no_call_twice(tmp_path, caps
         assert f"come to {100 * len(sent):,} tokens in all" in said
         assert (run.code, "Stopped at the budget" in said) == (0, number < 4)
     assert (len(sent), len(set(sent)), len(run.records), unfinished(run)) == (48, 48, 24, [])
+
+
+def test_an_episode_whose_failed_call_was_billed_stays_in_the_tables(tmp_path):
+    def withheld(body):
+        usage = hundred_tokens(body)["usage"]
+        return completion(body, "", finish="malformed_function_call", usage=usage)
+
+    run = spend(tmp_path, "--pattern", "cheap", "--price", 2, 10, respond=withheld)
+    summary = json.loads((run.folder / "summary.json").read_bytes())
+    assert [(row["scored"], row["avg_tokens"]) for row in summary["rows"]] == [(12, 100)]
 
 
 def test_the_first_tasks_are_of_every_kind(tmp_path):
