@@ -2,7 +2,6 @@
 
 import shutil
 from dataclasses import replace
-from unittest.mock import patch
 
 import pytest
 from marking import VAGUE, command, marks_in, rows_in, run, summary, write_suite
@@ -10,7 +9,6 @@ from marking import VAGUE, command, marks_in, rows_in, run, summary, write_suite
 import bench
 import decide
 from kestrel_bench import Grade
-from kestrel_bench.reports import plot
 
 
 @pytest.fixture
@@ -131,12 +129,11 @@ def test_a_review_changes_the_verdict_and_the_gate(tmp_path):
 def test_a_review_changes_the_race_and_the_next_race_is_steered_by_it(tmp_path):
     write_suite(tmp_path / "suite", 28)
     race = {"experiment": decide.EXPERIMENT, "single": VAGUE, "skills": "Harbour depot"}
-    with patch.object(plot.Plot, "save", return_value=[]):
-        first = run(tmp_path, "--margin", 40, **race)
-        assert summary(first.folder)["decision"]["pattern"] != "skills"
-        command("review", first.folder, keys="w" * 28)
-        assert summary(first.folder)["decision"]["pattern"] == "skills"
-        second = run(tmp_path, "--margin", 40, "--fresh", **race)
+    first = run(tmp_path, "--margin", 40, **race)
+    assert summary(first.folder)["decision"]["pattern"] != "skills"
+    command("review", first.folder, keys="w" * 28)
+    assert summary(first.folder)["decision"]["pattern"] == "skills"
+    second = run(tmp_path, "--margin", 40, "--fresh", **race)
     assert summary(second.folder)["decision"]["pattern"] == "skills"
     assert set(marks_in(second.folder)) == {"wrong by user"}
     assert len(second.records) < len(first.records)

@@ -1,7 +1,6 @@
 """--judge, against a scripted judge on a server of its own."""
 
 import json
-from unittest.mock import patch
 
 import pytest
 from fake_server import Raw, completion, serve
@@ -12,7 +11,6 @@ from kestrel_bench.core import client
 from kestrel_bench.core.log import read_run
 from kestrel_bench.grading.judge import messages_for, read_verdict
 from kestrel_bench.grading.marks import Answer
-from kestrel_bench.reports import plot
 
 MIXED = [VAGUE, "no depot", "Harbour depot", "the quay"].__getitem__
 SETTLED = ["right by scripted", "wrong by scripted", "right by code", "wrong by code"]
@@ -71,7 +69,7 @@ def test_a_finished_run_can_be_judged_and_the_user_wins_before_and_after(tmp_pat
 def test_the_race_gets_the_judges_marks_as_it_plays(tmp_path):
     write_suite(tmp_path / "suite", 40)
     race = {"experiment": decide.EXPERIMENT, "single": VAGUE, "skills": "no depot"}
-    with serve(lenient) as judge, patch.object(plot.Plot, "save", return_value=[]):
+    with serve(lenient) as judge:
         outcome = run(tmp_path, *flags_for(judge), "--margin", 40, **race)
     assert summary(outcome.folder)["decision"]["pattern"] == "single"
     assert len(outcome.records) < 60
