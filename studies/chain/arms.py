@@ -23,7 +23,7 @@ The customer's call, the policy and the tools are in world.py, and the fields in
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -111,24 +111,21 @@ STEPS = (("free_listed", "free"), ("unvalidated", "free_listed"), ("strict", "un
 # No later agent sees the call, the logins or the policy, so none can verify these stages' work.
 REVIEWED = ("intake", "investigation", "decision")
 
-# Each stage has its own limit on calls, so one that loops leaves the next its own. QUICK_CALLS is
-# just enough for an agent that makes its independent tool calls together.
+# Each stage has its own limit on calls, so one that loops leaves the next its own.
 CALLS = dict(zip(STAGES, (5, 6, 5, 8, 10), strict=True))
-QUICK_CALLS = dict(zip(STAGES, (2, 2, 2, 2, 3), strict=True))
 
 
 @dataclass(frozen=True)
 class Setting:
     case: Case
     plant: str  # a scripted handoff to insert: a key of PLANTS, or empty
-    calls: Mapping[str, int]
 
 
 def single(episode: Episode) -> tuple[Bank, list[Hop]]:
     """One agent has every job, every tool and the calls of all five stages."""
     setting: Setting = episode.task.data
     bank = Bank(setting.case, lambda: len(episode.calls))
-    episode.allow(sum(setting.calls.values()))
+    episode.allow(sum(CALLS.values()))
     return bank, [run_agent(episode, bank, "single", [user(setting.case.call, CLOSE)])]
 
 
@@ -152,7 +149,7 @@ def chain(handoff: Handoff, episode: Episode) -> tuple[Bank, list[Hop]]:
         if handoff.validated and not hop.record:  # no valid record, so the chain stops
             return bank, hops
     history = [user(received(setting.case, before), CLOSE)]
-    episode.allow(setting.calls["resolution"])
+    episode.allow(CALLS["resolution"])
     return bank, [*hops, run_agent(episode, bank, "resolution", history)]
 
 
@@ -169,7 +166,7 @@ def hand_on(
     own = [field for field in fields if field.owner == stage or not handoff.shared]
     review = [DRAFT.format(text=draft.text)] if draft else []
     history = [user(received(bank.case, before), *review, instruction(handoff, own))]
-    episode.allow(episode.task.data.calls[stage])
+    episode.allow(CALLS[stage])
 
     def validator(hop: Hop) -> str | None:
         if not handoff.validated or hop.ending != "answered":
@@ -280,7 +277,6 @@ def tasks(options: Namespace) -> Iterator[Task]:
         options.channel or "described",
         (options.plant or "",),
     )
-    calls = QUICK_CALLS if options.quick else CALLS
     for plant in plants:
         named = {"part": options.part, "phrase": phrase, "channel": channel, "plant": plant}
         words = [f"{name}={value}" for name, value in named.items() if value]
@@ -293,10 +289,10 @@ def tasks(options: Namespace) -> Iterator[Task]:
                 id=f"case-{options.task_seed}-{number}",
                 round="cases",
                 turns=(case.call,),
-                data=Setting(case, plant, calls),
-                condition=" ".join(words + ["quick"] * options.quick),
-                max_calls=sum(calls.values()) + sum(calls[stage] for stage in REVIEWED),
-                max_tokens=256 if options.quick else 2048,
+                data=Setting(case, plant),
+                condition=" ".join(words),
+                max_calls=sum(CALLS.values()) + sum(CALLS[stage] for stage in REVIEWED),
+                max_tokens=2048,
                 patterns=arms,
             )
 
