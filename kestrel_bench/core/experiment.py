@@ -37,7 +37,7 @@ class Experiment:
 
     It must give the same tasks for the same values, since resume calls it with logged ones.
     `grade` gets the episode and whatever its pattern returned. `report` gets the run's folder and
-    its scored episodes, may save plots there, and returns Markdown for the run's README.md.
+    its scored episodes in the tables' order, may save plots, and returns Markdown for README.md.
     `steer` is for a run that may stop early. It gets run.json, whose `plan` says what was asked.
     """
 

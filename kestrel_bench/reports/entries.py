@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from sys import intern, maxsize
 from typing import NamedTuple, TypeVar
 
 from kestrel_bench.core.prices import Prices, money
-from kestrel_bench.core.records import Record
+from kestrel_bench.core.records import Key, Record
 from kestrel_bench.core.text import as_text
 
 CODING = "coding"  # the round that hidden tests score
 
 _Item = TypeVar("_Item")
 _Name = TypeVar("_Name")
+_Episode = TypeVar("_Episode", "Entry", Key)
 
 
 class Group(NamedTuple):
@@ -110,6 +112,18 @@ def grouped(items: Iterable[_Item], by: Callable[[_Item], _Name]) -> dict[_Name,
     for item in items:
         groups.setdefault(by(item), []).append(item)
     return groups
+
+
+def in_order(entries: Iterable[_Episode], patterns: Sequence[str]) -> list[_Episode]:
+    """Sorted, so that no figure and no table depends on the order of the log."""
+    rank, first = cache(natural), {name: place for place, name in enumerate(patterns)}
+
+    def key(entry: Entry | Key) -> tuple[object, ...]:
+        round_ = entry.round == CODING, rank(entry.round)
+        pattern = first.get(entry.pattern, len(patterns)), rank(entry.pattern)
+        return rank(entry.condition), *round_, *pattern, rank(entry.task), entry.seed
+
+    return sorted(entries, key=key)
 
 
 def natural(name: str) -> tuple[str, str]:

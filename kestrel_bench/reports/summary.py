@@ -3,10 +3,8 @@
 import json
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from operator import itemgetter
 from pathlib import Path
 
@@ -17,7 +15,15 @@ from kestrel_bench.core.records import UNREADABLE
 from kestrel_bench.reports import notes, verdict
 from kestrel_bench.reports.advice import advice_of
 from kestrel_bench.reports.cost import PrefixCache
-from kestrel_bench.reports.entries import CODING, Entry, Group, by_round, entry_of, grouped, natural
+from kestrel_bench.reports.entries import (
+    CODING,
+    Entry,
+    Group,
+    by_round,
+    entry_of,
+    grouped,
+    in_order,
+)
 from kestrel_bench.reports.rows import Comparison, Row, compare_patterns
 from kestrel_bench.reports.study import split_findings
 
@@ -95,7 +101,7 @@ def summarise(folder: Path, about: Json | None = None, shareable: bool = False) 
         entries.append(_without_text(entry) if shareable else entry)
         calls.add(record)
 
-    entries = _in_order(entries, run["patterns"])
+    entries = in_order(entries, run["patterns"])
     groups, sampled = grouped(entries, lambda e: e.group), run["settings"]["temperature"] > 0
     summary = Summary(
         folder,
@@ -167,15 +173,3 @@ def _without_text(entry: Entry) -> Entry:
     if entry.passed is not None and (entry.expected or "").isdecimal():
         del withheld["expected"]  # the number of hidden cases
     return Entry._make((entry._asdict() | withheld | {"topic": ""}).values())
-
-
-def _in_order(entries: list[Entry], patterns: Sequence[str]) -> list[Entry]:
-    """Sorted, so that no figure and no table depends on the order of the log."""
-    rank, first = cache(natural), {name: place for place, name in enumerate(patterns)}
-
-    def key(entry: Entry) -> tuple[object, ...]:
-        round_ = entry.round == CODING, rank(entry.round)
-        pattern = first.get(entry.pattern, len(patterns)), rank(entry.pattern)
-        return rank(entry.condition), *round_, *pattern, rank(entry.task), entry.seed
-
-    return sorted(entries, key=key)

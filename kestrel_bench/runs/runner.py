@@ -74,13 +74,16 @@ def publish(experiment: Experiment, folder: Path, index: bool = False) -> None:
 
     The list of all runs beside it is brought up to date, and with `index` is begun if need be.
     """
+    from kestrel_bench.reports.entries import in_order
     from kestrel_bench.reports.index import write_index
     from kestrel_bench.reports.write import write_reports
 
     apply_marks(folder)
-    is_own = read_run(folder)["experiment"] == experiment.name
+    run, log = read_run(folder), Log(folder)
+    is_own = run["experiment"] == experiment.name
     if experiment.report and is_own:
-        write_whole(folder / "study.md", experiment.report(folder, Log(folder).scored()))
+        keys = in_order((record.key for record in log.scored()), run["patterns"])
+        write_whole(folder / "study.md", experiment.report(folder, log.standing(keys)))
     print(write_reports(folder, experiment.about() if is_own else {}), flush=True)
     write_index(folder.parent, index)
     say(f"The tables are in {folder / 'README.md'}, and every episode in report.html beside it.")

@@ -306,9 +306,7 @@ EXPERIMENT: Experiment = Experiment(
     tasks=tasks,
     grade=grade,
     flags=flags,
-    report=partial(
-        render, partial(describe, ("single", *HANDOFFS), PAIRS, steps=STEPS), quotes_nothing=True
-    ),
+    report=partial(render, partial(describe, PAIRS, steps=STEPS), quotes_nothing=True),
     commands={
         "label": lambda argv: labels.label(EXPERIMENT, argv),
         "gaps": partial(gaps.command, (("strict", "free"), *STEPS)),

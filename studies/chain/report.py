@@ -38,13 +38,8 @@ def _in_words(condition: str) -> str:
     return ", ".join(_CONDITIONS.get(part, part.replace("=", " ")) for part in condition.split())
 
 
-def describe(
-    order: Sequence[str], pairs: _Pairs, folder: Path, records: Records, steps: _Pairs = ()
-) -> Iterator[Part]:
-    conditions = {
-        _in_words(name): {arm: arms[arm] for arm in order if arm in arms}
-        for name, arms in sorted(by_arm(records, _chain).items())
-    }
+def describe(pairs: _Pairs, folder: Path, records: Records, steps: _Pairs = ()) -> Iterator[Part]:
+    conditions = {_in_words(name): arms for name, arms in by_arm(records, _chain).items()}
     panels = {}
     for name, arms in conditions.items():
         completed = {arm: mean(c.completed for c in own) for arm, own in arms.items()}

@@ -472,7 +472,7 @@ def test_fisher_and_holm_give_the_articles_figures_however_many_seeds_ran(tmp_pa
         for seed in (42, 43)
     ]
     pairs = [("strict", "free"), ("single", "strict")]
-    page = re.sub(" +", " ", render(partial(report.describe, ARMS, pairs), tmp_path, records))
+    page = re.sub(" +", " ", render(partial(report.describe, pairs), tmp_path, records))
     assert "| 21 against 12 of 30 | 0.037 | 0.074 | 0.004 |" in page
     assert "| 23 against 21 of 30 | 0.771 | 0.771 | 0.500 |" in page
     assert EXPERIMENT.report(tmp_path, []) == ""

@@ -109,6 +109,12 @@ def outcomes(outcome):
     return [(r.measures["first_pass"], r.measures["outcome"]) for r in outcome.records]
 
 
+def test_the_tables_keep_the_arms_in_order_whichever_was_played_first(tmp_path):
+    run(tmp_path, "yaml")
+    page = (run(tmp_path, "prose", pages=True).folder / "study.md").read_text("utf-8")
+    assert re.findall(r"^\| (prose|yaml) ", page, re.MULTILINE) == ["prose", "yaml"] * 3
+
+
 def test_a_faithful_model_gets_full_marks_in_every_arm_and_a_rerun_calls_nothing(tmp_path):
     outcome = run(tmp_path, RELEASED, flags=("--changes", 4))
     assert [record.score for record in outcome.records] == [1] * 16
