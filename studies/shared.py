@@ -133,7 +133,7 @@ def finding(what: str, shares: Mapping[str, float | None], arms: Mapping[str, Si
         for end in sorted({max(known.values()), min(known.values())}, reverse=True)
     ]
     runs = min(len(arms[arm]) for arm in known)
-    doubt = "too few to rank them" if runs < 3 else "with no test of significance"
+    doubt = "too few to rank them" if runs < 3 else "and only a significant gap ranks them"
     basis = f"That is from {count(runs, 'episode')} a pattern, {doubt}."
     return f"{what}: {', down to '.join(ends)}. {basis}"
 
