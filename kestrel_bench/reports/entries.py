@@ -14,7 +14,7 @@ CODING = "coding"  # the round that hidden tests score
 
 _Item = TypeVar("_Item")
 _Name = TypeVar("_Name")
-_Episode = TypeVar("_Episode", "Entry", Key)
+_Episode = TypeVar("_Episode", bound="Entry | Key")
 
 
 class Group(NamedTuple):
