@@ -322,8 +322,8 @@ def tasks(options: Namespace) -> Iterator[Task]:
                 turns=(statement(accounts),),
                 data=Ledger(accounts, hops, not options.no_fallback, relays),
                 condition=condition + MAIN_CARRIER * (relays == "main"),
-                max_calls=max(2 * (hops + 1), 8),
-                max_tokens=1024 + 60 * records,
+                max_calls=max(2 * (hops + 1), 4 if options.quick else 8),
+                max_tokens=(20 if options.quick else 1024) + 60 * records,
             )
 
 

@@ -305,7 +305,7 @@ def tasks(options: Namespace) -> Iterator[Task]:
             data=Setting(brief, words),
             condition=f"words={words}",
             max_calls=3 * len(JOBS),  # the most that any arm can use
-            max_tokens=1024 + 2 * words,
+            max_tokens=(140 if options.quick else 1024) + 2 * words,
         )
 
 

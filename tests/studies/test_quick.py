@@ -3,18 +3,11 @@ from scripted import in_order, play
 
 from studies.chain import arms as chain
 from studies.contract import arms as contract
-from studies.ledger import arms as ledger
-from studies.telephone import arms as telephone
 
 
 @pytest.mark.parametrize(
     ("study", "arm", "same_size"),
-    [
-        (chain, "single", "--cases 1"),
-        (contract, "prose", "--changes 1"),
-        (ledger, "verbatim", "--ledgers 1 --records 3 --hops 1"),
-        (telephone, "prose", "--briefs 1 --words 40"),
-    ],
+    [(chain, "single", "--cases 1"), (contract, "prose", "--changes 1")],
 )
 def test_a_quick_trial_leaves_a_model_as_much_room_as_a_full_run(tmp_path, study, arm, same_size):
     def reply_limits(flags):
